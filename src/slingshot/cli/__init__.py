@@ -1,0 +1,1 @@
+"""The `slingshot-admin` command: arguments, output and exit codes. Internal."""
