@@ -1,0 +1,5 @@
+"""Tests wait on conditions, never for a fixed time."""
+
+from slingshot.demo.processes import WaitTimeout, wait_for
+
+__all__ = ["WaitTimeout", "wait_for"]
