@@ -1,0 +1,135 @@
+"""Makes the Authorization header. Secrets are read when needed, so that they can be rotated."""
+
+import base64
+import math
+import re
+from collections.abc import Callable
+from pathlib import Path
+from urllib.parse import quote_plus, urlencode
+
+from slingshot.config import Config
+from slingshot.errors import FabricError
+from slingshot.fabric.replies import json_object, own_words
+from slingshot.logs import log
+from slingshot.native.rest import Response, Rest, host_of
+from slingshot.sharing import SingleFlight
+
+_RENEW_AT = 0.75  # of the token's lifetime
+
+
+class Auth:
+    """Sends no header: the client certificate is all there is."""
+
+    remedy = "check fm_mtls_cert, and whether it wants fm_auth=OAUTH or BASIC too"
+
+    def header(self, rejected: str | None = None) -> str | None:
+        """The header's value. `rejected` is a value that the server has just turned down."""
+        return None
+
+    def secrets(self) -> list[str]:
+        """What must not be repeated if a server echoes it."""
+        return []
+
+
+class BasicAuth(Auth):
+    def __init__(self, directory: Path) -> None:
+        self._file = directory / "passwd"
+        self._password = ""
+        self.remedy = f"check fm_auth and the password in {self._file}"
+
+    def header(self, rejected: str | None = None) -> str:
+        self._password = password = _read_secret(self._file)
+        credentials = f"cxi:{password}".encode(errors="surrogateescape")
+        return f"Basic {base64.b64encode(credentials).decode()}"
+
+    def secrets(self) -> list[str]:
+        return [self._password]
+
+
+class OAuth(Auth):
+    def __init__(self, directory: Path, rest: Rest, clock: Callable[[], float]) -> None:
+        self._directory = directory
+        self._rest = rest
+        self._clock = clock
+        self._logins: SingleFlight[None, str] = SingleFlight()
+        self._client_secret = ""
+        self._bearer: str | None = None
+        self._renew_at = self._expires_at = 0.0
+        self.remedy = f"check that the client in {directory} may manage collectives"
+
+    def header(self, rejected: str | None = None) -> str:
+        bearer = self._usable(rejected, self._expires_at)
+        if bearer and (self._clock() < self._renew_at or self._logins.in_flight()):
+            return bearer
+        try:
+            return self._logins.run(
+                None, lambda: self._usable(rejected, self._renew_at) or self._log_in()
+            )
+        except FabricError:
+            if not bearer:
+                raise
+            # The old token is still good. Try again halfway through what is left of it.
+            self._renew_at = (self._clock() + self._expires_at) / 2
+            return bearer
+
+    def secrets(self) -> list[str]:
+        return [self._client_secret, quote_plus(self._client_secret, errors="surrogateescape")]
+
+    def _usable(self, rejected: str | None, until: float) -> str | None:
+        bearer = self._bearer
+        return bearer if bearer != rejected and self._clock() < until else None
+
+    def _log_in(self) -> str:
+        endpoint = _read_secret(self._directory / "endpoint").strip()
+        if not re.fullmatch(r"https?://[!-~]+", endpoint):
+            message = f"{self._directory / 'endpoint'} must hold the token endpoint's https:// URL"
+            raise FabricError(message, "credentials")
+        self._client_secret = _read_secret(self._directory / "client-secret")
+        form = {
+            "grant_type": "client_credentials",
+            "client_id": _read_secret(self._directory / "client-id"),
+            "client_secret": self._client_secret,
+            "scope": "openid",
+        }
+        started = self._clock()
+        body = urlencode(form, errors="surrogateescape").encode()
+        response = self._rest.request("POST", endpoint, body=body, role="the token endpoint")
+        log.debug("login at %s: HTTP %d", host_of(endpoint), response.status)
+        document = json_object(response) or {}
+        token = document.get("access_token")
+        if response.status != 200 or not (isinstance(token, str) and re.fullmatch("[!-~]+", token)):
+            raise self._failure(endpoint, response)
+        lifetime = document.get("expires_in")
+        if not isinstance(lifetime, int | float) or not 0 < lifetime < 2**32:
+            lifetime = math.inf  # a 401 will tell us
+        self._bearer = bearer = f"Bearer {token}"
+        self._renew_at, self._expires_at = started + lifetime * _RENEW_AT, started + lifetime
+        return bearer
+
+    def _failure(self, endpoint: str, response: Response) -> FabricError:
+        problem = "no access_token in its reply"
+        if response.status >= 300:
+            problem = f"HTTP {response.status} {own_words(response, self.secrets())}".strip()
+        if response.status < 500 and response.status != 429:
+            problem += f"; check the files in {self._directory}"
+        return FabricError(
+            f"cannot log in at the token endpoint {host_of(endpoint)}: {problem}",
+            f"login_{response.status}",
+            retry_after=response.retry_after,
+        )
+
+
+def make_auth(config: Config, rest: Rest, clock: Callable[[], float]) -> Auth:
+    if config.fm_auth == "OAUTH":
+        return OAuth(config.auth_directory, rest, clock)
+    return BasicAuth(config.auth_directory) if config.fm_auth == "BASIC" else Auth()
+
+
+def _read_secret(path: Path) -> str:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            text = file.read(65536).decode(errors="surrogateescape")
+    except OSError as error:
+        message = f"cannot read {path}: {error.strerror}; check fm_auth and fm_authdir"
+        raise FabricError(message, "credentials") from None
+    return text.removeprefix("\ufeff").rstrip("\r\n")
