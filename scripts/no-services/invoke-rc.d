@@ -1,0 +1,3 @@
+#!/bin/sh
+# Starts, stops and restarts nothing.
+exit 0
