@@ -1,0 +1,36 @@
+#include "carrier.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "message.h"
+
+void carrier_format(enum verdict verdict, const struct slingshot_grant *grant,
+                    char text[CARRIER_SIZE])
+{
+    if (verdict != VERDICT_GRANTED) {
+        snprintf(text, CARRIER_SIZE, "v=1\nverdict=%s\n",
+                 verdict == VERDICT_FAIL ? "fail" : "without");
+        return;
+    }
+    snprintf(text, CARRIER_SIZE,
+             "v=1\nverdict=granted\nname=%s\ntoken=%s\nurl=%s\ncacert=%s\naddrs=%" PRIu32
+             "\nmin_nodes=%" PRIu32 "\n",
+             grant->name, grant->token, grant->url, grant->cacert, grant->addrs, grant->min_nodes);
+}
+
+enum verdict carrier_parse(const char *text, struct slingshot_grant *grant)
+{
+    size_t length = text ? strnlen(text, CARRIER_SIZE) : 0;
+    slingshot_wipe(grant);
+    if (length == CARRIER_SIZE || !slingshot_is_message(text, length) ||
+        !slingshot_has(text, length, "v", "1"))
+        return VERDICT_WITHOUT;
+    if (slingshot_has(text, length, "verdict", "fail"))
+        return VERDICT_FAIL;
+    if (slingshot_has(text, length, "verdict", "granted") &&
+        slingshot_read_grant(text, length, grant))
+        return VERDICT_GRANTED;
+    return VERDICT_WITHOUT;
+}

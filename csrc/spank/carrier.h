@@ -1,0 +1,26 @@
+/*
+ * What srun tells slurmstepd about a step, in the protocol's key=value lines.
+ * A user can forge it and slurmstepd reads it as root, so nothing in it is trusted.
+ */
+#ifndef SLINGSHOT_CARRIER_H
+#define SLINGSHOT_CARRIER_H
+
+#include "slingshot_client.h"
+
+/* Holds the largest grant, its keys and a closing NUL. */
+#define CARRIER_SIZE (sizeof(struct slingshot_grant) + 128)
+
+enum verdict {
+    VERDICT_WITHOUT, /* run the tasks without collectives */
+    VERDICT_GRANTED,
+    VERDICT_FAIL, /* collectives were required and not granted */
+};
+
+/* `grant` is read only for VERDICT_GRANTED. */
+void carrier_format(enum verdict verdict, const struct slingshot_grant *grant,
+                    char text[CARRIER_SIZE]);
+
+/* NULL or anything malformed is VERDICT_WITHOUT. Only VERDICT_GRANTED leaves *grant non-zero. */
+enum verdict carrier_parse(const char *text, struct slingshot_grant *grant);
+
+#endif

@@ -1,0 +1,66 @@
+/*
+ * slingshot-notify: tells the daemons, from EpilogSlurmctld, that a job is ending.
+ * It is only a hint, as the sweep would find the job later, so it always exits 0.
+ */
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "message.h"
+#include "settings.h"
+#include "slingshot_client.h"
+
+/* Shorter than srun's: the job holds its nodes until the epilog ends. */
+#define DEFAULT_TIMEOUT_MS 1000
+
+static const char usage[] =
+    "usage: slingshot-notify server=HOST:PORT[,HOST:PORT] [munge_socket=PATH] [timeout_ms=1000]\n"
+    "\n"
+    "Tell the daemons that the job in SLURM_JOB_ID is ending. Run it from EpilogSlurmctld.\n"
+    "The plugin's other arguments are accepted and ignored. The exit status is always 0.\n"
+    "\n"
+    "example:\n"
+    "  slingshot-notify server=ctl1:6830,ctl2:6830\n";
+
+static void warn(const char *problem)
+{
+    fprintf(stderr, "slingshot-notify: %s\n", problem);
+}
+
+static void notify(struct slingshot_client client)
+{
+    char error[SLINGSHOT_ERROR_SIZE];
+    uint32_t job = 0, nodes = 0;
+
+    /* A component's node count says nothing about the whole heterogeneous job. */
+    if (!slingshot_number(getenv("SLURM_HET_JOB_ID"), &job) || job == 0) {
+        slingshot_number(getenv("SLURM_JOB_ID"), &job);
+        slingshot_number(getenv("SLURM_JOB_NUM_NODES"), &nodes);
+    }
+    if (job == 0) {
+        warn("SLURM_JOB_ID holds no job id; run this from EpilogSlurmctld");
+        return;
+    }
+    client.cluster = getenv("SLURM_CLUSTER_NAME");
+    if (!client.timeout_ms)
+        client.timeout_ms = DEFAULT_TIMEOUT_MS;
+    if (slingshot_end_job(&client, job, nodes, error, sizeof error) != SLINGSHOT_OK)
+        warn(error);
+}
+
+int main(int argc, char **argv)
+{
+    struct settings settings;
+    signal(SIGPIPE, SIG_IGN); /* stderr may be a closed pipe */
+    if (argc == 2 && (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0)) {
+        fputs(usage, stdout);
+        return 0;
+    }
+    settings_parse(argc - 1, argv + 1, &settings);
+    if (settings.problem[0])
+        warn(settings.problem);
+    if (settings.client.servers)
+        notify(settings.client);
+    return 0;
+}

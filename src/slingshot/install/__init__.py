@@ -1,0 +1,1 @@
+"""Putting the plugin and its files on a site's machines."""
