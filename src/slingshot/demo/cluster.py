@@ -91,7 +91,8 @@ class Cluster:
         try:
             self.start_controller()
             commands = [[find_program("slurmd"), "-D", "-N", node] for node in self.nodes]
-            self._start("slurmd", commands).wait_until(self._all_idle)
+            # slurmd has nothing to save, and would linger to retry a controller that has gone.
+            self._start("slurmd", commands, grace=0).wait_until(self._all_idle)
         except BaseException:
             self.stop()
             raise
@@ -224,7 +225,8 @@ class Cluster:
     def node_states(self) -> dict[str, str]:
         """Each node's state as sinfo gives it: idle, mixed, drained and so on."""
         rows = self.run("sinfo", "-h", "-a", "-N", "-o", "%N %T").stdout.splitlines()
-        return dict(row.split() for row in rows)
+        # A trailing dash only means that the backfill scheduler has plans for the node.
+        return dict(row.strip().removesuffix("-").split() for row in rows)
 
     def logs(self) -> str:
         """The end of each daemon's log, for the report of a failure."""
@@ -291,9 +293,11 @@ class Cluster:
         commands: list[list[str]],
         user: str | None = None,
         env: Mapping[str, str] | None = None,
+        grace: float = 5,
     ) -> Daemons:
         output = self.directory / f"{name}.out"
-        self._daemons[name] = Daemons(commands, output, env={**self.env, **(env or {})}, user=user)
+        env = {**self.env, **(env or {})}
+        self._daemons[name] = Daemons(commands, output, env=env, user=user, grace=grace)
         return self._daemons[name]
 
     def _stop(self, name: str) -> None:

@@ -3,8 +3,9 @@
 slurmstepd detaches from slurmd, so neither a process group nor a parent-death signal reaches it
 or its tasks. As a subreaper, the keeper inherits them instead.
 
-Run as a script: the owner's pid is the argument, a JSON list of commands comes on stdin, and
-their pids go to stdout. It imports nothing of this package.
+Run as a script: the arguments are the owner's pid and the seconds between SIGTERM and SIGKILL. A
+JSON list of commands comes on stdin, and their pids go to stdout.
+It imports nothing of this package.
 """
 
 import contextlib
@@ -19,11 +20,10 @@ from pathlib import Path
 
 _PR_SET_CHILD_SUBREAPER = 36
 _STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
-_GRACE_SECONDS = 5
 
 
 def main() -> None:
-    owner = int(sys.argv[1])
+    owner, grace = int(sys.argv[1]), float(sys.argv[2])
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1), 0, 0, 0)
     signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
     daemons: list[subprocess.Popen[bytes]] = []
@@ -36,7 +36,7 @@ def main() -> None:
             if signal.sigtimedwait(_STOP_SIGNALS, 0.2):
                 break
     finally:
-        _stop({daemon.pid for daemon in daemons})
+        _stop({daemon.pid for daemon in daemons}, grace)
 
 
 def _start(argv: list[str]) -> subprocess.Popen[bytes]:
@@ -48,13 +48,13 @@ def _start(argv: list[str]) -> subprocess.Popen[bytes]:
     )
 
 
-def _stop(daemons: set[int]) -> None:
+def _stop(daemons: set[int], grace: float) -> None:
     # Only our own children are signalled: until we reap one, its pid cannot be reused.
     running = daemons & _children()
     for pid in running:
         os.kill(pid, signal.SIGTERM)
         os.kill(pid, signal.SIGCONT)
-    deadline = time.monotonic() + _GRACE_SECONDS
+    deadline = time.monotonic() + grace
     while running and time.monotonic() < deadline:
         time.sleep(0.01)
         running = {pid for pid in running if os.waitpid(pid, os.WNOHANG)[0] == 0}

@@ -75,6 +75,7 @@ class Daemons:
         *,
         env: Mapping[str, str] | None = None,
         user: str | None = None,
+        grace: float = 5,
     ) -> None:
         self._output = output
         self._name = Path(commands[0][0]).name
@@ -83,7 +84,7 @@ class Daemons:
         with output.open("ab") as log:
             # Its own session keeps Ctrl-C from the daemons, so that they are stopped in order.
             self._keeper = subprocess.Popen(
-                [sys.executable, "-I", "-S", keeper, str(os.getpid())],
+                [sys.executable, "-I", "-S", keeper, str(os.getpid()), str(grace)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
