@@ -1,0 +1,1 @@
+"""C test programs, and what builds them and answers them."""

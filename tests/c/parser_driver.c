@@ -1,0 +1,41 @@
+/*
+ * Prints what the plugin's parsers make of their input.
+ *
+ *     parser_driver settings [ARGUMENT]...
+ *     parser_driver carrier TEXT
+ */
+#include <stdio.h>
+#include <string.h>
+
+#include "carrier.h"
+#include "settings.h"
+
+static void print_settings(int argc, char **argv)
+{
+    struct settings settings;
+    settings_parse(argc, argv, &settings);
+    const struct slingshot_client *client = &settings.client;
+    printf("server=%s\n", client->servers ? client->servers : "");
+    printf("munge_socket=%s\n", client->munge_socket ? client->munge_socket : "");
+    printf("daemon_user=%s\n", client->daemon_user ? client->daemon_user : "");
+    printf("timeout_ms=%d\nmin_nodes=%u\n", client->timeout_ms, settings.min_nodes);
+    printf("default=%s\nproblem=%s\n", settings.off_by_default ? "off" : "auto", settings.problem);
+}
+
+/* The carrier is printed as srun would write it, so a good one comes back unchanged. */
+static void print_carrier(const char *text)
+{
+    struct slingshot_grant grant;
+    char again[CARRIER_SIZE];
+    carrier_format(carrier_parse(text, &grant), &grant, again);
+    fputs(again, stdout);
+}
+
+int main(int argc, char **argv)
+{
+    if (strcmp(argv[1], "settings") == 0)
+        print_settings(argc - 2, argv + 2);
+    else
+        print_carrier(argv[2]);
+    return 0;
+}
