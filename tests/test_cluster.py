@@ -1,6 +1,7 @@
 """The private cluster that the demo and the other tests stand on."""
 
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -11,6 +12,7 @@ from pathlib import Path
 import pytest
 import requests
 
+import slingshot
 from slingshot.demo.cluster import Cluster, Munged
 from slingshot.demo.network import only_loopback_is_up, outside_network
 from slingshot.demo.processes import find_program
@@ -201,9 +203,12 @@ def test_nothing_is_left_running_however_the_owner_ends(public_dir, ending):
             wait_for(lambda: not programs_in(namespace), "the cluster's processes to end")
 
 
-def test_an_ordinary_user_can_run_a_cluster(private):
-    command = (sys.executable, "-c", OWNER, private.workdir / "own")
-    assert private.run(*command, user=USER).stdout == "up up\n"
+def test_an_ordinary_user_can_run_a_cluster(private, public_dir):
+    # The checkout and its Python may lie in a home folder that other users cannot enter.
+    shutil.copytree(Path(slingshot.__file__).parent, public_dir / "slingshot")
+    private.run("chmod", "-R", "a+rX", public_dir)
+    command = ("/usr/bin/python3", "-c", OWNER, private.workdir / "own")
+    assert private.run(*command, user=USER, cwd=public_dir).stdout == "up up\n"
 
 
 def test_only_a_child_that_asks_leaves_the_private_network():
