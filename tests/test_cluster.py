@@ -205,7 +205,7 @@ def test_nothing_is_left_running_however_the_owner_ends(public_dir, ending):
 
 def test_an_ordinary_user_can_run_a_cluster(private, public_dir):
     # The checkout and its Python may lie in a home folder that other users cannot enter.
-    shutil.copytree(Path(slingshot.__file__).parent, public_dir / "slingshot")
+    shutil.copytree(Path(slingshot.__file__).parent, public_dir / "slingshot", symlinks=True)
     private.run("chmod", "-R", "a+rX", public_dir)
     command = ("/usr/bin/python3", "-c", OWNER, private.workdir / "own")
     assert private.run(*command, user=USER, cwd=public_dir).stdout == "up up\n"
