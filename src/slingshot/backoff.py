@@ -83,10 +83,6 @@ class Gate:
             remaining = self._closed_until - self._clock()
             if self._trying or remaining > 0:
                 pause = max(remaining, 0) if error.retry_after else 0
-                raise HeldBack(str(error), error.cause, status=error.status, retry_after=pause)
+                raise FabricError(str(error), error.cause, status=error.status, retry_after=pause)
             self._trying = True
             return True
-
-
-class HeldBack(FabricError):
-    """The request was not sent, because of an earlier failure."""

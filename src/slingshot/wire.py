@@ -23,7 +23,7 @@ def frame(content: bytes) -> bytes:
     return len(content).to_bytes(HEADER_BYTES, "big") + content
 
 
-def frame_length(header: bytes) -> int:
+def frame_length(header: bytes | bytearray) -> int:
     return int.from_bytes(header[:HEADER_BYTES], "big")
 
 
@@ -39,7 +39,7 @@ def decode(payload: bytes) -> Message:
     if not _LINES.fullmatch(text):
         raise ProtocolError("the message is not lines of key=value")
     pairs = [line.split("=", 1) for line in text.split("\n")[:-1]]
-    message = {key: value for key, value in pairs}
+    message = dict(pairs)
     if len(message) != len(pairs):
         raise ProtocolError("the message repeats a key")
     return message

@@ -51,7 +51,9 @@ class Fabric:
         return None if response.status == 404 else read_record(name, response)
 
     def create(self, name: str, limit: int) -> Record:
-        return read_record(name, self._call("POST", JOBS_PATH, {"jobID": name, "mcastLimit": limit}))
+        return read_record(
+            name, self._call("POST", JOBS_PATH, {"jobID": name, "mcastLimit": limit})
+        )
 
     def release_step(self, name: str, step: str) -> bool:
         """Returns False if the record is gone."""
@@ -64,7 +66,7 @@ class Fabric:
     def names(self) -> list[str]:
         """Every record on the fabric, whoever made it."""
         names: list[str] = []
-        visited = set()
+        visited: set[str] = set()
         path: str | None = f"{JOBS_PATH}/"
         while path:
             if path in visited or len(visited) == MAX_PAGES:

@@ -14,8 +14,8 @@ JOBS_PATH = "/fabric/collectives/jobs"
 
 _TOKEN = re.compile(r"[ -~]{1,4096}")
 _LABELLED_SECRET = re.compile(
-    r"""(?i)((?:token|secret|passw(?:or)?d)\\?["']?\s*[:=]\s*\\?["']?|\b(?:Bearer|Basic) (?=\S{12}))"""
-    r"""[^\s"'\\&,}]+"""
+    r"""(?i)((?:token|secret|passw(?:or)?d)\\?["']?\s*[:=]\s*\\?["']?"""
+    r"""|\b(?:Bearer|Basic) (?=\S{12}))[^\s"'\\&,}]+"""
 )
 _PAGE_PATH = re.compile(r"(?!.*(?:\.\.|%2[eE]|[\\#]))/(?!/)[!-~]{0,2048}")
 

@@ -15,7 +15,9 @@ class Munge:
         """With `reader`, only that uid can decode the credential."""
         result = ffi.new("struct credential_result *")
         uid = -1 if reader is None else reader
-        return _take(lib.credential_encode(self._socket, payload, len(payload), uid, result), result)
+        return _take(
+            lib.credential_encode(self._socket, payload, len(payload), uid, result), result
+        )
 
     def decode(self, credential: bytes) -> tuple[int, bytes]:
         """Returns the uid that made the credential, and its payload."""

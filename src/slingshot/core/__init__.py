@@ -1,0 +1,1 @@
+"""The decisions behind `Collectives`: synchronous, with clocks and clients passed in. Internal."""

@@ -1,0 +1,1 @@
+"""`slingshot-admin serve`. Internal."""

@@ -1,0 +1,16 @@
+"""Asks Slurm what should exist. Internal."""
+
+from slingshot.config import Config
+from slingshot.slurm.commands import SlurmCommands
+from slingshot.slurm.source import Slurm
+
+__all__ = ["Slurm", "connect"]
+
+
+def connect(config: Config) -> Slurm:
+    """The source of job state that `config` asks for."""
+    if config.slurmrestd_url:
+        from slingshot.slurm.restd import SlurmRestd  # `requests` is slow to import
+
+        return SlurmRestd(config)
+    return SlurmCommands()
