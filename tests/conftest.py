@@ -8,6 +8,8 @@ from slingshot.demo.cluster import FIRST_WITH_STEPMGR, Munged, slurm_release
 from slingshot.demo.network import enter_private_network
 from slingshot.errors import SlingshotError
 
+pytest_plugins = ["tests.support.fixtures"]
+
 
 def pytest_addoption(parser):
     parser.addoption("--stepmgr", action="store_true", help="run Slurm with enable_stepmgr")

@@ -1,5 +1,6 @@
 """Asks a daemon, as the user commands and the checks do. srun uses the C client. Internal."""
 
+import json
 import os
 import pwd
 import socket
@@ -7,6 +8,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from slingshot import wire
 from slingshot.config import Address
@@ -53,6 +55,14 @@ class Client:
                 return reply
             problems.append(reply.get("reason", f"the daemon at {server} is unavailable"))
         raise TryAgain("; ".join(dict.fromkeys(problems)))
+
+    def document(self, server: Address, op: str, **fields: object) -> dict[str, Any]:
+        """One daemon's answer to `status` or `explain`. Raises TryAgain if it gave none."""
+        reply = self.ask_server(server, op, **fields)
+        if "json" not in reply:
+            raise TryAgain(f"the daemon at {server} refused: {reply.get('reason')}")
+        document: dict[str, Any] = json.loads(reply["json"])
+        return document
 
     def ask_server(
         self, server: Address, op: str, *, timeout: float | None = None, **fields: object

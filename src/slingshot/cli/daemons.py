@@ -1,0 +1,54 @@
+"""Finds the daemons as srun does, for commands that must work without slingshot.conf."""
+
+import argparse
+from pathlib import Path
+from typing import NamedTuple
+
+from slingshot.client import Client
+from slingshot.errors import ConfigError, SlingshotError, UsageError
+from slingshot.logs import printable
+from slingshot.slurm.plugstack import PluginLine, parse_servers, plugin_lines, plugstack_path
+
+
+class Found(NamedTuple):
+    client: Client
+    line: PluginLine | None
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("finding the daemon (default: as in plugstack.conf)")
+    group.add_argument("--server", metavar="HOST:PORT[,...]")
+    group.add_argument("--munge-socket", metavar="PATH")
+    group.add_argument("--daemon-user", metavar="NAME", help="whose replies count, besides root's")
+
+
+def find(args: argparse.Namespace, cluster: str = "") -> Found:
+    try:
+        path = plugstack_path()
+        line = next(iter(plugin_lines(path)), None)
+    except SlingshotError:
+        if not args.server:
+            raise
+        line = None
+    if not line and not args.server:
+        raise ConfigError(f"{path} does not list the plugin; name the daemon with --server")
+    arguments = line.arguments if line else {}
+    text = args.server or arguments.get("server", "")
+    try:
+        servers = parse_servers(text)
+    except ValueError as remedy:
+        if args.server or not line:
+            raise UsageError(f'--server: bad value "{printable(text)}"; {remedy}') from None
+        raise ConfigError(
+            f'{line.place}: server: bad value "{printable(text)}"; {remedy}'
+        ) from None
+    socket = args.munge_socket or arguments.get("munge_socket")
+    timeout_ms = arguments.get("timeout_ms", "")
+    client = Client(
+        servers,
+        munge_socket=Path(socket) if socket else None,
+        timeout=int(timeout_ms) / 1000 if timeout_ms.isdecimal() else 3,
+        daemon_user=args.daemon_user or arguments.get("daemon_user", "slurm"),
+        cluster=cluster,
+    )
+    return Found(client, line)

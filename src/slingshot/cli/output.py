@@ -1,0 +1,51 @@
+"""Tables for people, and JSON for programs."""
+
+import json
+import os
+import sys
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from slingshot.logs import printable
+
+# Wide enough that a pipe never gets a row wrapped or cut.
+_PIPE_WIDTH = 10_000
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError  # for main, which is quiet about it
+
+
+def console() -> Console:
+    """Plain when piped or under NO_COLOR. Text is never read as markup."""
+    terminal = sys.stdout.isatty()
+    return _Console(
+        width=None if terminal else _PIPE_WIDTH,
+        force_terminal=terminal,
+        color_system="auto" if terminal and not os.environ.get("NO_COLOR") else None,
+        markup=False,
+        emoji=False,
+        highlight=False,
+    )
+
+
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """A cell may be a `Text`, for colour. Anything else is made safe for a terminal."""
+    out = console()
+    table = Table(box=box.SIMPLE_HEAD if out.is_terminal else None, show_edge=False, pad_edge=False)
+    for column in columns:
+        table.add_column(column, overflow="fold")
+    for row in rows:
+        table.add_row(*(c if isinstance(c, Text) else printable(str(c), 2000) for c in row))
+    with out.capture() as capture:
+        out.print(table)
+    print("\n".join(line.rstrip() for line in capture.get().splitlines()))
+
+
+def print_json(document: object) -> None:
+    print(json.dumps(document, indent=2))

@@ -1,0 +1,83 @@
+"""`slingshot-admin` as a child process: one command, or the daemon."""
+
+import os
+import signal
+import subprocess
+import sys
+
+from slingshot.client import Client
+from slingshot.config import Address
+from slingshot.demo.processes import as_user
+from tests.support.waiting import wait_for
+
+ADMIN = (sys.executable, "-m", "slingshot")
+
+
+def write_config(path, settings):
+    """Settings whose value is None are left out."""
+    lines = [f"{key}={value}\n" for key, value in settings.items() if value is not None]
+    path.write_text("".join(lines))
+    return path
+
+
+def admin(*arguments, env=None, **options):
+    command = [*ADMIN, *map(str, arguments)]
+    return subprocess.run(command, env=env, capture_output=True, text=True, **options)
+
+
+class Daemon:
+    """`serve --debug`. It can be started again after it was stopped or killed."""
+
+    def __init__(self, config, port, env, munged, command=ADMIN, user=None, debug=True):
+        self.config = config
+        self.address = Address("127.0.0.1", port)
+        self.client = Client([self.address], munge_socket=munged.socket)
+        self._log = config.with_suffix(".log")
+        self._env = env
+        serve = ["--config", str(config), "serve", *(["--debug"] if debug else [])]
+        self._command = as_user(user, [*map(str, command), *serve])
+        self.process = None
+
+    def start(self):
+        started_before = self.log().count("is listening")
+        with self._log.open("a") as log:
+            self.process = subprocess.Popen(self._command, env=self._env, stderr=log, cwd="/")
+
+        def listening():
+            assert self.process.poll() is None, self.log()
+            return self.log().count("is listening") > started_before
+
+        wait_for(listening, "the daemon to listen")
+        return self
+
+    def log(self):
+        return self._log.read_text() if self._log.exists() else ""
+
+    def wait_for_log(self, text, times=1):
+        wait_for(lambda: self.log().count(text) >= times, f"the daemon to log {text!r}")
+
+    def wait_for_sweeps(self, count=1):
+        """Returns once `count` sweeps that began after this call have ended without error."""
+        for _ in range(count + 1):
+            last = self.status()["sweep"]["last_good"]
+            wait_for(lambda last=last: self.status()["sweep"]["last_good"] != last, "a sweep")
+
+    def wait_for_first_sweep(self):
+        wait_for(lambda: self.status()["sweep"]["last_good"], "the first sweep")
+
+    def status(self):
+        return self.client.document(self.address, "status")
+
+    def freeze(self):
+        os.kill(self.process.pid, signal.SIGSTOP)
+
+    def thaw(self):
+        os.kill(self.process.pid, signal.SIGCONT)
+
+    def stop(self):
+        self.process.terminate()
+        return self.process.wait(30)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()

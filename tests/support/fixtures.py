@@ -1,0 +1,72 @@
+import shutil
+import sysconfig
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import pytest
+
+import slingshot
+from slingshot.install.build import build_plugin
+from slingshot.sim import Pki, Simulator
+from tests.support.site import PluggedCluster, Site, write_script
+
+
+@pytest.fixture(scope="session")
+def pki(tmp_path_factory):
+    return Pki(tmp_path_factory.mktemp("pki"))
+
+
+@pytest.fixture
+def make_sim(tmp_path_factory, pki):
+    with ExitStack() as stack:
+        yield lambda **options: stack.enter_context(
+            Simulator(tmp_path_factory.mktemp("fm"), **{"pki": pki, **options})
+        )
+
+
+@pytest.fixture(scope="session")
+def plugin_dir(make_public_dir):
+    directory = make_public_dir()
+    build_plugin(directory)
+    return directory
+
+
+@pytest.fixture(scope="session")
+def shared_cluster(make_public_dir, munged, plugin_dir, stepmgr):
+    with PluggedCluster(make_public_dir(), munged, plugin_dir, stepmgr=stepmgr) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def site(shared_cluster, public_dir, pki):
+    with closing(Site(shared_cluster, public_dir, pki)) as site:
+        yield site
+
+
+@pytest.fixture
+def make_site(make_public_dir, munged, plugin_dir, pki, stepmgr):
+    """Makes a site with a cluster of its own, for a test that needs another slurm.conf."""
+    with ExitStack() as stack:
+
+        def make(**options):
+            options = {"stepmgr": stepmgr, **options}
+            cluster = PluggedCluster(make_public_dir(), munged, plugin_dir, **options)
+            site = Site(stack.enter_context(cluster), make_public_dir(), pki)
+            return stack.enter_context(closing(site))
+
+        yield make
+
+
+@pytest.fixture(scope="session")
+def public_admin(make_public_dir):
+    """A `slingshot-admin` that every user can run, even if the checkout is in a private folder."""
+    home = make_public_dir()
+    packages = Path(sysconfig.get_path("platlib"))
+    skip = shutil.ignore_patterns("*mypy*", "pip*", "ruff*", "hypothesis*", "*pytest*", "*.pth")
+    shutil.copytree(packages, home / "lib", ignore=skip)
+    shutil.copytree(Path(slingshot.__file__).parent, home / "lib/slingshot", dirs_exist_ok=True)
+    for path in home.rglob("*"):
+        path.chmod(0o755)
+    python = Path(sysconfig.get_config_var("BINDIR"), f"python{sysconfig.get_python_version()}")
+    start = f"import sys; sys.path.insert(0, '{home}/lib'); from slingshot.cli.main import main"
+    return write_script(home / "slingshot-admin", f"#!{python} -IS\n{start}\nsys.exit(main())\n")
