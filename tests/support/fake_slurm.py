@@ -1,0 +1,143 @@
+"""Generated Slurm answers, for loads that a real cluster on one machine cannot give.
+
+    slurm = FakeSlurm(tmp_path / "slurm")
+    slurm.put(FakeJob(job, owner=1000) for job in range(1, 100_001))
+    subprocess.run(["slingshot-admin", "cleanup"], env=os.environ | slurm.environment)
+    assert slurm.queries()["jobs"] == 1
+
+Every change is atomic and rewrites one file, so make many changes in one call or in a `batch`.
+"""
+
+import os
+import subprocess
+import threading
+from collections import Counter
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+_QUERY_NAMES = {
+    "c": "config",
+    "l": "licences",
+    "j": "jobs",
+    "s": "steps",
+    "d": "show job",
+    "m": "show step",
+}
+
+
+class FakeJob(NamedTuple):
+    id: int
+    owner: int = os.getuid()
+    state: str = "RUNNING"
+    nodes: int = 2
+    restarts: int = 0
+    steps: tuple[int, ...] = ()
+    end_time: int | None = None
+    leader: int | None = None  # set on every component of a heterogeneous job
+    licensed: bool = False
+    stepmgr: bool = False  # hides the steps from squeue
+
+
+class FakeSlurm:
+    """Safe for any number of threads. Whoever makes it counts as SlurmUser."""
+
+    def __init__(self, folder, cluster="fake"):
+        self.folder = Path(folder).absolute()
+        self.cluster = cluster
+        self.bin = self.folder / "bin"
+        self.jobs = {}  # by id; change it through the methods
+        self._lines = {}
+        self._licences = 0
+        self._down = False
+        self._lock = threading.RLock()
+        self._depth = 0
+        self._build()
+        self.reset_queries()
+        self._publish()
+
+    @property
+    def environment(self):
+        """What to add to the environment of the process that is to ask."""
+        return {"PATH": f"{self.bin}{os.pathsep}{os.environ['PATH']}"}
+
+    @contextmanager
+    def batch(self):
+        """The changes made inside become visible together, at the end."""
+        with self._lock:
+            self._depth += 1
+            try:
+                yield
+            finally:
+                self._depth -= 1
+                if not self._depth:
+                    self._publish()
+
+    def put(self, jobs):
+        """Adds these FakeJobs, or replaces those with the same ids."""
+        with self.batch():
+            for job in jobs:
+                self.jobs[job.id] = job
+                self._lines[job.id] = self._render(job)
+
+    def change(self, ids, **fields):
+        """For example: change([7, 8], state="COMPLETED", steps=())."""
+        with self.batch():
+            self.put([self.jobs[job]._replace(**fields) for job in ids])
+
+    def remove(self, ids):
+        with self.batch():
+            for job in list(ids):
+                del self.jobs[job], self._lines[job]
+
+    def set_licences(self, total):
+        with self.batch():
+            self._licences = total
+
+    def set_down(self, down=True):
+        """While the controller is down every query fails, at once."""
+        with self.batch():
+            self._down = down
+
+    def queries(self):
+        """How many were made, by kind: config, licences, jobs, steps, show job, show step."""
+        return Counter(_QUERY_NAMES[kind] for kind in (self.folder / "queries").read_text())
+
+    def reset_queries(self):
+        (self.folder / "queries").write_text("")
+
+    def _build(self):
+        self.bin.mkdir(parents=True)
+        source = Path(__file__).with_suffix(".c")
+        flags = ["-O1", "-Wall", "-Wextra", "-Werror", f'-DFOLDER="{self.folder}"']
+        subprocess.run(["cc", *flags, "-o", self.bin / "squeue", source], check=True)
+        (self.bin / "scontrol").symlink_to("squeue")
+
+    def _render(self, job):
+        key = f"{job.id} {job.leader or job.id}"
+        lines = [
+            f"j {key} {job.id}|{job.leader or 'N/A'}|{job.owner}|{job.state}|{job.nodes}|"
+            f"{job.restarts}|{job.end_time or 'N/A'}|{self.cluster}|"
+            + ("hwcoll:1" if job.licensed else "(null)"),
+            f"d {key} JobId={job.id} JobState={job.state} Restarts={job.restarts}"
+            + (" StepMgrEnabled=Yes" if job.stepmgr else ""),
+        ]
+        if not job.stepmgr:
+            lines += [f"s {key} {job.id}|{job.id}.{step}" for step in job.steps]
+        elif job.state == "RUNNING":
+            # slurmctld and the step manager each list the extern step.
+            names = "extern", "extern", *job.steps
+            lines += [f"m {key} StepId={job.id}.{name} State=RUNNING" for name in names]
+        return "\n".join(lines) + "\n"
+
+    def _publish(self):
+        head = (
+            f"c 0 0 ClusterName             = {self.cluster}\n"
+            f"c 0 0 SlurmUser               = slurm({os.geteuid()})\n"
+            "c 0 0 SwitchParameters        = (null)\n"
+        )
+        if self._licences:
+            head += f"l 0 0 LicenseName=hwcoll Total={self._licences} Remote=no\n"
+        draft = self.folder / "state.new"
+        draft.write_text("!\n" if self._down else head + "".join(self._lines.values()))
+        draft.replace(self.folder / "state")
