@@ -56,7 +56,7 @@ class Client:
             problems.append(reply.get("reason", f"the daemon at {server} is unavailable"))
         raise TryAgain("; ".join(dict.fromkeys(problems)))
 
-    def document(self, server: Address, op: str, **fields: object) -> dict[str, Any]:
+    def document(self, server: Address, op: str, **fields: Any) -> dict[str, Any]:
         """One daemon's answer to `status` or `explain`. Raises TryAgain if it gave none."""
         reply = self.ask_server(server, op, **fields)
         if "json" not in reply:

@@ -61,6 +61,7 @@ class Releases:
         self._awaiting_retry: dict[str, set[Release]] = {}
         self._running = self._stopping = False
         self._workers = self._idle_workers = 0
+        self.on_sent: Callable[[RecordName, str, int], None] = lambda name, step, uid: None
 
     def __len__(self) -> int:
         return len(self._queued)
@@ -140,6 +141,7 @@ class Releases:
             lambda: self._fabric.release_step(release.name, release.step), insist=release.urgent
         )
         self._trouble.clear()
+        self.on_sent(name, release.step, release.uid)
         if not found:
             self._leases.drop(name.job)
 

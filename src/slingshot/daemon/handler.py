@@ -33,6 +33,8 @@ class Handler:
         self._core = core
         self._metrics = metrics
         self._history = History()
+        if core:
+            core.releases.on_sent = self._history.mark_released
         self._started = time.time()
         self._slurm_trouble = Trouble("asking Slurm about a step's job")
         self._operations: dict[str, Callable[[int, Message], Message | Deferred]] = {
