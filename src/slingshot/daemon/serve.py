@@ -8,7 +8,7 @@ import socket
 from contextlib import suppress
 
 from slingshot import __version__, server
-from slingshot.collectives import Collectives, make_core
+from slingshot.collectives import Collectives, Core, make_core
 from slingshot.config import Config
 from slingshot.daemon.handler import Handler
 from slingshot.logs import log
@@ -23,11 +23,22 @@ _FINISH_ANSWERS_SECONDS = 3
 def serve(config: Config) -> None:
     """Returns after SIGTERM or SIGINT, once the queued releases have been sent."""
     listener = server.listen(config.listen)
-    metrics = Metrics()
-    core = make_core(config, metrics)
+    metrics, core = _metered_core(config)
     with Collectives(config, _core=core) as collectives:
         asyncio.run(_answer(config, listener, Handler(collectives, core, metrics)))
     log.info("stopped")
+
+
+def _metered_core(config: Config) -> tuple[Metrics, Core | None]:
+    if not config.metrics_listen:
+        nothing = Metrics()
+        return nothing, make_core(config, nothing)
+    from slingshot.daemon.prometheus import PrometheusMetrics  # slow to import
+
+    metrics = PrometheusMetrics()
+    core = make_core(config, metrics)
+    metrics.serve(config.metrics_listen, config, core)
+    return metrics, core
 
 
 async def _answer(config: Config, listener: socket.socket, handler: Handler) -> None:

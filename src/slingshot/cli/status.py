@@ -1,0 +1,189 @@
+"""Show the address pool, who uses it, our records, our nodes and the daemons.
+
+It changes nothing. An orphan is a record that the next sweep would delete. If a source is down
+it shows the rest and says so; if that source is Slurm or the fabric manager, it exits 75.
+Run it as root or SlurmUser.
+
+example:
+  slingshot-admin status
+"""
+
+import argparse
+from dataclasses import asdict
+from pathlib import Path
+
+from rich.text import Text
+
+from slingshot import slurm
+from slingshot.cli import daemons
+from slingshot.cli.output import console, print_json, print_table
+from slingshot.cli.progress import progress_bar
+from slingshot.client import Client
+from slingshot.config import Address, Config, load_config
+from slingshot.errors import ConfigError, SlurmError, TryAgain
+from slingshot.logs import printable
+from slingshot.slurm.plugstack import parse_servers
+from slingshot.status.daemons import DaemonHealth
+from slingshot.status.gather import Status, gather
+from slingshot.status.records import OurRecord
+from slingshot.status.view import BAR_WIDTH, counted, duration, pool_bar
+
+_STEPS_SHOWN = 3
+_DAEMON_STYLES = {"ok": "green", "impaired": "yellow", "unreachable": "red"}
+_EVERY_INTERFACE = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print a JSON document")
+    daemons.add_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    config = load_config(args.config, check_files=True)
+    with progress_bar("Reading records") as show:
+        status = gather(config, slurm.connect(config), lambda: find_daemons(args, config), show)
+    if args.json:
+        print_json(asdict(status))
+    else:
+        _show_pool(status, config)
+        _show_clusters(status)
+        _show_records(status)
+        _show_nodes(status)
+        _show_daemons(status.daemons)
+    problems = {"the fabric manager": status.errors.fabric_manager, "Slurm": status.errors.slurm}
+    if down := [f"no usable answer from {who}: {why}" for who, why in problems.items() if why]:
+        raise TryAgain("; ".join(down))
+    return 0
+
+
+def find_daemons(args: argparse.Namespace, config: Config) -> Client:
+    """Those of --server or the plugstack line, or else the one that slingshot.conf describes."""
+    try:
+        found = daemons.find(args)
+    except (ConfigError, SlurmError):
+        return local_daemon(args, config)
+    return found.client if found.line else _client(args, config, parse_servers(args.server))
+
+
+def local_daemon(args: argparse.Namespace, config: Config) -> Client:
+    host, port = config.listen
+    return _client(args, config, [Address(_EVERY_INTERFACE.get(host, host), port)])
+
+
+def _client(args: argparse.Namespace, config: Config, servers: list[Address]) -> Client:
+    socket = Path(args.munge_socket) if args.munge_socket else config.munge_socket
+    return Client(servers, munge_socket=socket, daemon_user=args.daemon_user or "slurm")
+
+
+def _heading(title: str, summary: str | Text = "", *, first: bool = False) -> None:
+    line = Text.assemble("" if first else "\n", (title, "bold"), ": " if summary else "", summary)
+    console().print(line)
+
+
+def _unknown(why: str) -> Text:
+    return Text(f"unknown, because {why}", "red")
+
+
+def _show_pool(status: Status, config: Config) -> None:
+    out, pool = console(), status.pool
+    if not pool:
+        why = "the fabric manager gave no usable answer" if config.fm_url else config.why_disabled
+        _heading("Pool", _unknown(str(why)), first=True)
+    else:
+        share = f"{pool.reserved / pool.size:.0%}"
+        summary = f"{pool.reserved:,} of {pool.size:,} addresses reserved ({share})"
+        _heading("Pool", summary, first=True)
+        blocks = out.is_terminal and out.encoding.startswith("utf")
+        out.print(pool_bar(pool, max(min(BAR_WIDTH, out.width - 2), 10), blocks=blocks))
+        if pool.unread_records:
+            missing = counted(pool.unread_records, "record")
+            out.print(f"The sums leave out {missing} that could not be read.", style="red")
+        if pool.reserved > pool.size:
+            out.print("More is reserved than pool_size allows; check that key.", style="yellow")
+    if status.licences and status.licences.total:
+        licences = counted(status.licences.total, "hwcoll licence")
+        out.print(f"{status.licences.addresses:,} addresses are kept for jobs with the {licences}.")
+
+
+def _show_clusters(status: Status) -> None:
+    if not status.pool or not status.clusters:
+        return
+    _heading("Usage by cluster")
+    print_table(
+        ["CLUSTER", "RECORDS", "RESERVED", "IN USE", "OF POOL"],
+        (
+            [
+                (usage.cluster or "other") + (" (ours)" if usage.ours else ""),
+                *(f"{number:,}" for number in (usage.records, usage.reserved, usage.in_use)),
+                f"{usage.reserved / status.pool.size:.1%}",
+            ]
+            for usage in status.clusters
+        ),
+    )
+
+
+def _show_records(status: Status) -> None:
+    if not status.pool:
+        return
+    if status.records is None:
+        _heading("Our records", _unknown("neither Slurm nor a daemon named the cluster"))
+        return
+    orphans = sum(bool(record.orphan) for record in status.records)
+    summary = Text(f"{len(status.records):,}" if status.records else "none")
+    if orphans:
+        summary.append(f", {counted(orphans, 'orphan')} for the next sweep to delete", "yellow")
+    _heading("Our records", summary)
+    if status.records:
+        columns = "NAME", "JOB", "USER", "STATE", "NODES", "STEPS", "ADDRS"
+        print_table(columns, map(_record_row, status.records))
+
+
+def _record_row(record: OurRecord) -> list[object]:
+    # A reason means that Slurm answered, so a missing state is a job that it has forgotten.
+    state = Text(printable(record.state or ("gone" if record.reason else "unknown"), 40))
+    if record.orphan:
+        state = Text(f"{state} (orphan)", "yellow")
+    steps = [printable(step, 24) for step in record.steps or ()]
+    more = f" +{len(steps) - _STEPS_SHOWN}" if len(steps) > _STEPS_SHOWN else ""
+    return [
+        record.name,
+        record.job,
+        record.user or "-",
+        state,
+        record.nodes or "-",
+        "?" if record.steps is None else ",".join(steps[:_STEPS_SHOWN]) + more or "-",
+        "?" if record.reserved is None else f"{record.in_use}/{record.reserved}",
+    ]
+
+
+def _show_nodes(status: Status) -> None:
+    if status.nodes is None:
+        _heading("Nodes", _unknown("Slurm gave no usable answer"))
+        return
+    counts = [f"{count:,} {state.replace('_', ' ')}" for state, count in status.nodes.items()]
+    _heading("Nodes", ", ".join(counts) or "none")
+
+
+def _show_daemons(healths: list[DaemonHealth]) -> None:
+    _heading("Daemons")
+    print_table(
+        ["ADDRESS", "STATE", "VERSION", "UP", "LAST GOOD SWEEP", "QUEUED"],
+        map(_daemon_row, healths),
+    )
+    for health in healths:
+        for problem in health.problems:
+            line = problem if health.address in problem else f"{health.address}: {problem}"
+            console().print(line, style=_DAEMON_STYLES[health.state])
+
+
+def _daemon_row(health: DaemonHealth) -> list[object]:
+    age, queued = health.last_good_sweep_age_seconds, health.queued_releases
+    no_sweep = "-" if queued is None else "none yet"
+    return [
+        health.address,
+        Text(health.state, _DAEMON_STYLES[health.state]),
+        health.version or "-",
+        "-" if health.uptime_seconds is None else duration(health.uptime_seconds),
+        no_sweep if age is None else f"{duration(age)} ago",
+        "-" if queued is None else queued,
+    ]

@@ -1,0 +1,1 @@
+"""What `slingshot-admin explain` finds out. It needs no slingshot.conf and no secrets. Internal."""

@@ -1,0 +1,1 @@
+"""What `slingshot-admin status` finds out. It changes nothing. Internal."""
