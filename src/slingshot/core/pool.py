@@ -2,15 +2,25 @@
 
 import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
 from slingshot.config import Config
 from slingshot.core.reconcile import Reconciler, Report
-from slingshot.errors import Refused, TryAgain
+from slingshot.errors import FabricError, Refused, TryAgain
 from slingshot.fabric import Fabric
 from slingshot.model import LICENCE, RecordName
 from slingshot.sharing import Batcher
 from slingshot.slurm import Slurm
+
+_ADVICE = f"a job submitted with --hwcoll=require waits for a {LICENCE} licence instead"
+
+
+class _Usage(NamedTuple):
+    records: set[RecordName]
+    licensed_jobs: int  # those of them that have a record
+    foreign_addresses: int
 
 
 class Pool:
@@ -21,9 +31,11 @@ class Pool:
     ) -> None:
         self._size = config.pool_size
         self._quota = config.hwcoll_addrs_per_job
+        self._connections = config.fm_connections
         self._fabric = fabric
         self._slurm = slurm
         self._reclaims: Batcher[None, Report] = Batcher(lambda _: reconciler.reclaim())
+        self._usages: Batcher[None, _Usage] = Batcher(lambda _: self._read_usage())
         self._foreign_limits: dict[str, int] = {}
         self._lock = threading.Lock()
         self._creating: set[RecordName] = set()
@@ -39,37 +51,32 @@ class Pool:
     @contextmanager
     def room_for(self, name: RecordName, licensed: bool) -> Iterator[None]:
         """Create the record inside this block. Raises Refused if its share is used up."""
-        held_back = self._slurm.licences() * self._quota
-        if held_back and licensed:
+        if licensed:
             # Slurm passes a licence on the moment its job stops completing, before our DELETE.
             self.reclaim()
-        if licensed or not held_back:
-            yield
-            return
-        self._take_unlicensed_room(name, held_back)
+        elif licences := self._slurm.licences():
+            self._take_open_room(name, licences)
         try:
             yield
         finally:
             with self._lock:
                 self._creating.discard(name)
 
-    def _take_unlicensed_room(self, name: RecordName, held_back: int) -> None:
-        share = self._size - held_back
-        advice = f"submit the job with --hwcoll=require to wait for a {LICENCE} licence"
+    def _take_open_room(self, name: RecordName, licences: int) -> None:
+        share = self._size - licences * self._quota
         if share < self._quota:
-            raise Refused("licensed_only", f"the pool is kept for licensed jobs; {advice}")
+            raise Refused("licensed_only", f"the pool is kept for licensed jobs; {_ADVICE}")
         key = object()
         with self._lock:
             self._counts[key] = set(self._creating)
         try:
-            report = self._reclaims.ask(None)
-            foreign = self._foreign_addresses(report.survey.foreign)
-            jobs = report.survey.jobs
-            listed = {kept for kept in report.kept if not any(p.licensed for p in jobs[kept.job])}
+            usage = self._usages.ask(None)
             with self._lock:
-                if foreign + len(listed | self._counts[key] | {name}) * self._quota > share:
-                    reason = f"the {share} addresses open to unlicensed jobs are taken; {advice}"
-                    raise Refused("pool_full", reason)
+                records = len(usage.records | self._counts[key] | {name})
+                # A licence covers one record. Any more, such as an earlier run's, use this share.
+                uncovered = records - min(usage.licensed_jobs, licences)
+                if usage.foreign_addresses + uncovered * self._quota > share:
+                    raise _share_taken(share, usage.foreign_addresses)
                 self._creating.add(name)
                 for missed in self._counts.values():
                     missed.add(name)
@@ -77,12 +84,33 @@ class Pool:
             with self._lock:
                 del self._counts[key]
 
+    def _read_usage(self) -> _Usage:
+        report = self._reclaims.ask(None)
+        records, jobs = report.kept, report.survey.jobs
+        licensed = {name.job for name in records if any(part.licensed for part in jobs[name.job])}
+        return _Usage(records, len(licensed), self._foreign_addresses(report.survey.foreign))
+
     def _foreign_addresses(self, names: list[str]) -> int:
         """What others have reserved. A record's quota does not change, so each is read once."""
-        known = self._foreign_limits
-        for name in names:
-            if name not in known:
-                record = self._fabric.get(name)
-                known[name] = record.limit if record else 0
-        self._foreign_limits = {name: known[name] for name in names}
-        return sum(known[name] for name in names)
+        limits = {name: self._foreign_limits.get(name, 0) for name in names}
+        if unread := [name for name, limit in limits.items() if not limit]:
+            with ThreadPoolExecutor(self._connections, "count") as threads:
+                limits.update(zip(unread, threads.map(self._limit_of, unread), strict=True))
+        self._foreign_limits = limits
+        return sum(limits.values())
+
+    def _limit_of(self, name: str) -> int:
+        try:
+            record = self._fabric.get(name)
+        except FabricError as error:
+            # Another scheduler's record may be closed to us, or odd. That must not stop our jobs.
+            if error.outage and error.status != 403:
+                raise
+            return self._quota
+        return record.limit if record else 0
+
+
+def _share_taken(share: int, foreign: int) -> Refused:
+    others = f" (other clusters hold {foreign})" if foreign else ""
+    reason = f"the {share} addresses open to unlicensed jobs are taken{others}; {_ADVICE}"
+    return Refused("pool_full", reason)
