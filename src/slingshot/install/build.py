@@ -15,14 +15,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from slingshot.errors import SlingshotError
+from slingshot.install.files import DATA, make_directory, publish
 
 PLUGIN = "spank_slingshot.so"
 NOTIFY = "slingshot-notify"
 LIBRARY = "libslingshot_client.a"
 HEADER = "slingshot_client.h"
+MODES = {PLUGIN: 0o755, NOTIFY: 0o755, LIBRARY: 0o644, HEADER: 0o644}
 
-_MODES = {PLUGIN: 0o755, NOTIFY: 0o755, LIBRARY: 0o644, HEADER: 0o644}
-_DATA = Path(__file__).parent.parent / "_data"
 _CFLAGS = ("-std=gnu11", "-D_GNU_SOURCE", "-O2", "-Wall", "-Wextra", "-fPIC", "-pthread")
 _HARDENING = ("-fstack-protector-strong",)
 _MARKER = re.compile(rb"slingshot-built-for-slurm=(\d+\.\d+)\0")
@@ -38,18 +38,23 @@ def build_plugin(directory: Path, slurm_prefix: Path | None = None) -> list[Path
 
     Each file is replaced atomically, and none is unless all of them compiled.
     """
+    built = compile_plugin(slurm_prefix)
+    try:
+        make_directory(directory)
+        return [publish(built[name], directory / name, mode) for name, mode in MODES.items()]
+    except OSError as error:
+        raise BuildError(
+            f"cannot write to {directory}: {error.strerror}; name a folder that you may write"
+        ) from error
+
+
+def compile_plugin(slurm_prefix: Path | None = None) -> dict[str, bytes]:
+    """The content of each file in MODES."""
     with tempfile.TemporaryDirectory(prefix="slingshot-build-") as scratch:
         work = Path(scratch)
         compiler = _find_compiler(work, slurm_prefix)
-        release = _check_headers(compiler, slurm_prefix)
-        _compile(compiler, release)
-        try:
-            _make_directory(directory)
-            return [_publish(work / name, directory / name, mode) for name, mode in _MODES.items()]
-        except OSError as error:
-            raise BuildError(
-                f"cannot write to {directory}: {error.strerror}; name a folder that you may write"
-            ) from error
+        _compile(compiler, _check_headers(compiler, slurm_prefix))
+        return {name: (work / name).read_bytes() for name in MODES}
 
 
 def built_for(path: Path) -> str | None:
@@ -58,9 +63,13 @@ def built_for(path: Path) -> str | None:
     None if the file cannot be read or is not this plugin. The file is not loaded.
     """
     try:
-        found = _MARKER.search(path.read_bytes())
+        return release_of(path.read_bytes())
     except OSError:
         return None
+
+
+def release_of(plugin: bytes) -> str | None:
+    found = _MARKER.search(plugin)
     return found[1].decode() if found else None
 
 
@@ -154,7 +163,7 @@ def _find_compiler(work: Path, slurm_prefix: Path | None) -> _Compiler:
         *_tool("CC", "cc" if shutil.which("cc") else "gcc", "gcc"),
         *_CFLAGS,
         *_HARDENING,
-        f"-I{_DATA / 'client'}",
+        f"-I{DATA / 'client'}",
         *_slurm_include_flags(slurm_prefix),
         *_words("CPPFLAGS"),
         *_words("CFLAGS"),
@@ -198,7 +207,7 @@ def _check_headers(compiler: _Compiler, slurm_prefix: Path | None) -> str:
 
 
 def _compile(compiler: _Compiler, release: str) -> None:
-    client, spank, work = _DATA / "client", _DATA / "spank", compiler.work
+    client, spank, work = DATA / "client", DATA / "spank", compiler.work
     archiver = _tool("AR", "ar", "binutils")
     objects = [compiler.build(f"{c.stem}.o", "-c", c) for c in sorted(client.glob("*.c"))]
     _require_success(_run([*archiver, "rcs", work / LIBRARY, *objects]), LIBRARY)
@@ -220,27 +229,3 @@ def _compile(compiler: _Compiler, release: str) -> None:
         spank / "carrier.c",
         *common,
     )
-
-
-def _make_directory(directory: Path) -> None:
-    """Every user's srun must reach the plugin, whatever the administrator's umask."""
-    for folder in (*reversed(directory.parents), directory):
-        if not folder.exists():
-            folder.mkdir(exist_ok=True)
-            folder.chmod(0o755)
-
-
-def _publish(source: Path, target: Path, mode: int) -> Path:
-    """Rename into place: running programs keep the old file, and new ones see a whole one."""
-    descriptor, temporary = tempfile.mkstemp(dir=target.parent, prefix=f".{target.name}.")
-    try:
-        with open(descriptor, "wb") as file:
-            file.write(source.read_bytes())
-            file.flush()
-            os.fchmod(descriptor, mode)
-            os.fsync(descriptor)
-        os.replace(temporary, target)
-    except BaseException:
-        os.unlink(temporary)
-        raise
-    return target

@@ -1,0 +1,136 @@
+"""Build the plugin for the installed Slurm, write the sample files, and print the lines to add.
+
+Programs go to DIR/lib/slurm-slingshot, and samples to DIR/share/slurm-slingshot, with this
+installation's paths and the values of slingshot.conf filled in. Nothing outside DIR is touched,
+and nothing is started. Run it again after an upgrade: it replaces the files that nobody has
+changed, and keeps the others, with the new version beside them as NAME.new.
+
+Needs a C compiler and the headers of Slurm and MUNGE, as build-plugin does.
+
+example:
+  slingshot-admin install --prefix /opt/slingshot
+"""
+
+import argparse
+import os
+import stat
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from slingshot.cli.output import print_json, print_table
+from slingshot.cli.progress import progress_bar
+from slingshot.config import Config, config_path, load_config
+from slingshot.errors import SlingshotError, UsageError
+from slingshot.install import build, samples
+from slingshot.install.manifest import File, Installation, Outcome
+from slingshot.install.samples import CRON, EPILOG, LIB, PLUGSTACK, SHARE, UNIT
+from slingshot.logs import printable
+from slingshot.slurm.plugstack import parse_servers
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--prefix", metavar="DIR", required=True, help="must have the same path on every node"
+    )
+    parser.add_argument(
+        "--server",
+        metavar="HOST:PORT[,...]",
+        help="the daemons, as nodes reach them (default: listen in slingshot.conf, or this host)",
+    )
+    parser.add_argument(
+        "--slurm-prefix",
+        metavar="PREFIX",
+        type=Path,
+        help="the folder with Slurm's bin and include (default: that of the srun on PATH)",
+    )
+    parser.add_argument("--json", action="store_true", help="print a JSON document")
+
+
+def run(args: argparse.Namespace) -> int:
+    prefix = Path(os.path.abspath(samples.plain(args.prefix, "--prefix")))
+    config_file = config_path(args.config)
+    config = load_config(config_file) if config_file.exists() else Config()
+    servers = _servers(args.server, config)
+    texts = samples.render(prefix, config_file, config, servers, args.slurm_prefix)
+    installation = Installation(prefix)
+    with progress_bar("Compiling the plugin"):
+        built = build.compile_plugin(args.slurm_prefix)
+
+    files = {f"{LIB}/{name}": File(built[name], mode) for name, mode in build.MODES.items()}
+    for name, text in texts.items():
+        files[f"{SHARE}/{name}"] = File(text.encode(), 0o755 if name == EPILOG else 0o644)
+    try:
+        outcomes = installation.install(files)
+    except OSError as error:
+        raise SlingshotError(
+            f"cannot write under {prefix}: {error.strerror}; mend that or name another --prefix, "
+            "and run install again"
+        ) from None
+
+    release = build.release_of(built[build.PLUGIN])
+    line = texts[PLUGSTACK].splitlines()[-1]
+    warnings = list(_warnings(prefix, config_file, config, outcomes))
+    if args.json:
+        print_json(
+            {
+                "slurm_release": release,
+                "files": [{"path": str(path), "action": action} for path, action in outcomes],
+                "plugstack_line": line,
+                "warnings": warnings,
+            }
+        )
+    else:
+        print_table(["Result", "File"], [(action, path) for path, action in outcomes])
+        print(_next_steps(prefix / SHARE, config_file, release, line))
+        for warning in warnings:
+            print(f"warning: {warning}", file=sys.stderr)
+    plugin = prefix / LIB / build.PLUGIN
+    if build.built_for(plugin) != release:
+        raise SlingshotError(f"Slurm {release} cannot load {plugin}; move {plugin}.new over it")
+    return 0
+
+
+def _servers(text: str | None, config: Config) -> str:
+    if text is None:
+        return str(samples.default_server(config))
+    try:
+        return ",".join(map(str, parse_servers(text)))
+    except ValueError as remedy:
+        raise UsageError(f'--server: bad value "{printable(text)}"; {remedy}') from None
+
+
+def _warnings(
+    prefix: Path, config_file: Path, config: Config, outcomes: list[Outcome]
+) -> Iterator[str]:
+    paths = {outcome.path for outcome in outcomes}
+    for path, action in outcomes:
+        if action == "kept":
+            ours = Path(f"{path}.new")
+            state = f"compare it with {ours.name}" if ours in paths else "it is no longer needed"
+            yield f"{path} is not as install wrote it, and was kept; {state}"
+    if not config.hwcoll_num_nodes:
+        cause = "sets no hwcoll_num_nodes" if config_file.exists() else "does not exist"
+        yield (
+            f"{config_file} {cause}, so the line says min_nodes=1; give it the value of "
+            "hwcoll_num_nodes, so that small steps do not call the daemon"
+        )
+    library = (prefix / LIB).resolve()
+    for folder in library, *library.parents:
+        if not folder.stat().st_mode & stat.S_IXOTH:
+            yield f"not every user may enter {folder}, so their srun cannot load the plugin"
+
+
+def _next_steps(share: Path, config_file: Path, release: str | None, line: str) -> str:
+    copy_config = f"  cp {share}/slingshot.conf {config_file}  # and edit it\n"
+    return f"""
+The plugin is built for Slurm {release}. On the daemon's host:
+{"" if config_file.exists() else copy_config}\
+  install -m 644 {share}/{UNIT} /etc/systemd/system/
+  install -m 644 {share}/{CRON} /etc/cron.d/slurm-slingshot
+  systemctl daemon-reload && systemctl enable --now slurm-slingshot
+Add to plugstack.conf on every login and compute node:
+  {line}
+Optionally add to slurm.conf (the script can also run your present one):
+  EpilogSlurmctld={share}/{EPILOG}
+Then run `slingshot-admin doctor` and `slingshot-admin verify`."""
