@@ -1,0 +1,1 @@
+"""`slingshot-admin doctor`: read-only checks of an installation. Internal."""

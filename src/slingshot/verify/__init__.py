@@ -1,0 +1,1 @@
+"""`slingshot-admin verify`: a real job as a smoke test. Internal."""
