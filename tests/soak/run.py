@@ -1,0 +1,133 @@
+"""One soak, from the first job to the verdict."""
+
+import itertools
+import math
+import random
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import NamedTuple
+
+from tests.soak import mishaps
+from tests.soak.judge import find_faults
+from tests.soak.rig import CLUSTER, running_rig
+from tests.soak.workload import Workload
+from tests.support.waiting import wait_for
+
+JOBS_AT_ONCE = 40
+# The daemon is restarted only in this first part, so that the rest can show its memory growing.
+RESTART_SHARE = 0.3
+_CRON_SECONDS = 2
+_FOREIGN = (
+    *("other-1", "other-999999999", f"{CLUSTER}-x-1", f"{CLUSTER}2-1", f"{CLUSTER.upper()}-1"),
+    *(f"{CLUSTER}-{tail}" for tail in ("0", "01", "1-r0", "1-r01", "1.0", "4294967297")),
+)
+
+
+class Outcome(NamedTuple):
+    tally: dict[str, int]
+    memory: list[tuple[int, float]]  # job lifetimes so far and resident MiB, with no restart
+    faults: dict[str, list[str]]
+
+
+def soak(folder, jobs, seed, progress=lambda done: None):
+    log_size = 100_000 + 100 * jobs
+    with running_rig(folder, seed=seed, log_size=log_size) as rig:
+        planted = rig.sim.plant_many(_FOREIGN, steps={"0": [4000]})
+        foreign = {record["jobID"]: record for record in planted}
+        workload = Workload(rig)
+        lasting = [_start_lasting_job(workload, jobs + n, stepmgr=n == 2) for n in (1, 2)]
+        memory, crashes = _churn(rig, workload, jobs, seed, progress)
+        for run in lasting:
+            step = _launch_until_it_joins(workload, run)
+            workload.end_step(run, step, killed=True)
+        rig.daemon.wait_for_sweeps(2)
+
+        requests = rig.sim.requests()
+        if len(requests) == log_size:
+            raise RuntimeError("the simulator's log overflowed, so the run cannot be judged")
+        faults = find_faults(workload.runs, foreign, requests, rig.sim.jobs())
+        faults["crashes"] = crashes + rig.daemon.log().split("Traceback")[1:]
+        tally = workload.tally
+        tally["runs that were granted a token"] = sum(bool(run.granted) for run in workload.runs)
+        tally["requests that met a fault"] = rig.sim.stats()["faults"]
+        for method in "DELETE", "PATCH":
+            tally[f"{method} requests judged"] = sum(
+                request["method"] == method for request in requests
+            )
+        return Outcome(tally, memory, faults)
+
+
+def _start_lasting_job(workload, job, stepmgr):
+    """A job with a step that holds an address through every sweep, fault and restart."""
+    run = workload.start(job, stepmgr=stepmgr)
+    _launch_until_it_joins(workload, run)
+    return run
+
+
+def _launch_until_it_joins(workload, run):
+    def attempt():
+        step, joined = workload.launch(run)
+        return [step] if joined else workload.end_step(run, step)
+
+    return wait_for(attempt, f"a step of job {run.job} to get a multicast", 60)[0]
+
+
+def _churn(rig, workload, jobs, seed, progress):
+    deadline = time.monotonic() + 120 + jobs / 10
+    dice, ids, over = random.Random(seed), itertools.count(1), threading.Event()
+    memory, crashes = [], []
+
+    def done():
+        return workload.tally["job lifetimes"]
+
+    def live_jobs():
+        while not over.is_set() and (job := next(ids)) <= jobs:
+            workload.live_one_job(job, random.Random(f"{seed} {job}"))
+
+    def cron():
+        while not over.is_set():
+            result = rig.cleanup()
+            workload.count("cron cleanups")
+            if result.returncode not in (0, 75) or "Traceback" in result.stderr:
+                crashes.append(f"cleanup exited {result.returncode}: {result.stderr}")
+            over.wait(_CRON_SECONDS)
+
+    def has_reached(count):
+        for thread in threads:
+            if thread.done():
+                thread.result()
+        if rig.daemon.process.poll() is not None:
+            raise RuntimeError(f"the daemon ended by itself:\n{rig.daemon.log()[-2000:]}")
+        progress(done())
+        return done() >= count
+
+    def happen(name, mishap):
+        mishap(rig, dice)
+        workload.count(name)
+
+    def measure():
+        memory.append((done(), rig.resident_mib()))
+
+    last_restart = int(jobs * RESTART_SHARE)
+    plan = [
+        (dice.randint(0, until), partial(happen, name, mishap))
+        for kinds, until in ((mishaps.OUTSIDE, jobs - 1), (mishaps.RESTARTS, last_restart))
+        for name, (mishap, count) in kinds.items()
+        for _ in range(math.ceil(count * jobs / 10_000))
+    ]
+    plan += [(jobs * tenth // 10, measure) for tenth in range(1, 11) if tenth > 10 * RESTART_SHARE]
+    with ThreadPoolExecutor(JOBS_AT_ONCE + 1) as pool:
+        try:
+            threads = [pool.submit(work) for work in (cron, *[live_jobs] * JOBS_AT_ONCE)]
+            # On this thread, because a daemon dies with the thread that started it.
+            for count, event in sorted(plan, key=lambda entry: entry[0]):
+                left = deadline - time.monotonic()
+                wait_for(partial(has_reached, count), f"{count} jobs to end", left)
+                event()
+        finally:
+            over.set()
+    for thread in threads:
+        thread.result()
+    return memory, crashes
