@@ -23,7 +23,7 @@ If you have not yet done so:
     cron entry.
 Records at the fabric manager keep their addresses until they are deleted. Keep slingshot.conf,
 and run `slingshot-admin cleanup` once the jobs that `slingshot-admin status` lists have ended.
-`slingshot-admin release --force JOB` takes them from a job that is still running."""
+`slingshot-admin release --all --force` takes them from running jobs too."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
