@@ -148,6 +148,7 @@ def test_with_neither_slurm_nor_daemon_the_pool_still_shows(site):
     assert "Pool: 4 of 4,086" in result.stdout
     assert "neither Slurm nor a daemon named the cluster" in result.stdout
     assert "orphan" not in result.stdout
+    assert f"asking only the daemon at 127.0.0.1:{site.cluster.ports[0]}" in result.stderr
 
 
 @pytest.mark.slurm

@@ -9,6 +9,7 @@ example:
 """
 
 import argparse
+import sys
 from dataclasses import asdict
 from pathlib import Path
 
@@ -52,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
         _show_daemons(status.daemons)
     problems = {"the fabric manager": status.errors.fabric_manager, "Slurm": status.errors.slurm}
     if down := [f"no usable answer from {who}: {why}" for who, why in problems.items() if why]:
-        raise TryAgain("; ".join(down))
+        raise TryAgain("\nand ".join(down))
     return 0
 
 
@@ -60,8 +61,11 @@ def find_daemons(args: argparse.Namespace, config: Config) -> Client:
     """Those of --server or the plugstack line, or else the one that slingshot.conf describes."""
     try:
         found = daemons.find(args)
-    except (ConfigError, SlurmError):
-        return local_daemon(args, config)
+    except (ConfigError, SlurmError) as error:
+        client = local_daemon(args, config)
+        why = error if isinstance(error, ConfigError) else "scontrol did not locate plugstack.conf"
+        print(f"asking only the daemon at {client.servers[0]}: {why}", file=sys.stderr)
+        return client
     return found.client if found.line else _client(args, config, parse_servers(args.server))
 
 

@@ -109,7 +109,7 @@ def _ways_to_go_unseen(answers: list[Answer], line: PluginLine | None) -> Iterat
     size = f"with at least {threshold} nodes ({setting}) and " if threshold > 1 else ""
     yield Note(
         "large_enough",
-        f"Its size is no obstacle, but only steps {size}without --hwcoll=off ask the daemon. "
+        f"Its size is no known obstacle. Only steps {size}without --hwcoll=off are served. "
         "Launchers other than srun need `slingshot-admin run`. If srun could not reach the "
         "daemon, it said so in the job's output.",
     )

@@ -25,12 +25,15 @@ def pool_bar(pool: Pool, width: int, *, blocks: bool) -> Text:
         for mark, style in zip(_BLOCKS if blocks else _PLAIN, _STYLES, strict=True)
     ]
     cells = zip(marks, bar_cells(pool, width), strict=True)
-    return Text.assemble(
-        *("[", *(Text(mark.plain * count, mark.style) for mark, count in cells), "]\n "),
-        *(used, f" {pool.in_use:,} in use   "),
-        *(idle, f" {max(pool.reserved - pool.in_use, 0):,} reserved but idle   "),
-        *(free, f" {pool.free:,} free"),
+    bar = Text().join(Text(mark.plain * count, mark.style) for mark, count in cells)
+    legend = Text("   ").join(
+        [
+            Text.assemble(used, f" {pool.in_use:,} in use"),
+            Text.assemble(idle, f" {max(pool.reserved - pool.in_use, 0):,} reserved but idle"),
+            Text.assemble(free, f" {pool.free:,} free"),
+        ]
     )
+    return Text.assemble("[", bar, "]\n ", legend)
 
 
 def duration(seconds: float) -> str:
