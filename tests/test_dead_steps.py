@@ -37,13 +37,17 @@ def test_daemon_frees_a_dead_step_and_not_its_live_neighbour(site):
     assert f"released step {dead} of prod-{job}: step {job}.{dead} has ended" in daemon.log()
 
 
-def test_jobs_only_step_is_freed(site):
+def test_jobs_only_step_is_freed_once_there_is_evidence(site, stepmgr):
     site.start_daemon(cleanup_period=3600)
     job = site.allocate()
     srun, key = site.start_holding_step(job)
     kill_srun(site, srun, job, key)
+    if stepmgr:
+        # A step manager with no steps cannot be told from one that does not answer.
+        assert sweep(site) == ""
+        site.start_holding_step(job)
     assert sweep(site) == f"released step {key} of prod-{job}: step {job}.{key} has ended\n"
-    assert not site.held_steps(job)
+    assert key not in site.held_steps(job)
 
 
 def test_suspended_job_keeps_its_live_step(site, stepmgr):
@@ -93,7 +97,8 @@ def test_keys_that_are_not_step_numbers_are_left(site):
         key: [n] for n, key in enumerate(["run-0123456789abcdef", "07", "-5", "4294967291", "٣"])
     }
     site.start_sim().plant(f"prod-{job}", limit=8, steps={**odd, "7": [99]})
-    sweep(site)
+    site.cluster.popen("srun", f"--jobid={job}", "--overlap", "sleep", "600")
+    wait_for(lambda: sweep(site), "step 7 to be freed")
     assert site.held_steps(job) == set(odd)
 
 

@@ -75,7 +75,8 @@ def test_overlapping_steps_register_once(site):
 
 
 def test_nested_srun_gets_its_own_step_or_nothing(site):
-    inner = f"srun --overlap -N2 -n2 {site.show_env} large; srun --overlap -N1 -n1 {site.show_env} small"
+    show = site.show_env
+    inner = f"srun --overlap -N2 -n2 {show} large; srun --overlap -N1 -n1 {show} small"
     job = site.submit(f"srun -N2 sh -c '[ $SLURM_PROCID != 0 ] || {{ {inner}; }}'", "-N2")
     output = site.finish(job)
     assert identities(output, "large") == [(f"prod-{job}", "1")] * 2

@@ -185,7 +185,8 @@ def test_jobs_that_ended_while_the_daemon_was_down_are_swept_at_its_start(site):
 
 
 @pytest.mark.parametrize("down", ["fm", "token endpoint", "slurmctld"])
-def test_daemon_starts_while_another_part_is_down(site, down):
+def test_daemon_starts_while_another_part_is_down(make_site, down):
+    site = make_site(extra_conf=["MessageTimeout=2"])
     sim = site.start_sim(auth="OAUTH")
     job = site.allocate()
     sim.plant("prod-999999")
@@ -202,7 +203,8 @@ def test_daemon_starts_while_another_part_is_down(site, down):
         assert_ran_without(site.step(job), "cannot log in at the token endpoint")
     mend()
     daemon.wait_for_log("the sweep works again")
-    token_of(site.step(job))
+    # Not by srun: a restarted slurmctld starts no step until it has heard from the nodes.
+    assert daemon.client.ask("grant", job=job, step=0, nodes=2)["status"] == "granted"
     assert list(sim.jobs()) == [f"prod-{job}"]
 
 

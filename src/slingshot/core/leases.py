@@ -43,12 +43,13 @@ class Leases:
         """The job's lease, unless anything suggests that this step is from another run."""
         with self._lock:
             slot = self._table.get(job)
-            if (
-                not slot
-                or (slot.owner, slot.restart_hint) != (uid, restart_hint)
-                or step <= slot.highest_step
-                or slot.expiry <= self._clock()
-            ):
+            if not slot or slot.owner != uid:
+                return None
+            if step <= slot.highest_step or restart_hint != slot.restart_hint:
+                # The doubt must outlast this step's look, which may fail or take a while.
+                self._drop(job)
+                return None
+            if slot.expiry <= self._clock():
                 return None
             slot.highest_step = step
             self._table.put(slot)
@@ -86,9 +87,7 @@ class Leases:
 
     def drop(self, job: int) -> None:
         with self._lock:
-            self._table.drop(job)
-            for look in self._looks:
-                look.dropped.add(job)
+            self._drop(job)
 
     def drop_expired(self) -> None:
         now = self._clock()
@@ -96,3 +95,8 @@ class Leases:
             for job in self._table.jobs():
                 if (slot := self._table.get(job)) and slot.expiry <= now:
                     self._table.drop(job)
+
+    def _drop(self, job: int) -> None:
+        self._table.drop(job)
+        for look in self._looks:
+            look.dropped.add(job)

@@ -91,7 +91,11 @@ class Reconciler:
         jobs = self._slurm.jobs({name.job for name in ours}) if ours else {}
         if self._slurm.cluster().name != cluster:
             raise SlurmError(f"the cluster is no longer called {cluster}")
-        return Survey(cluster, ours, foreign, jobs, asked_at)
+        survey = Survey(cluster, ours, foreign, jobs, asked_at)
+        # This costs a query for each job, so it is asked only where it could change the verdict.
+        for job in {name.job for name in ours if self.judge(survey, name).code == "stuck"}:
+            jobs[job] = [self._slurm.with_true_end(part) for part in jobs[job]]
+        return survey
 
     def judge(self, survey: Survey, name: RecordName, record: Record | None = None) -> Verdict:
         return policy.judge(

@@ -3,11 +3,12 @@
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 
 from slingshot.errors import SlurmError
 from slingshot.model import LICENCE, Cluster, Component, Job
 from slingshot.slurm import steps as step_queries
-from slingshot.slurm.run import run_slurm, show_config, unreadable
+from slingshot.slurm.run import describe_job, run_slurm, show_config, unreadable
 from slingshot.slurm.source import Slurm, checked_cluster_name, holds_licence
 
 # Licenses comes last, because it may itself contain "|".
@@ -32,6 +33,12 @@ class SlurmCommands(Slurm):
         self, steps: Mapping[int, set[int]], jobs: Mapping[int, Job]
     ) -> dict[int, set[int]]:
         return step_queries.ended_steps(steps, jobs)
+
+    def with_true_end(self, part: Component) -> Component:
+        with suppress(SlurmError):
+            if f" SuspendTime={part.end_time} " not in describe_job(part.id):
+                return part
+        return part._replace(end_time=None)
 
     def _read_cluster(self) -> Cluster:
         settings = show_config()

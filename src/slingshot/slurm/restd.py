@@ -97,6 +97,7 @@ class SlurmRestd(Slurm):
 
     def _component(self, job: dict[str, Any]) -> Component:
         self._check_cluster(job["cluster"])
+        end = _number(job["end_time"])
         return Component(
             int(job["job_id"]),
             _number(job["het_job_id"]) or int(job["job_id"]),
@@ -104,7 +105,7 @@ class SlurmRestd(Slurm):
             _state(job["job_state"]),
             _number(job["node_count"]),
             int(job["restart_cnt"]),
-            _number(job["end_time"]) or None,
+            end if end not in (0, _number(job.get("suspend_time"))) else None,
             holds_licence(job.get("licenses") or ""),
         )
 

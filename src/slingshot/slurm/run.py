@@ -1,6 +1,7 @@
 """Runs Slurm's commands so that nothing in our environment can bend their answers."""
 
 import os
+import re
 import subprocess
 
 from slingshot.errors import SlurmError
@@ -49,6 +50,18 @@ def show_config() -> dict[str, str]:
         if equals:
             settings.setdefault(key.strip().lower(), value.strip())
     return settings
+
+
+def describe_job(job: int) -> str:
+    """scontrol's lines for the job, without those of other elements of its array."""
+    text = run_slurm("scontrol", "--oneliner", "--all", "--local", "show", "job", str(job))
+    # A job's name or comment may hold a newline, so a record is not a line.
+    records = re.split(r"(?m)^(?=JobId=[0-9]+ )", text)
+    own = [record for record in records if record.startswith(f"JobId={job} ")]
+    if not own:
+        raise unreadable("scontrol", text)
+    flagged = " StepMgrEnabled=Yes" if "StepMgrEnabled=Yes" in text else ""
+    return "".join(own) + flagged
 
 
 def unreadable(command: str, line: str) -> SlurmError:

@@ -52,6 +52,10 @@ class Slurm(ABC):
         """Of these steps, by job, those that a new query proves to be over."""
         return {}
 
+    def with_true_end(self, part: Component) -> Component:
+        """Drops an end time that is not one: a job that ends while suspended keeps that time."""
+        return part
+
     @abstractmethod
     def _read_cluster(self) -> Cluster: ...
 

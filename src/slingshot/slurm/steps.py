@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from slingshot.errors import SlurmError
 from slingshot.logs import log
 from slingshot.model import Job
-from slingshot.slurm.run import run_slurm, unreadable
+from slingshot.slurm.run import describe_job, run_slurm, unreadable
 
 _PARALLEL_QUERIES = 4
 _STEP_ROW = re.compile(r"([0-9]+)\|[^.|]+\.(?:([0-9]+)|[A-Za-z]+)(?:\+[0-9]+)?")
@@ -54,7 +54,7 @@ def _controller_steps(*selection: str) -> defaultdict[int, set[int]]:
 
 def _live_steps(job: int, parts: Job) -> set[int] | None:
     """Every live step of the job, or None if some could be hidden."""
-    before = _describe(job)
+    before = describe_job(job)
     if "StepMgrEnabled=Yes" not in before:
         listed = _controller_steps("--jobs=" + ",".join(str(part.id) for part in parts))
         return set[int]().union(*(listed[part.id] for part in parts))
@@ -62,19 +62,7 @@ def _live_steps(job: int, parts: Job) -> set[int] | None:
     if len(parts) > 1 or {word for word in continuity if "State" in word} != {"JobState=RUNNING"}:
         return None
     live = _step_manager_steps(job, before)
-    return live if _continuity(_describe(job)) == continuity else None
-
-
-def _describe(job: int) -> str:
-    """scontrol's lines for the job, without those of other elements of its array."""
-    text = run_slurm("scontrol", "--oneliner", "--all", "--local", "show", "job", str(job))
-    # A job's name or comment may hold a newline, so a record is not a line.
-    records = re.split(r"(?m)^(?=JobId=[0-9]+ )", text)
-    own = [record for record in records if record.startswith(f"JobId={job} ")]
-    if not own:
-        raise unreadable("scontrol", text)
-    flagged = " StepMgrEnabled=Yes" if "StepMgrEnabled=Yes" in text else ""
-    return "".join(own) + flagged
+    return live if _continuity(describe_job(job)) == continuity else None
 
 
 def _continuity(description: str) -> list[str]:
@@ -86,8 +74,6 @@ def _step_manager_steps(job: int, description: str) -> set[int] | None:
     element = re.match(r"JobId=\d+ (?:SLUID=\S+ )?ArrayJobId=(\d+) ArrayTaskId=(\d+) ", description)
     label = f"{element[1]}_{element[2]}" if element else str(job)
     text = run_slurm("scontrol", "--oneliner", "--all", "--local", "show", "step", str(job))
-    names = re.findall(rf"(?m)^StepId={label}\.(\w+)", text)
-    numbers = {int(name) for name in names if name.isdecimal()}
-    # slurmctld lists batch and extern itself. Anything more came from the step manager.
-    answered = numbers or names.count("extern") > 1
-    return numbers if answered else None
+    numbers = re.findall(rf"(?m)^StepId={label}\.([0-9]+)\b", text)
+    # slurmctld lists batch and extern itself. Only a numbered step shows that the manager spoke.
+    return set(map(int, numbers)) or None
