@@ -58,7 +58,7 @@ def test_canonical_name_is_ours(text):
     "text",
     [
         *("axb-7", "a.b2-7", "A.B-7", "a.b-7x", "7.pbs", "a.b-", "a.b-0", "a.b-07", "a.b--7"),
-        *("a.b-4294967296", "a.b-٧", "a.b-7\n", "a.b-7-r0", "a.b-7-r01", "a.b-7-r", "a.b-7-8"),
+        *("a.b-4294967296", "a.b-\u0667", "a.b-7\n", "a.b-7-r0", "a.b-7-r01", "a.b-7-r", "a.b-7-8"),
     ],
 )
 def test_any_other_name_is_not(text):

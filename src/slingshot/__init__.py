@@ -1,6 +1,7 @@
 """HPE Slingshot hardware collectives for Slurm jobs.
 
-The names in `__all__` are the public interface; see docs/python.md. Every submodule is internal.
+The names in `__all__` are the public interface; see docs/python.md. Submodules are internal,
+except for `sim` and `probe`.
 """
 
 import importlib
