@@ -121,22 +121,30 @@ def test_a_heterogeneous_job_is_licensed_as_a_whole(site):
     assert records_given(site, job) == [f"prod-{job}"] * 2
 
 
-@pytest.mark.parametrize(
-    "setup",
-    [
-        pytest.param({"cleanup_period": 1}, id="as-installed"),
-        pytest.param(
-            {"cleanup_period": NEVER, "hint": False},
-            id="no-cleanup",
-            marks=pytest.mark.xfail(strict=True, reason="policy.judge keeps the earlier run"),
-        ),
-    ],
-)
-def test_a_requeued_job_is_licensed_again(site, setup):
-    start(site, pool=8, **setup)
+def fill_the_licences(site):
     jobs = [submit_held_open(site, *REQUIRE) for _ in range(2)]
     for job in jobs:
         records_given(site, job)
-    site.cluster.requeue(jobs[0])
-    assert records_given(site, jobs[0], 4)[2:] == [f"prod-{jobs[0]}-r1"] * 2
+    return jobs
+
+
+def test_a_requeued_job_gives_up_its_turn_and_is_licensed_again(site):
+    start(site, pool=8, hint=False, cleanup_period=NEVER)
+    requeued, other = fill_the_licences(site)
+    waiting = submit_held_open(site, *REQUIRE)
+    site.run("scontrol", "requeuehold", requeued)
+    assert records_given(site, waiting) == [f"prod-{waiting}"] * 2
+    site.run("scontrol", "release", requeued)
+    site.run("scontrol", "update", f"JobId={requeued}", "StartTime=now+1")
+    let_end(site, other)
+    assert records_given(site, requeued, 4)[2:] == [f"prod-{requeued}-r1"] * 2
+    assert site.sim.stats()["peak_records"] == 2
+
+
+@pytest.mark.xfail(strict=True, reason="policy.judge keeps the earlier run")
+def test_a_requeued_job_that_restarts_before_any_cleanup_finds_room(site):
+    start(site, pool=8, hint=False, cleanup_period=NEVER)
+    requeued, _ = fill_the_licences(site)
+    site.cluster.requeue(requeued)
+    assert records_given(site, requeued, 4)[2:] == [f"prod-{requeued}-r1"] * 2
     assert site.sim.stats()["peak_records"] == 2
