@@ -270,6 +270,19 @@ def test_hint_for_a_running_or_completing_job_deletes_nothing(it):
     assert it.sim.jobs() == {}
 
 
+def test_record_that_cannot_be_read_does_not_hold_up_hints(make):
+    it = make(clock=time.monotonic, cleanup_period=3600)
+    it.sim.plant("prod-1")
+    it.sim.add_fault("raw", method="GET", route="job", body="<html>")
+    for _ in range(20):
+        it.core.sweeper.sweep()
+    with it.hooks:
+        wait_for(lambda: it.slurm.queries > 20, "the first sweep")
+        it.slurm.set(1, "COMPLETED")
+        it.hooks.release_job(1)
+        wait_for(lambda: not it.sim.jobs(), "the hint to be acted on")
+
+
 def test_cleanup_thread_survives_a_bug(make, caplog):
     it = make(clock=time.monotonic, cleanup_period=0.1)
     it.sim.plant("prod-2")

@@ -76,6 +76,7 @@ class Server:
         # Connections whose frame is not whole yet, oldest first.
         self._reading: dict[socket.socket, tuple[bytearray, asyncio.TimerHandle]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
+        self._work: set[asyncio.Future[Message | Deferred]] = set()
         self._in_flight: Counter[int] = Counter()
         self._trouble = Trouble("a request", time.monotonic)
         listener.setblocking(False)
@@ -92,6 +93,8 @@ class Server:
             self._turn_away(connection, "the daemon is stopping")
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=timeout)
+        for work in self._work:
+            work.cancel()  # or its thread would report to a loop that has closed
         self._workers.shutdown(wait=False, cancel_futures=True)
 
     def _accept(self, most: int = _ACCEPTS_PER_TURN) -> None:
@@ -191,9 +194,11 @@ class Server:
         self, connection: socket.socket, uid: int, request: Message, deferred: Deferred
     ) -> None:
         work = self._loop.run_in_executor(self._workers, self._guarded, deferred.work)
+        self._work.add(work)
+        work.add_done_callback(self._work.discard)
         work.add_done_callback(lambda _: self._in_flight.subtract([uid]))
         await asyncio.wait([work], timeout=deferred.seconds)
-        reply = work.result() if work.done() else deferred.too_late()
+        reply = work.result() if work.done() and not work.cancelled() else deferred.too_late()
         assert not isinstance(reply, Deferred)
         self._reply(connection, uid, request, reply)
         deferred.answered(reply)

@@ -17,6 +17,7 @@ from slingshot.slurm import Slurm
 # The hint comes from the epilog, and a job stays COMPLETING until that has ended.
 _FIRST_LOOK_SECONDS = 0.1
 _MAX_LOOK_SECONDS = 5
+_PAUSE_SECONDS = 0.5
 
 
 class SweepHealth(NamedTuple):
@@ -96,8 +97,8 @@ class Sweeper:
         if errors:
             self.health = self.health._replace(error=str(errors[0]))
             self._failures += 1
-            self._pause(errors, delay_after(self._failures + 1, self._period))
-            self._next_sweep = self._paused_until
+            self._pause(errors)
+            self._next_sweep = self._clock() + delay_after(self._failures + 2, self._period)
         else:
             self.health = self.health._replace(last_good=time.time(), error=None)
             self._failures = 0
@@ -116,7 +117,7 @@ class Sweeper:
             errors, again = [error], set()  # the sweep takes over
         self._update_watched(started, jobs, again)
         if errors:
-            self._pause(errors, min(self._period, 1))
+            self._pause(errors)
 
     def _run(self) -> None:
         while work := self._wait_for_work():
@@ -133,11 +134,12 @@ class Sweeper:
                 self._changed.wait(due - now)
         return None
 
-    def _pause(self, errors: list[Exception], seconds: float) -> None:
+    def _pause(self, errors: list[Exception]) -> None:
+        """Holds back looks and sweeps alike, but briefly: one bad record must not stop hints."""
         for error in errors:
             self._trouble.report(error)
         asked = [error.retry_after for error in errors if isinstance(error, FabricError)]
-        self._paused_until = self._clock() + max([seconds, *asked])
+        self._paused_until = self._clock() + max([min(self._period, _PAUSE_SECONDS), *asked])
 
     def _refresh_cluster(self) -> None:
         conflict = self._slurm.cluster(fresh=True).stock_plugin_active

@@ -2,7 +2,6 @@
 
 import json
 import os
-import sys
 import time
 from collections.abc import Callable
 
@@ -78,7 +77,7 @@ class Handler:
 
         def answered(reply: Message) -> None:
             outcome = reply.get("code") or reply["status"]
-            detail = sys.intern(reply.get("name") or reply["reason"])
+            detail = reply.get("name") or reply["reason"]
             event = Event(time.time(), step[:24], nodes, mode, outcome, detail)
             self._history.add(job, uid, event)
             self._metrics.grant(outcome, time.monotonic() - started)

@@ -30,6 +30,8 @@ class History:
     def add(self, job: int, uid: int, event: Event) -> None:
         with self._lock:
             events = self._events.setdefault((job, uid), [])
+            if events and events[-1].detail == event.detail:
+                event = event._replace(detail=events[-1].detail)  # keep one copy of the text
             events.append(event)
             del events[:-MAX_STEPS_PER_JOB]
             self._events.move_to_end((job, uid))
