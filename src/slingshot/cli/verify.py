@@ -41,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=whole_number(1, 3600),
         default=60,
         metavar="SECONDS",
-        help="how long a launch or a release may take (default: %(default)s)",
+        help="how long a release may take; a launch gets this or a minute (default: %(default)s)",
     )
     job = parser.add_argument_group("the job, as for sbatch")
     job.add_argument(

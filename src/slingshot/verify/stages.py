@@ -23,6 +23,7 @@ from slingshot.verify.signals import Signals
 
 # Even an idle cluster's scheduler needs a few seconds, however short --wait is.
 _SCHEDULER_SECONDS = 10
+_MIN_LAUNCH_SECONDS = 60
 _MAX_POLL_SECONDS = 2
 _NODES_NAMED = 5
 _DOCTOR = "run `slingshot-admin doctor`"
@@ -65,6 +66,7 @@ class Verification:
         self.tasks: list[Task] = []
         self._config = config
         self._request = request
+        self._launch_seconds = max(request.timeout, _MIN_LAUNCH_SECONDS)
         self._find_daemons = find_daemons
         self._fabric = Fabric(config)
         self._signals = Signals()
@@ -137,7 +139,7 @@ class Verification:
         self.job = job = Job(self._nodes)
         try:
             with self._signals.held():
-                job.submit(options, 1 + math.ceil(4 * request.timeout / 60), patience)
+                job.submit(options, 1 + math.ceil(4 * self._launch_seconds / 60), patience)
         except SlurmError:
             raise
         except SlingshotError as error:
@@ -147,7 +149,7 @@ class Verification:
             raise Failed(str(error), remedy) from None
         self.name = str(RecordName(self._cluster, job.id or 0))
         _wait(lambda: job.state()[0] != "PENDING", patience)
-        _wait(lambda: job.state()[0] != "CONFIGURING", request.timeout)
+        _wait(lambda: job.state()[0] != "CONFIGURING", self._launch_seconds)
         state, reason = job.state()
         if state in ("PENDING", "CONFIGURING"):
             raise NoNodes(f"job {job.id} did not start in time: it is {state} ({reason})")
@@ -173,7 +175,7 @@ class Verification:
 
     def _start_step(self) -> str:
         assert self.job
-        self.tasks = self.job.start_step(self._request.timeout)
+        self.tasks = self.job.start_step(self._launch_seconds)
         self._step = self.tasks[0].step
         return f"step {self.job.id}.{self._step} runs on {_some([t.node for t in self.tasks])}"
 
@@ -249,7 +251,7 @@ class Verification:
         """A step that took no address leaves no trace in the record, so the daemon is asked too."""
         assert self.job
         job, timeout = self.job.id, self._request.timeout
-        self.job.end_step(timeout)
+        self.job.end_step(self._launch_seconds)
 
         def accepted() -> bool:
             events = (e for doc in self._ask_daemons("explain", job=job) for e in doc["events"])
@@ -271,7 +273,10 @@ class Verification:
             job.cancel()
         # The record rightly stays while the nodes' epilogs run, up to the grace period.
         ending = {"COMPLETING", *policy.HOLDING_STATES}
-        _wait(lambda: job.state()[0] not in ending, self._config.completing_grace + timeout)
+        _wait(
+            lambda: job.state()[0] not in ending,
+            self._config.completing_grace + self._launch_seconds,
+        )
         # A site without the epilog's hint relies on the sweep, and one may just have begun.
         ended, patience = time.monotonic(), 2 * self._period + timeout
         if not _wait(lambda: not self._fabric.get(str(self.name)), patience):
