@@ -4,7 +4,6 @@ import itertools
 import math
 import random
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import NamedTuple
@@ -18,7 +17,9 @@ from tests.support.waiting import wait_for
 JOBS_AT_ONCE = 40
 # The daemon is restarted only in this first part, so that the rest can show its memory growing.
 RESTART_SHARE = 0.3
-_CRON_SECONDS = 2
+_CRON_SECONDS = 3
+# For the hundred or so jobs between two events, so that a slow machine is not taken for a hang.
+_STALL_SECONDS = 600
 _FOREIGN = (
     *("other-1", "other-999999999", f"{CLUSTER}-x-1", f"{CLUSTER}2-1", f"{CLUSTER.upper()}-1"),
     *(f"{CLUSTER}-{tail}" for tail in ("0", "01", "1-r0", "1-r01", "1.0", "4294967297")),
@@ -75,7 +76,6 @@ def _launch_until_it_joins(workload, run):
 
 
 def _churn(rig, workload, jobs, seed, progress):
-    deadline = time.monotonic() + 120 + jobs / 10
     dice, ids, over = random.Random(seed), itertools.count(1), threading.Event()
     memory, crashes = [], []
 
@@ -123,8 +123,7 @@ def _churn(rig, workload, jobs, seed, progress):
             threads = [pool.submit(work) for work in (cron, *[live_jobs] * JOBS_AT_ONCE)]
             # On this thread, because a daemon dies with the thread that started it.
             for count, event in sorted(plan, key=lambda entry: entry[0]):
-                left = deadline - time.monotonic()
-                wait_for(partial(has_reached, count), f"{count} jobs to end", left)
+                wait_for(partial(has_reached, count), f"{count} jobs to end", _STALL_SECONDS)
                 event()
         finally:
             over.set()

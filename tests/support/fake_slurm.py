@@ -125,8 +125,7 @@ class FakeSlurm:
         if not job.stepmgr:
             lines += [f"s {key} {job.id}|{job.id}.{step}" for step in job.steps]
         elif job.state == "RUNNING":
-            # slurmctld and the step manager each list the extern step.
-            names = "extern", "extern", *job.steps
+            names = "extern", *job.steps
             lines += [f"m {key} StepId={job.id}.{name} State=RUNNING" for name in names]
         return "\n".join(lines) + "\n"
 

@@ -1,0 +1,76 @@
+"""A model fabric manager, which answers in HTTP statuses and JSON."""
+
+import itertools
+import json
+from urllib.parse import quote, unquote
+
+from slingshot.native.rest import Response
+
+URL = "https://fm.invalid"
+_JOBS = "/fabric/collectives/jobs"
+
+# Other clusters' records, and names that are nearly those of our jobs 10 and 99.
+FOREIGN = (
+    *("other-10", "c-x-10", "cc-99", "C-99", "c-", "c-0", "c-099", "c-+99", "c-99 ", "c-9_9"),
+    *("c-99-r0", "c-10-r0", "c-99-r01", "c-99-r", "c-99.0", "c-4294967395", "c-\u0669\u0669"),
+)
+
+
+class ModelFabric:
+    def __init__(self, room, duplicate_is_ok, before_write):
+        """`before_write(method, name, step)` sees each write just before it takes effect."""
+        self._numbers = itertools.count(1)
+        self.records = {name: self._new(name, 0) for name in FOREIGN}
+        for record in self.records.values():
+            record["jobSteps"]["0"] = [next(self._numbers)]
+        self._room = room
+        self._duplicate_is_ok = duplicate_is_ok
+        self._before_write = before_write
+
+    @staticmethod
+    def kind_of(method, url):
+        return "LIST" if url.endswith(f"{_JOBS}/") else method
+
+    def answer(self, method, url, body):
+        document = json.loads(body) if body else {}
+        if self.kind_of(method, url) == "LIST":
+            links = [f"{_JOBS}/{quote(name, safe='')}" for name in self.records]
+            return _reply({"documentLinks": links})
+        if method == "POST":
+            return self._create(document["jobID"], document["mcastLimit"])
+        name = unquote(url.removeprefix(f"{URL}{_JOBS}/"))
+        record = self.records.get(name)
+        if not record:
+            return _reply({}, 404)
+        if method == "DELETE":
+            self._before_write(method, name, None)
+            del self.records[name]
+        for step in document.get("jobSteps", ()):
+            self._before_write(method, name, step)
+            record["jobSteps"].pop(step, None)
+        return _reply(record)
+
+    def join(self, grant):
+        """Takes an address as libfabric would. Returns False if the token is no good."""
+        record = self.records.get(grant.name)
+        if not record or record["sessionToken"] != grant.token:
+            return False
+        record["jobSteps"].setdefault(grant.step, []).append(next(self._numbers))
+        return True
+
+    def _create(self, name, limit):
+        if name in self.records:
+            return _reply(self.records[name]) if self._duplicate_is_ok else _reply({}, 409)
+        if sum(record["mcastLimit"] for record in self.records.values()) + limit > self._room:
+            return _reply({}, 507)
+        self._before_write("POST", name, None)
+        self.records[name] = self._new(name, limit)
+        return _reply(self.records[name])
+
+    def _new(self, name, limit):
+        token = f"token-{next(self._numbers)}"
+        return {"jobID": name, "mcastLimit": limit, "sessionToken": token, "jobSteps": {}}
+
+
+def _reply(document, status=200):
+    return Response(status, json.dumps(document).encode())
