@@ -36,11 +36,10 @@ def check_serve_and_cleanup(site, admin, plugin_dir, env, **settings):
     line = cluster.plugstack.read_text()
     cluster.set_plugstack(line.replace(str(cluster.plugin_dir), str(plugin_dir)))
     site.sim.plant("prod-999998")
+    job = site.allocate()
     daemon = Daemon(config, cluster.ports[0], env, cluster.munged, command=admin)
     site.daemons.append(daemon)
     daemon.start().wait_for_first_sweep()
-
-    job = site.allocate()
     tokens = [task["FI_CXI_COLL_MCAST_TOKEN"] for task in tasks_in(site.step(job).stdout)]
     assert tokens == [site.sim.jobs()[f"prod-{job}"]["sessionToken"]] * 2
     assert daemon.stop() == 0
