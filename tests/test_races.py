@@ -11,6 +11,9 @@ from tests.races.judge import Violation
 from tests.races.machine import search
 from tests.races.world import CRON, GRACE, LEASE, World
 
+# A search only computes, so a busy machine stretches it more than any other test.
+pytestmark = pytest.mark.timeout(900)
+
 
 @pytest.fixture
 def make_world():

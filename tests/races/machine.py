@@ -56,6 +56,9 @@ GRANT = twists_at("jobs", "GET", "POST", 1, 4)
 RELEASE = twists_at("PATCH", 1)
 SWEEP = twists_at("LIST", "jobs", "DELETE", "GET", "steps", "show job", "show step", "PATCH", 1)
 NEXT = twists_at(1, 2, 3, "DELETE", "PATCH")
+# These leave a verdict or a write in the air while the job moves on.
+STALE_SWEEP = st.sampled_from([(("DELETE", "late"),), (("jobs", "pause after"),)]) | SWEEP
+STALE_RELEASE = st.sampled_from([(("PATCH", "late"),), (("PATCH", "pause before"),)]) | RELEASE
 INDEX = st.sampled_from(range(6))  # taken modulo the number of candidates
 DAEMON = st.sampled_from([0, 1])
 DAEMON_OR_NONE = st.sampled_from([0, 1, None])
@@ -119,7 +122,7 @@ class Site(RuleBasedStateMachine):
 
     # Shortcuts. The other rules make these schedules too, but seldom.
 
-    @rule(job=INDEX, process=PROCESS, twists=SWEEP, daemon=DAEMON, hinted=HINTED, first=GRANT)
+    @rule(job=INDEX, process=PROCESS, twists=STALE_SWEEP, daemon=DAEMON, hinted=HINTED, first=GRANT)
     def requeue_across_a_sweep(self, job, process, twists, daemon, hinted, first):
         self.world.launch(self._running(job), daemon)
         self.stop_job(job, "requeue", hinted, None)
@@ -127,7 +130,7 @@ class Site(RuleBasedStateMachine):
         for grant_twists in first, ():
             self.world.launch(self._running(job), daemon, grant_twists, has_restart_count=False)
 
-    @rule(job=INDEX, twists=RELEASE, daemon=DAEMON, hinted=HINTED)
+    @rule(job=INDEX, twists=STALE_RELEASE, daemon=DAEMON, hinted=HINTED)
     def requeue_across_a_release(self, job, twists, daemon, hinted):
         self.world.end_step(self.world.launch(self._running(job), daemon), daemon)
         self.world.send_releases(daemon, twists)

@@ -203,13 +203,13 @@ class World:
 
     def settle(self, sweeper=CRON):
         """The faults stop, and all that is under way ends. Then two sweeps must tidy up."""
-        self.network.outages.clear()
         while self.network.late:
             self.land()
         while ready := [task for task in self.tasks if task.is_ready()]:
             self.resume(ready[0])
         if self.tasks:
             self.judge.broke("deadlock", [task.role for task in self.tasks])
+        self.network.outages.clear()
         for _ in range(2):
             self.pass_time(PERIOD)
             for daemon in range(2):
