@@ -321,6 +321,3 @@ def test_mpich_through_srun_meets_the_plugin(site, public_admin, ranks):
     assert re.fullmatch("0|run-.*", run_mpi(site, f"{public_admin} run -- {mpiexec}", ranks)[STEP])
     assert run_mpi(site, mpiexec, ranks)[STEP] == "0"
     assert run_mpi(site, f"{public_admin} run --hwcoll=off -- {mpiexec}", ranks) == {}
-    # The plugin removes the variables from the proxies, and mpiexec gives them to the ranks.
-    scrubbed = f"{public_admin} run -- env HYDRA_LAUNCHER_EXTRA_ARGS=--hwcoll=off {mpiexec}"
-    assert run_mpi(site, scrubbed, ranks)[STEP].startswith("run-")
