@@ -1,0 +1,1 @@
+"""The benchmark that `make bench` runs. It is not installed with the package."""

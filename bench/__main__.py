@@ -1,0 +1,109 @@
+"""Measure what a launch, a grant and a sweep cost, on real Slurm, MUNGE and TLS.
+
+The fabric manager (FM) is the simulator. The "replay" sends the requests that Slurm's own
+plugin would, in the same way; it is not Slurm. Run this on an idle machine: all groups take
+about seven minutes. A missed target is a result, so the exit status is 1 only if an arm could
+not run or did not do its work.
+
+example:
+  python -m bench later sweep --json bench.json --plot bench.svg
+"""
+
+import argparse
+import json
+import signal
+import sys
+import time
+from contextlib import closing
+from pathlib import Path
+
+from bench import burst, launch, lease, nodes, report, scaling, sustained, sweep
+from bench.rig import Rig
+from slingshot.demo.network import enter_private_network
+from slingshot.errors import SlingshotError
+from slingshot.sim.options import SimulatorError
+
+GROUPS = {
+    "later": launch.later_steps,
+    "lease": lease.round_trip,
+    "first": launch.first_step,
+    "small": launch.small_steps,
+    "nodes": nodes.request_counts,
+    "sweep": sweep.against_replay,
+    "scaling": scaling.growth,
+    "burst": burst.many_jobs,
+    "sustained": sustained.rate,
+}
+GROUP_LIMIT_SECONDS = 600
+
+
+def main():
+    args = _parse_arguments()
+    try:
+        enter_private_network()
+        document = run(args.names or list(GROUPS), args.quick)
+    except SlingshotError as error:
+        sys.exit(f"bench: {error}")
+    report.show(document)
+    if args.json:
+        args.json.write_text(json.dumps(document, indent=2) + "\n")
+    if args.plot and not {"later", "sweep"} & document["errors"].keys():
+        from bench import plot  # slow to import
+
+        plot.draw(document, args.plot)
+    return 1 if document["errors"] else 0
+
+
+def run(names, quick):
+    document = report.describe_run(quick)
+    signal.signal(signal.SIGALRM, _give_up)
+    for name in dict.fromkeys(names):
+        print(f"bench: {name}", file=sys.stderr, flush=True)
+        started = time.monotonic()
+        signal.alarm(GROUP_LIMIT_SECONDS)
+        try:
+            with closing(Rig(quick)) as rig:
+                rows = list(GROUPS[name](rig))
+        except (SlingshotError, SimulatorError) as error:
+            print(f"bench: {name} FAILED: {error}", file=sys.stderr)
+            document["errors"][name] = str(error)
+            continue
+        finally:
+            signal.alarm(0)
+            document["seconds"][name] = round(time.monotonic() - started, 1)
+        for row in rows:
+            # A quick run is too small for a verdict.
+            document["rows"].append(row._asdict() | {"met": None if quick else row.met})
+    return document
+
+
+def _give_up(*_):
+    raise SlingshotError(f"it took over {GROUP_LIMIT_SECONDS} s; is the machine busy?")
+
+
+def _parse_arguments():
+    listing = "\n".join(f"  {name:<11}{group.__doc__}" for name, group in GROUPS.items())
+    parser = argparse.ArgumentParser(
+        prog="python -m bench",
+        description=__doc__,
+        epilog=f"groups:\n{listing}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("names", nargs="*", metavar="NAME", help="groups to run; default: all")
+    parser.add_argument("--quick", action="store_true", help="small sizes, and no verdicts")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write every figure here")
+    parser.add_argument("--plot", type=Path, metavar="FILE.svg", help="plot later and sweep")
+    args = parser.parse_args()
+    for name in args.names:
+        if name not in GROUPS:
+            parser.error(f"unknown group {name!r}; choose from {', '.join(GROUPS)}")
+    if args.plot and args.names and not {"later", "sweep"} <= set(args.names):
+        parser.error("--plot needs the groups later and sweep")
+    for path in filter(None, (args.json, args.plot)):
+        if path.is_dir() or not path.parent.is_dir():
+            parser.error(f"cannot write {path}; name a file in a folder that exists")
+    return args
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,197 @@
+"""What the plugin adds to a real `srun -N2 true`."""
+
+import os
+import select
+import socket
+
+from bench.measure import Row, estimate, expect, interleave, lines_of, overhead, summaries
+from bench.replay import Replay
+from bench.rig import NO_SWEEPS, allocate, requests_to, wait_for_patches
+from slingshot.demo.processes import find_program
+from tests.support.site import tasks_in
+
+DELAYS_MS = 0, 20, 200
+
+
+class Launcher:
+    """Slurm reads plugstack.conf at every launch, so one cluster serves every arm."""
+
+    def __init__(self, rig):
+        self._rig = rig
+        self.cluster = rig.cluster()
+        self.plug()
+
+    def plug(self, **arguments):
+        # No job-end hint: the daemon's look at one arm's job would run on into the next arm.
+        self.cluster.plug(hint=False, daemon_user=os.geteuid(), **arguments)
+
+    def unplug(self):
+        self.cluster.set_plugstack("")
+
+    def step(self, job):
+        return self._srun(job, find_program("true")).ms
+
+    def check_variables(self, job, granted):
+        """An untimed step that shows what tasks get, which `true` cannot."""
+        tasks = tasks_in(self._srun(job, self.cluster.show_env).stdout)
+        found = [(task.get("FI_CXI_COLL_JOB_ID"), len(task)) for task in tasks]
+        wanted = (f"{self.cluster.name}-{job}", 6) if granted else (None, 0)
+        expect("each task's record and number of variables", found, [wanted] * 2)
+
+    def series(self, job, steps, granted):
+        """Steps back to back, so that each pays for what the one before left running."""
+        self.check_variables(job, granted)
+        return [self.step(job) for _ in range(steps)]
+
+    def series_without_plugin(self, job, steps):
+        self.unplug()
+        return self.series(job, steps, granted=False)
+
+    def _srun(self, job, task):
+        argv = "srun", f"--jobid={job}", "--overlap", "-N2", task
+        return self._rig.timed(argv, self.cluster.env)
+
+
+def later_steps(rig):
+    """a job's later steps, with the FM at 0, 20 and 200 ms"""
+    launcher = Launcher(rig)
+    job = allocate(launcher.cluster)
+    for delay in rig.size(DELAYS_MS, [20]):
+        yield _later_steps_at(rig, launcher, job, delay)
+
+
+def _later_steps_at(rig, launcher, job, delay):
+    cluster, steps = launcher.cluster, rig.size(5, 1)
+    # The replay has a simulator of its own, so that every request to the other is the daemon's.
+    sim, replay_sim = rig.simulator(delay), rig.simulator(delay)
+    replay, name = Replay(replay_sim), f"{cluster.name}-{job}"
+    replay.first_step(name)
+    env, squeue_calls = rig.counting_squeue(cluster.env)
+    daemon = rig.daemon(sim, env, cluster.ports[0])
+    granted = 0
+
+    def ours(steps=steps):
+        nonlocal granted
+        launcher.plug()
+        times = launcher.series(job, steps, granted=True)
+        granted += steps + 1
+        wait_for_patches(sim, granted)
+        return times
+
+    def replayed():
+        launcher.series_without_plugin(job, 0)
+        return [replay.later_step(name, lambda: launcher.step(job))]
+
+    ours(0)  # the job's first step
+    arms = {
+        "no_plugin": lambda: launcher.series_without_plugin(job, steps),
+        "ours": ours,
+        "replay": replayed,
+    }
+    times = interleave(arms, rig.size(30, 2), 45 + delay / 10)
+    daemon.stop()
+
+    # Sweeps run at the default period. The first finds no record; each later one looks the job
+    # up once, as does the first step. Any more would have been a later step's.
+    sweeps = sum(r["method"] == "GET" and r["path"].endswith("/jobs/") for r in sim.requests())
+    requests = requests_to(sim)
+    expect("POSTs and PATCHes", (requests["POST"], requests["PATCH"]), (1, granted))
+    expect("GETs for later steps", max(requests["GET"] - 2 * sweeps, 0), 0)
+    expect("Slurm queries for later steps", max(squeue_calls() - sweeps, 0), 0)
+
+    added = {arm: overhead(times[arm], times["no_plugin"]) for arm in ("ours", "replay")}
+    figures = summaries(times)
+    return Row(
+        f"later_steps_{delay}ms",
+        f"srun -N2 true, a job's later steps, FM at {delay} ms",
+        "at most 10% over no plugin, with no wait for the FM or slurmctld",
+        added["ours"].value <= 0.10,
+        [
+            f"ours {added['ours']:+.1%}, replay {added['replay']:+.0%}",
+            *lines_of(figures),
+            "no GET or Slurm query for these steps",
+        ],
+        {
+            "fm_delay_ms": delay,
+            "ms": figures,
+            "overhead": {arm: value._asdict() for arm, value in added.items()},
+            "sweeps": sweeps,
+        },
+    )
+
+
+def first_step(rig):
+    """a job's first step, against the replay's three requests"""
+    launcher, sim = Launcher(rig), rig.simulator()
+    cluster, replay_sim = launcher.cluster, rig.simulator()
+    replay = Replay(replay_sim)
+    rig.daemon(sim, cluster.env, cluster.ports[0], cleanup_period=NO_SWEEPS)
+
+    def in_new_job(granted):
+        (launcher.plug if granted else launcher.unplug)()
+        sim.reset_stats()
+        job = allocate(cluster)
+        ms = launcher.step(job)
+        launcher.check_variables(job, granted)
+        wait_for_patches(sim, 2 if granted else 0)
+        cluster.cancel_all()
+        wanted = {"GET": 1, "POST": 1, "PATCH": 2} if granted else {}
+        expect("FM requests for a first step and its check", requests_to(sim), wanted)
+        return [ms]
+
+    def replayed():
+        replay_sim.forget()
+        return [replay.first_step(f"{cluster.name}-1")]
+
+    arms = {
+        "no_plugin": lambda: in_new_job(False),
+        "ours": lambda: in_new_job(True),
+        "replay_requests": replayed,
+    }
+    interleave(arms, 1, 0)  # warms up
+    times = interleave(arms, rig.size(72, 2), 50)
+    added = estimate(lambda ours, bare: ours - bare, times["ours"], times["no_plugin"])
+    share = estimate(lambda bare, ours, replay: (ours - bare) / replay, *times.values())
+    figures = summaries(times)
+    yield Row(
+        "first_step",
+        "srun -N2 true, a job's first step, FM at 0 ms",
+        "adds at most half of what the replay's GET, POST and PATCH take",
+        share.value <= 0.5,
+        [f"adds {added:.1f} ms, {share:.2f} of the replay", *lines_of(figures)],
+        {"ms": figures, "added_ms": added._asdict(), "ratio": share._asdict()},
+    )
+
+
+def small_steps(rig):
+    """steps below min_nodes"""
+    launcher, steps = Launcher(rig), rig.size(5, 1)
+    cluster = launcher.cluster
+    job = allocate(cluster)
+    # In the daemon's place, and never accepting: any connection stays there to be seen.
+    listener = rig.enter(socket.create_server(("127.0.0.1", cluster.ports[0])))
+
+    def connected():
+        return bool(select.select([listener], [], [], 0)[0])
+
+    def ours():
+        launcher.plug(min_nodes=3)
+        times = launcher.series(job, steps, granted=False)
+        expect("a connection from a step below min_nodes", connected(), False)
+        return times
+
+    arms = {"no_plugin": lambda: launcher.series_without_plugin(job, steps), "ours": ours}
+    times = interleave(arms, rig.size(40, 2), 40)
+    launcher.plug(min_nodes=2, timeout_ms=1000)
+    cluster.run("srun", f"--jobid={job}", "--overlap", "-N2", "true")
+    expect("a connection from a step at min_nodes", connected(), True)
+
+    added, figures = overhead(times["ours"], times["no_plugin"]), summaries(times)
+    yield Row(
+        "small_steps",
+        "srun -N2 true, below min_nodes",
+        "no connection, and no measurable cost (the interval reaches 0)",
+        added.low <= 0,
+        [f"{added:+.1%}, no connection", *lines_of(figures)],
+        {"ms": figures, "overhead": added._asdict(), "connections": 0},
+    )
