@@ -141,7 +141,6 @@ def test_a_requeued_job_gives_up_its_turn_and_is_licensed_again(site):
     assert site.sim.stats()["peak_records"] == 2
 
 
-@pytest.mark.xfail(strict=True, reason="policy.judge keeps the earlier run")
 def test_a_requeued_job_that_restarts_before_any_cleanup_finds_room(site):
     start(site, pool=8, hint=False, cleanup_period=NEVER)
     requeued, _ = fill_the_licences(site)

@@ -45,6 +45,8 @@ def test_earlier_run_goes_only_when_replaced_and_empty():
     assert fate(running, listed={present}, record=busy) is Fate.KEEP
     assert fate(running, listed={present}, record=None) is Fate.KEEP
     assert fate(running, listed={NAME}, record=empty) is Fate.KEEP
+    assert fate(running._replace(licensed=True)) is Fate.DELETE
+    assert fate(running._replace(licensed=True), name=present) is Fate.KEEP
     assert fate(running, name=present, listed={present}, record=empty) is Fate.KEEP
     assert fate(running, name=RecordName("prod", 7, 2), listed={present}, record=empty) is Fate.KEEP
 

@@ -155,7 +155,6 @@ def test_a_licensed_job_does_not_depend_on_the_listing(make_rig):
     assert rig.ask(1, licensed=True) == "granted"
 
 
-@pytest.mark.xfail(strict=True, reason="policy.judge keeps the earlier run")
 def test_a_requeued_job_is_not_kept_out_by_its_own_earlier_record(make_rig):
     rig = make_rig(1, 4)
     rig.sim.pool = 4

@@ -66,7 +66,9 @@ def judge(
     if holds_nodes(job):
         present = name._replace(run=leader_of(job).restarts)
         # A job that was requeued under Slurm's own plugin still runs on the plain name.
-        if name.run < present.run and present in listed and record and not record.addresses_in_use:
+        replaced = present in listed and record is not None and not record.addresses_in_use
+        # A licensed job did not, and its licence has room for only one record.
+        if name.run < present.run and (replaced or any(part.licensed for part in job)):
             return Verdict(Fate.DELETE, "superseded", f"{subject} was requeued, now as {present}")
         return Verdict(Fate.KEEP, "live", f"{subject} holds nodes")
 
