@@ -276,6 +276,7 @@ def test_record_that_cannot_be_read_does_not_hold_up_hints(make):
     it.sim.add_fault("raw", method="GET", route="job", body="<html>")
     for _ in range(20):
         it.core.sweeper.sweep()
+    assert it.core.sweeper.health.addresses_reserved == 4
     with it.hooks:
         wait_for(lambda: it.slurm.queries > 20, "the first sweep")
         it.slurm.set(1, "COMPLETED")

@@ -60,7 +60,7 @@ def test_tells_what_each_step_got_even_after_the_job(site, explain):
 
 @pytest.mark.slurm
 def test_a_stranger_learns_nothing(site, explain):
-    daemon = site.start_daemon()
+    site.start_daemon()
     job = site.allocate(user=USER)
     site.step(job, user=USER)
     assert explain(job, user=OTHER_USER, exit_code=1) == (
@@ -68,10 +68,9 @@ def test_a_stranger_learns_nothing(site, explain):
     )
 
     # Without Slurm to say whose job it is, the daemon still tells only the owner.
-    direct = "--server", daemon.address, "--munge-socket", site.cluster.munged.socket, "--json"
     site.cluster.stop_controller()
-    assert explain(job, *direct, user=OTHER_USER, exit_code=75)["steps"] == []
-    account = explain(job, *direct)
+    assert explain(job, "--json", user=OTHER_USER, exit_code=75)["steps"] == []
+    account = explain(job, "--json")
     assert (outcomes(account), codes(account)) == ([["granted"]], ["slurm_down"])
 
 

@@ -4,6 +4,7 @@ import logging
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
@@ -159,6 +160,16 @@ def test_error_is_reported_in_the_fms_own_words_made_safe(httpserver, plain, bod
     httpserver.expect_request(JOBS).respond_with_data(body, 507)
     error = failure(lambda: plain.create("prod-1", 4))
     assert str(error) == f"the fabric manager answered POST with HTTP 507: {shown}"
+
+
+def test_every_kind_of_failure_is_counted(make_sim):
+    sim, causes = make_sim(), []
+    fabric = Fabric(config_for(sim), SimpleNamespace(fm_error=causes.append))
+    sim.add_fault("status", times=1)
+    sim.add_fault("raw", body="[]")
+    for request in fabric.names, fabric.names, lambda: fabric.get("prod-1"):
+        failure(request)
+    assert causes == ["http_503", "bad_listing", "bad_reply"]
 
 
 @pytest.mark.parametrize(("header", "seconds"), [("7", 7), ("86400", 300), ("soon", 0)])

@@ -143,7 +143,9 @@ def test_without_slurm_nothing_is_called_an_orphan(site):
 @pytest.mark.slurm
 def test_with_neither_slurm_nor_daemon_the_pool_still_shows(site):
     site.start_sim().plant("prod-900001")
-    result = site.admin("status", env={"PATH": "/nonexistent"})
+    result = site.admin(
+        "status", env={"PATH": "/nonexistent", "SLURM_CONF": "/nonexistent/slurm.conf"}
+    )
     assert result.returncode == 75
     assert "Pool: 4 of 4,086" in result.stdout
     assert "neither Slurm nor a daemon named the cluster" in result.stdout

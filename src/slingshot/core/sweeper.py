@@ -39,6 +39,7 @@ class Sweeper:
         clock: Callable[[], float],
     ) -> None:
         self._period = config.cleanup_period
+        self._quota = config.hwcoll_addrs_per_job
         self._slurm = slurm
         self._reconciler = reconciler
         self._leases = leases
@@ -180,8 +181,9 @@ class Sweeper:
     def _record_usage(self, report: Report) -> None:
         kept = report.kept
         records = [record for name, record in report.records.items() if name in kept]
+        unread = len(kept) - len(records) if report.errors else 0
         self.health = self.health._replace(
             records=len(kept),
-            addresses_reserved=sum(record.limit for record in records),
+            addresses_reserved=sum(record.limit for record in records) + unread * self._quota,
             addresses_in_use=sum(record.addresses_in_use for record in records),
         )

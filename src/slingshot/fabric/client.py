@@ -1,8 +1,10 @@
 """One method for each request of the collectives API. Retrying is the caller's business."""
 
+import functools
 import json
 import time
 from collections.abc import Callable
+from typing import Concatenate, ParamSpec, TypeVar
 from urllib.parse import quote
 
 from slingshot.config import Config
@@ -17,6 +19,23 @@ from slingshot.native.rest import Response, Rest
 MAX_PAGES = 1000
 
 _OUTAGE_STATUSES = frozenset({401, 403, 408, 429, 500, 502, 503, 504})
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _counts_errors(
+    method: Callable[Concatenate["Fabric", P], T],
+) -> Callable[Concatenate["Fabric", P], T]:
+    @functools.wraps(method)
+    def counted(self: "Fabric", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return method(self, *args, **kwargs)
+        except FabricError as error:
+            self._metrics.fm_error(error.cause)
+            raise
+
+    return counted
 
 
 class Fabric:
@@ -46,23 +65,28 @@ class Fabric:
         """Gets the credentials ready, as every request would."""
         self._auth.header()
 
+    @_counts_errors
     def get(self, name: str) -> Record | None:
         response = self._call("GET", _path(name), also=(404,))
         return None if response.status == 404 else read_record(name, response)
 
+    @_counts_errors
     def create(self, name: str, limit: int) -> Record:
         return read_record(
             name, self._call("POST", JOBS_PATH, {"jobID": name, "mcastLimit": limit})
         )
 
+    @_counts_errors
     def release_step(self, name: str, step: str) -> bool:
         """Returns False if the record is gone."""
         response = self._call("PATCH", _path(name), {"jobSteps": {step: None}}, also=(304, 404))
         return response.status != 404
 
+    @_counts_errors
     def delete(self, name: str) -> None:
         self._call("DELETE", _path(name), also=(404,))
 
+    @_counts_errors
     def names(self) -> list[str]:
         """Every record on the fabric, whoever made it."""
         names: list[str] = []
@@ -80,19 +104,15 @@ class Fabric:
         self, method: str, path: str, document: object = None, also: tuple[int, ...] = ()
     ) -> Response:
         body = None if document is None else json.dumps(document)
-        try:
-            header = self._auth.header()
+        header = self._auth.header()
+        response = self._send(method, path, body, header)
+        # An expired token has been seen as either, with any kind of body.
+        if response.status in (401, 403) and (fresh := self._auth.header(header)) != header:
+            header = fresh
             response = self._send(method, path, body, header)
-            # An expired token has been seen as either, with any kind of body.
-            if response.status in (401, 403) and (fresh := self._auth.header(header)) != header:
-                header = fresh
-                response = self._send(method, path, body, header)
-            if 200 <= response.status < 300 or response.status in also:
-                return response
-            raise self._failure(method, response, header)
-        except FabricError as error:
-            self._metrics.fm_error(error.cause)
-            raise
+        if 200 <= response.status < 300 or response.status in also:
+            return response
+        raise self._failure(method, response, header)
 
     def _send(self, method: str, path: str, body: str | None, header: str | None) -> Response:
         headers = ["Content-Type: application/json"]

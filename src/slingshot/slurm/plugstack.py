@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from slingshot.config import Address
 from slingshot.config.settings import parse_address
-from slingshot.errors import ConfigError
+from slingshot.errors import ConfigError, SlurmError
 from slingshot.logs import printable
 from slingshot.slurm.run import show_config
 
@@ -37,7 +37,15 @@ def parse_servers(text: str) -> list[Address]:
 
 def plugstack_path(settings: Mapping[str, str] | None = None) -> Path:
     """`settings` are those of `show_config`, which is called if they are not given."""
-    settings = show_config() if settings is None else settings
+    if settings is None:
+        try:
+            settings = show_config()
+        except SlurmError:
+            # With slurmctld down, the usual place is still worth a try.
+            usual = plugstack_path({"slurm_conf": "/etc/slurm/slurm.conf"})
+            if not usual.exists():
+                raise
+            return usual
     named = settings.get("plugstackconfig", "(null)")
     name = "plugstack.conf" if named == "(null)" else named
     # slurmctld names its own slurm.conf, and a configless node keeps its copy under /run.
