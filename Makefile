@@ -47,11 +47,14 @@ soak: venv ## Run 10,000 job lifetimes under random faults (SOAK_ARGS=...)
 bench: venv ## Measure the cost of a launch and of a sweep (BENCH_ARGS=...)
 	$(AS_ROOT) $(BIN)/python -m bench $(BENCH_ARGS)
 
-deb: test-packages venv ## Build the Debian packages
-	$(BIN)/python packaging/build.py deb
+# These install nothing: they must build against the site's own Slurm, on its own distribution.
+PACKAGING_PYTHON ?= $(if $(wildcard $(BIN)/python),$(BIN)/python,$(SYSTEM_PYTHON))
 
-rpm: test-packages venv ## Build the RPM packages
-	$(BIN)/python packaging/build.py rpm
+deb: ## Build the Debian packages (docs/install.md says what that needs)
+	$(PACKAGING_PYTHON) packaging/build.py deb
+
+rpm: ## Build the RPM packages (SYSTEM_PYTHON=python3.11)
+	$(PACKAGING_PYTHON) packaging/build.py rpm
 
 venv: $(INSTALLED).dev ## Install the package and the developers' tools in .venv (VENV=...)
 

@@ -48,8 +48,8 @@ class Tree:
                     print(f"Waiting for another run to prepare {self.root}", file=sys.stderr)
                     fcntl.flock(lock, fcntl.LOCK_EX)
                 if not self.root.exists():
-                    self._bootstrap()
-                self._share_network_files()
+                    self.bootstrap()
+                self.share_network_files()
                 copy = self._claim_folder(held)
                 _copy_checkout(copy)
                 self._run(copy, "scripts/install-packages", "slurm-tests")
@@ -59,7 +59,7 @@ class Tree:
     def _run(self, folder: Path, *argv: str) -> None:
         subprocess.run(self.command(folder, *argv), env=self.env, check=True)
 
-    def _bootstrap(self) -> None:
+    def bootstrap(self) -> None:
         # Only a finished tree gets the real name.
         partial = self.root.with_suffix(".partial")
         if partial.exists():
@@ -69,7 +69,7 @@ class Tree:
         subprocess.run(["unshare", "--mount", "--propagation=private", *debootstrap], check=True)
         partial.rename(self.root)
 
-    def _share_network_files(self) -> None:
+    def share_network_files(self) -> None:
         files = {
             # Without its own name in here, Slurm stalls for ten seconds at every cancel.
             "hosts": f"127.0.0.1 localhost {socket.gethostname()}\n{_read('/etc/hosts')}",

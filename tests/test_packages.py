@@ -32,10 +32,10 @@ class CleanTree(Tree):
         with (CACHE / "lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not (CACHE / SUITE).exists():
-                make = f"import trees as t; t.Tree(t.Path({str(CACHE)!r}), {SUITE!r})._bootstrap()"
+                make = f"import trees as t; t.Tree(t.Path({str(CACHE)!r}), {SUITE!r}).bootstrap()"
                 run_online(sys.executable, "-c", make, cwd=CHECKOUT / "scripts", umask=0o022)
         run("cp", "-a", CACHE / SUITE, self.root)
-        self._share_network_files()
+        self.share_network_files()
         write_script(self.root / "usr/sbin/policy-rc.d", "#!/bin/sh\nexit 101\n")
         self.enter = self.command(self.root)
         self.env["DEBIAN_FRONTEND"] = "noninteractive"
