@@ -68,17 +68,20 @@ def _burst_row(count, bursts):
     for key in "ms", "posted_twice", "slurm_queries", "fm_connections":
         worst[key] = max(burst[key] for burst in bursts)
     figures = summaries({"until_the_last_answer": [[burst["ms"]] for burst in bursts]})
+    # The daemon counts its wait from reading a request; srun counts from sending it.
+    late = worst["ms"] > _WAIT_MS
     return Row(
         "burst",
         f"{count} jobs asking at once, FM at {_DELAY_MS} ms, Slurm's answers generated",
         "all granted within 3 s, one POST each, at most one Slurm query for 5 jobs",
         worst["granted"] == worst["registered"] == count
-        and worst["ms"] <= _WAIT_MS
+        and not late
         and not worst["posted_twice"]
         and worst["slurm_queries"] <= count / 5,
         [
             f"at worst {worst['granted']} granted, {worst['registered']} registered, "
             f"{worst['posted_twice']} twice",
+            *(["the last answers came after srun would have given up"] if late else []),
             f"at most {worst['slurm_queries']} Slurm queries, "
             f"{worst['fm_connections']} FM connections",
             *lines_of(figures),
@@ -96,8 +99,8 @@ def _leased_job_row(times, bursts):
     return Row(
         "burst_leased_job",
         f"a leased job, asking every {_PAUSE_MS} ms throughout that burst",
-        "its median under 10 times the idle floor's",
-        slower.value < 10,
+        "under 10 times the idle floor, for most requests and for most of the time",
+        slower.value < 10 and stalled < 0.5,
         [
             f"median {slower:.1f} times the floor, p95 {leased['p95'] / floor:.1f} times",
             *lines_of(figures),
