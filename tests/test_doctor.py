@@ -256,6 +256,23 @@ def test_missing_epilog_hint_is_only_information(healthy, doctor):
 
 
 @pytest.mark.parametrize(
+    ("old", "new", "remedy"),
+    [
+        ("server=127.0.0.1", "server=DAEMON-HOST", "set server=127.0.0.1:"),
+        (" munge_socket=", " # munge_socket=", "add munge_socket=/"),
+        ("server=127.0.0.1", "server=$host", None),
+        (" munge_socket=", " \\\n munge_socket=", None),
+    ],
+)
+def test_epilog_is_compared_with_the_plugins_line(healthy, doctor, old, new, remedy):
+    epilog = healthy.cluster.directory / "epilog"
+    epilog.write_text(epilog.read_text().replace(old, new))
+    report = doctor()
+    assert report.problems == ({"slurm.epilog": "warning"} if remedy else {})
+    assert (remedy or "tells the daemon") in report.text("slurm.epilog")
+
+
+@pytest.mark.parametrize(
     ("old", "new", "problems", "words"),
     [
         ("optional", "#", {"plugin.listed": "failure"}, "does not list"),

@@ -55,6 +55,7 @@ def test_tells_what_each_step_got_even_after_the_job(site, explain):
         "1 of its 2 recent steps got hardware collectives.",
     ]
     assert "refused: no multicast addresses are free" in text
+    assert "--hwcoll=off get none, and are not counted" in text
     assert token not in text + json.dumps(account)
 
 

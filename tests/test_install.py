@@ -170,7 +170,7 @@ def test_a_damaged_manifest_stops_both_commands_and_the_remedy_works(admin, pref
 
 def test_bad_arguments_write_nothing(admin, public_dir):
     assert "cannot be named in" in admin("install", "--prefix", public_dir / "a b", status=2).err
-    assert "--server: bad value" in admin("install", "--server", "host", status=2).err
+    assert "such as ctl1:6825" in admin("install", "--server", "host", status=2).err
     assert "cannot write under" in admin("install", "--prefix", "/dev/null/x", status=1).err
     assert list(public_dir.iterdir()) == []
 

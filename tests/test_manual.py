@@ -51,6 +51,16 @@ def test_it_has_every_command_and_global_option(capsys):
     assert tagged_flags(sections("SH")["OPTIONS"]) == flags_of(capsys)
 
 
+@pytest.mark.parametrize("command", [name for name in COMMANDS if name not in ("serve", "cleanup")])
+def test_help_has_an_example_and_fits_80_columns(command, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    with pytest.raises(SystemExit):
+        main([command, "--help"])
+    text = capsys.readouterr().out
+    assert re.search(rf"(?m)^examples?:\n  slingshot-admin {command}", text)
+    assert [line for line in text.splitlines() if len(line) > 80] == []
+
+
 @pytest.mark.parametrize("command", COMMANDS)
 def test_it_describes_exactly_the_flags_that_a_command_takes(command, capsys):
     words = ["config", "import"] if command == "config" else [command]

@@ -155,7 +155,7 @@ def test_what_cannot_work_fails_before_a_job_is_made(site):
 
     assert "no answer from the daemon" in failure()
     site.start_daemon()
-    assert "partition none has 0 node(s)" in failure("--partition=none")
+    assert "partition none does not exist" in failure("--partition=none")
     assert "Invalid feature" in failure("--constraint=none")
     assert "--nodes 2 or more" in failure("--nodes=1")
     assert site.admin("verify", "--vni=3").returncode == 2

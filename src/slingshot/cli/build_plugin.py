@@ -1,8 +1,9 @@
 """Compile the SPANK plugin and slingshot-notify for the installed Slurm.
 
-Writes spank_slingshot.so and slingshot-notify to DIR, with libslingshot_client.a and
-slingshot_client.h for switch plugins. It is safe to run while jobs do. Run it again whenever
-Slurm moves to another major.minor release.
+Writes spank_slingshot.so and slingshot-notify to DIR, with
+libslingshot_client.a and slingshot_client.h for switch plugins. It is safe to
+run while jobs do. Run it again whenever Slurm moves to another major.minor
+release.
 
 Needs a C compiler and the headers of Slurm and MUNGE, but no slingshot.conf.
 Honours CC, AR, CPPFLAGS, CFLAGS and LDFLAGS.

@@ -1,7 +1,8 @@
 """Write a slingshot.conf from the SwitchParameters of Slurm's own plugin.
 
-It asks the running slurmctld, or reads the slurm.conf that you name. It says which keys to take
-out of slurm.conf, but does not edit it, and never overwrites a file.
+It asks the running slurmctld, or reads the slurm.conf that you name. It says
+which keys to take out of slurm.conf, but does not edit it, and never
+overwrites a file.
 
 examples:
   slingshot-admin config import

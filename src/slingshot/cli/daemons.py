@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from slingshot.client import Client
+from slingshot.config import Address
 from slingshot.errors import ConfigError, SlingshotError, UsageError
 from slingshot.logs import printable
 from slingshot.slurm.plugstack import PluginLine, parse_servers, plugin_lines, plugstack_path
@@ -22,6 +23,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--daemon-user", metavar="NAME", help="whose replies count, besides root's")
 
 
+def server_option(text: str) -> list[Address]:
+    """The value of --server."""
+    try:
+        return parse_servers(text)
+    except ValueError:
+        raise UsageError(f"--server: {_bad_servers(text)}") from None
+
+
+def _bad_servers(text: str) -> str:
+    return f'bad value "{printable(text)}"; write HOST:PORT[,HOST:PORT], such as ctl1:6825'
+
+
 def find(args: argparse.Namespace, cluster: str = "") -> Found:
     try:
         path = plugstack_path()
@@ -30,18 +43,17 @@ def find(args: argparse.Namespace, cluster: str = "") -> Found:
         if not args.server:
             raise
         line = None
-    if not line and not args.server:
-        raise ConfigError(f"{path} does not list the plugin; name the daemon with --server")
     arguments = line.arguments if line else {}
-    text = args.server or arguments.get("server", "")
-    try:
-        servers = parse_servers(text)
-    except ValueError as remedy:
-        if args.server or not line:
-            raise UsageError(f'--server: bad value "{printable(text)}"; {remedy}') from None
-        raise ConfigError(
-            f'{line.place}: server: bad value "{printable(text)}"; {remedy}'
-        ) from None
+    if args.server:
+        servers = server_option(args.server)
+    elif line:
+        text = arguments.get("server", "")
+        try:
+            servers = parse_servers(text)
+        except ValueError:
+            raise ConfigError(f"{line.place}: server: {_bad_servers(text)}") from None
+    else:
+        raise ConfigError(f"{path} does not list the plugin; name the daemon with --server")
     socket = args.munge_socket or arguments.get("munge_socket")
     timeout_ms = arguments.get("timeout_ms", "")
     client = Client(

@@ -1,7 +1,8 @@
 """Show a job's life on a private Slurm cluster, with a simulated fabric manager.
 
-It starts munged, slurmctld, four slurmd, the simulator and the daemon in a temporary folder and
-a network of their own, and stops them again. It touches neither /etc/slurm nor your cluster.
+It starts munged, slurmctld, four slurmd, the simulator and the daemon in a
+temporary folder and a network of their own, and stops them again. It touches
+neither /etc/slurm nor your cluster.
 
 example:
   slingshot-admin demo

@@ -1,8 +1,9 @@
 """Check the installation, and say how to mend what is wrong.
 
-It changes nothing and starts no job. Run it on the daemon's host, as the daemon's user.
-It exits 1 if something stops grants or sweeps, 78 if slingshot.conf is at fault, and 0 if there
-are at most warnings. A check that could not be made is shown as skipped.
+It changes nothing and starts no job. Run it on the daemon's host, as the
+daemon's user. It exits 1 if something stops grants or sweeps, 78 if
+slingshot.conf is at fault, and 0 if there are at most warnings. A check that
+could not be made is shown as skipped.
 
 example:
   slingshot-admin doctor
@@ -21,9 +22,7 @@ from slingshot.cli.progress import progress_bar
 from slingshot.doctor.examine import examine
 from slingshot.doctor.facts import Options
 from slingshot.doctor.findings import Finding, Status
-from slingshot.errors import UsageError
 from slingshot.logs import printable
-from slingshot.slurm.plugstack import parse_servers
 
 _STYLES = {Status.OK: "green", Status.WARNING: "yellow", Status.FAILURE: "bold red"}
 
@@ -48,10 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    try:
-        servers = parse_servers(args.server) if args.server else None
-    except ValueError as remedy:
-        raise UsageError(f'--server: bad value "{printable(args.server)}"; {remedy}') from None
+    servers = daemons.server_option(args.server) if args.server else None
     options = Options(
         args.config, args.timeout, args.jobs_per_node, servers, args.munge_socket, args.daemon_user
     )

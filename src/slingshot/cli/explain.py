@@ -1,9 +1,11 @@
 """Say what a job's recent steps were given or refused, and why.
 
-JOB is a job id, an array element (44_3) or a part of a heterogeneous job (51+1). Where the
-daemons remember nothing, it says what can be told from the job and the settings.
+JOB is a job id, an array element (44_3) or a part of a heterogeneous job
+(51+1). Where the daemons remember nothing, it says what can be told from the
+job and the settings.
 
-Users may ask about their own jobs; root and SlurmUser about any. It needs no slingshot.conf.
+Users may ask about their own jobs; root and SlurmUser about any. It needs no
+slingshot.conf.
 
 example:
   slingshot-admin explain 4711
@@ -48,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
         client, line = finding.result()
         answers = ask_all(client, "explain", job=view.job)
     except ConfigError as error:
-        plugin_problem = f"srun cannot ask for collectives from this host: {error}"
+        plugin_problem = f"from this host, srun cannot ask for collectives: {error}"
     except SlurmError as error:
         raise SlurmError(
             f"cannot find the daemon without Slurm, so name it with --server: {error}"
@@ -79,6 +81,7 @@ def _show(account: Account) -> None:
     if account.steps:
         out.print()
         _show_steps(account)
+        out.print("Steps below min_nodes or with --hwcoll=off get none, and are not counted.")
     for note in account.notes:
         out.print(f"\n{printable(note.text, 2000)}")
 

@@ -1,8 +1,9 @@
-"""Build the plugin for the installed Slurm, write the sample files, and print the lines to add.
+"""Build the plugin for this Slurm, write the samples, and print the lines to add.
 
-Programs go to DIR/lib/slurm-slingshot, and samples to DIR/share/slurm-slingshot, with this
-installation's paths and the values of slingshot.conf filled in. Nothing outside DIR is touched,
-and nothing is started. Run it again after an upgrade: it replaces the files that nobody has
+Programs go to DIR/lib/slurm-slingshot, and samples to
+DIR/share/slurm-slingshot, with this installation's paths and the values of
+slingshot.conf filled in. Nothing outside DIR is touched, and nothing is
+started. Run it again after an upgrade: it replaces the files that nobody has
 changed, and keeps the others, with the new version beside them as NAME.new.
 
 Needs a C compiler and the headers of Slurm and MUNGE, as build-plugin does.
@@ -18,15 +19,14 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from slingshot.cli.daemons import server_option
 from slingshot.cli.output import print_json, print_table
 from slingshot.cli.progress import progress_bar
 from slingshot.config import Config, config_path, load_config
-from slingshot.errors import SlingshotError, UsageError
+from slingshot.errors import SlingshotError
 from slingshot.install import build, samples
 from slingshot.install.manifest import File, Installation, Outcome
 from slingshot.install.samples import CRON, EPILOG, LIB, PLUGSTACK, SHARE, UNIT
-from slingshot.logs import printable
-from slingshot.slurm.plugstack import parse_servers
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -94,10 +94,7 @@ def run(args: argparse.Namespace) -> int:
 def _servers(text: str | None, config: Config) -> str:
     if text is None:
         return str(samples.default_server(config))
-    try:
-        return ",".join(map(str, parse_servers(text)))
-    except ValueError as remedy:
-        raise UsageError(f'--server: bad value "{printable(text)}"; {remedy}') from None
+    return ",".join(map(str, server_option(text)))
 
 
 def _warnings(

@@ -1,10 +1,12 @@
 """Delete a job's records at the fabric manager by hand.
 
-JOB is a job (4711, 44_3 or 51+1), for the records of all its runs, or one record's name as
-`status` prints it. A job that holds nodes, is still completing, or is in an unknown state is
-refused (exit 1) without --force. Another cluster's record is never deleted.
+JOB is a job (4711, 44_3 or 51+1), for the records of all its runs, or one
+record's name as `status` prints it. A job that holds nodes, is still
+completing, or is in an unknown state is refused (exit 1) without --force.
+Another cluster's record is never deleted.
 
---force breaks the collectives of steps that are running. The job's next step registers afresh.
+--force breaks the collectives of steps that are running. The job's next step
+registers afresh.
 
 examples:
   slingshot-admin release 4711

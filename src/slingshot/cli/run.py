@@ -1,12 +1,13 @@
-"""Runs a command with the job's hardware collectives, for launchers other than srun.
+"""Run a command with the job's collectives, for launchers other than srun.
 
-Use it inside an allocation. It sets the FI_CXI_* variables, passes signals on, and frees the
-command's multicast addresses when the command ends. A job below the site's node threshold
-runs without them, silently.
+Use it inside an allocation. It sets the FI_CXI_* variables, passes signals on,
+and frees the command's multicast addresses when the command ends. A job below
+the site's node threshold runs without them, silently.
 
-It exits with the command's status: 128+N if signal N ended it, 127 if it was not found, 126 if
-it could not be run. With --hwcoll=require and no collectives the command is not run, and the
-status is 75 if trying later may help, otherwise 1.
+It exits with the command's status: 128+N if signal N ended it, 127 if it was
+not found, 126 if it could not be run. With --hwcoll=require and no collectives
+the command is not run, and the status is 75 if trying later may help,
+otherwise 1.
 
 example:
   slingshot-admin run --hwcoll=require --wait 300 -- mpiexec -n 256 ./solver
@@ -51,7 +52,7 @@ class _Step(NamedTuple):
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [--hwcoll=auto|off|require] [--wait SECONDS] -- COMMAND..."
+    parser.usage = "%(prog)s [--hwcoll=MODE] [--wait SECONDS] -- COMMAND..."
     parser.add_argument(
         "--hwcoll",
         choices=_MODES,

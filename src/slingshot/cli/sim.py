@@ -1,10 +1,11 @@
 """Run a simulated fabric manager until SIGTERM or SIGINT.
 
-DIR gets certificates, secrets, a slingshot.conf that reaches the simulator, and control.sock,
-through which curl can steer it. Certificates and secrets already there are used again.
+DIR gets certificates, secrets, a slingshot.conf that reaches the simulator,
+and control.sock, through which curl can steer it. Certificates and secrets
+already there are used again.
 
 example:
-  slingshot-admin sim /tmp/fm --auth OAUTH --fault status,status=503,probability=0.1
+  slingshot-admin sim /tmp/fm --auth OAUTH --fault status,probability=0.1
 """
 
 import argparse

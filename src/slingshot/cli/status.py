@@ -1,8 +1,8 @@
 """Show the address pool, who uses it, our records, our nodes and the daemons.
 
-It changes nothing. An orphan is a record that the next sweep would delete. If a source is down
-it shows the rest and says so; if that source is Slurm or the fabric manager, it exits 75.
-Run it as root or SlurmUser.
+It changes nothing. An orphan is a record that the next sweep would delete. If
+a source is down it shows the rest and says so; if that source is Slurm or the
+fabric manager, it exits 75. Run it as root or SlurmUser.
 
 example:
   slingshot-admin status
@@ -23,7 +23,6 @@ from slingshot.client import Client
 from slingshot.config import Address, Config, load_config
 from slingshot.errors import ConfigError, SlurmError, TryAgain
 from slingshot.logs import printable
-from slingshot.slurm.plugstack import parse_servers
 from slingshot.status.daemons import DaemonHealth
 from slingshot.status.gather import Status, gather
 from slingshot.status.records import OurRecord
@@ -66,7 +65,7 @@ def find_daemons(args: argparse.Namespace, config: Config) -> Client:
         why = error if isinstance(error, ConfigError) else "scontrol did not locate plugstack.conf"
         print(f"asking only the daemon at {client.servers[0]}: {why}", file=sys.stderr)
         return client
-    return found.client if found.line else _client(args, config, parse_servers(args.server))
+    return found.client if found.line else _client(args, config, daemons.server_option(args.server))
 
 
 def local_daemon(args: argparse.Namespace, config: Config) -> Client:

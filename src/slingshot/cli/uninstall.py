@@ -1,7 +1,8 @@
-"""Remove what install wrote under DIR, and keep every file that has been changed since.
+"""Remove what install wrote under DIR, but keep the files that have been changed.
 
-First take the plugin's line out of plugstack.conf, and the epilog out of slurm.conf. It edits
-neither, stops no daemon, and deletes no record at the fabric manager.
+First take the plugin's line out of plugstack.conf, and the epilog out of
+slurm.conf. It edits neither, stops no daemon, and deletes no record at the
+fabric manager.
 
 example:
   slingshot-admin uninstall --prefix /opt/slingshot
@@ -18,7 +19,8 @@ from slingshot.install.manifest import Installation
 
 _WHAT_REMAINS = """
 If you have not yet done so:
-  - take spank_slingshot.so out of plugstack.conf, and slingshot-epilog out of slurm.conf;
+  - take spank_slingshot.so out of plugstack.conf, and slingshot-epilog out of slurm.conf,
+    then run `scontrol reconfigure`;
   - run `systemctl disable --now slurm-slingshot`, and delete your copies of the unit and of the
     cron entry.
 Records at the fabric manager keep their addresses until they are deleted. Keep slingshot.conf,

@@ -1,9 +1,10 @@
 """Run a real step as a smoke test, and see that all it was given comes back.
 
-It waits for idle nodes, runs one task on each, checks every task's variables and the fabric
-manager's record, and then that the step and the job are released. It cancels its job on any
-exit. It needs Slurm's commands and the fabric manager's credentials. It exits 1 if a check
-fails, and 75 if no nodes came free.
+It waits for idle nodes, runs one task on each, checks every task's variables
+and the fabric manager's record, and then that the step and the job are
+released. It cancels its job on any exit. It needs Slurm's commands and the
+fabric manager's credentials. It exits 1 if a check fails, and 75 if no nodes
+came free.
 
 example:
   slingshot-admin verify --partition debug --wait 600

@@ -1,11 +1,13 @@
 """Checks Slurm's side: that we see all jobs, its settings, and that the pool suits its size."""
 
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from slingshot.doctor.background import Background
 from slingshot.doctor.facts import Facts, Unavailable
 from slingshot.doctor.findings import Finding, Status, failure, from_error, ok, warning
+from slingshot.doctor.plugin import sound_line
 from slingshot.errors import TryAgain
 from slingshot.install.build import NOTIFY
 from slingshot.model import LICENCE
@@ -43,23 +45,51 @@ def check_epilog(facts: Facts) -> Iterator[Finding]:
     # From Slurm 24.05 there may be several, shown as EpilogSlurmctld[0] and so on.
     settings = facts.slurm_settings().items()
     programs = [v for key, v in settings if key.startswith("epilogslurmctld") and v != "(null)"]
-    if hook := next(filter(_sends_hint, programs), None):
-        yield ok("slurm.epilog", f"{hook} tells the daemon of each job's end")
-    else:
+    hints = [(program, words) for program in programs for words in _hint_arguments(program)]
+    if not hints:
         yield Finding(
             "slurm.epilog",
             Status.INFO,
             f"found no {NOTIFY} in EpilogSlurmctld; without it a record waits for the next sweep",
             f"optional: call {NOTIFY} from EpilogSlurmctld to free addresses at once",
         )
+        return
+    program, words = hints[0]
+    if differences := _unlike_plugin(facts, words):
+        yield warning(
+            "slurm.epilog",
+            f"{program} calls {NOTIFY} unlike the plugin's line, so its hint may be lost "
+            "and records wait for the next sweep",
+            f"in {program}, {' and '.join(differences)}, unless it is meant to differ",
+        )
+    else:
+        yield ok("slurm.epilog", f"{program} tells the daemon of each job's end")
 
 
-def _sends_hint(program: str) -> bool:
+def _hint_arguments(program: str) -> list[str]:
+    """What follows slingshot-notify, on each line of the script that calls it."""
     try:
-        lines = Path(program).read_text(errors="replace").splitlines()
+        text = Path(program).read_text(errors="replace")
     except OSError:
-        return False  # it need exist only on the controller
-    return any(NOTIFY in line for line in lines if not line.lstrip().startswith("#"))
+        return []  # it need exist only on the controller
+    return re.findall(rf"(?m)^[^#\n]*{NOTIFY}([^#\n]*)", text.replace("\\\n", " "))
+
+
+def _unlike_plugin(facts: Facts, words: str) -> list[str]:
+    """The changes that would make the hint go where srun's requests go."""
+    try:
+        wanted = sound_line(facts).arguments
+    except Unavailable:
+        return []
+    if "$" in words or "`" in words:
+        return []  # only the shell knows the values
+    given = dict(re.findall(r"(\w+)=[\"']?([^\s\"';&|]*)", words))
+    changes = []
+    if set(given.get("server", "").split(",")) != set(wanted["server"].split(",")):
+        changes.append(f"set server={wanted['server']}")
+    if "munge_socket" in wanted and "munge_socket" not in given:
+        changes.append(f"add munge_socket={wanted['munge_socket']}")
+    return changes
 
 
 def check_quota(facts: Facts) -> Iterator[Finding]:

@@ -26,6 +26,7 @@ _SCHEDULER_SECONDS = 10
 _MIN_LAUNCH_SECONDS = 60
 _MAX_POLL_SECONDS = 2
 _NODES_NAMED = 5
+_WAITS = {"nodes": "waiting for nodes", "job_released": "waiting for the record to go"}
 _DOCTOR = "run `slingshot-admin doctor`"
 
 
@@ -71,7 +72,7 @@ class Verification:
         self._fabric = Fabric(config)
         self._signals = Signals()
 
-    def run(self, progress: Callable[[int, int], None]) -> None:
+    def run(self, progress: Callable[[int, int, str], None]) -> None:
         """Raises Interrupted on a signal, once the job has been cancelled."""
         # Each stage, with the one that must have passed before it.
         stages: dict[str, tuple[Callable[[], str], str | None]] = {
@@ -89,7 +90,7 @@ class Verification:
         with self._signals:
             try:
                 for done, (check, (stage, needs)) in enumerate(stages.items()):
-                    progress(done, len(stages))
+                    progress(done, len(stages), _WAITS.get(check, check))
                     self._attempt(check, stage, needs)
             finally:
                 with self._signals.held():
@@ -163,7 +164,11 @@ class Verification:
         where = f"partition {partition}" if partition else "the default partition"
         if "reservation" in self._request.placement:
             return  # its nodes never show as idle
-        if (total := node_states(partition).total()) < self._nodes:
+        total = node_states(partition).total()
+        if partition and not total:
+            detail = f"{where} does not exist, or has no nodes"
+            raise Failed(detail, "correct --partition; sinfo lists them")
+        if total < self._nodes:
             detail = f"{where} has {total} node(s), and the test needs {self._nodes}"
             raise Failed(detail, "name a larger one with --partition; sinfo lists them")
         if not _wait(lambda: count_idle(node_states(partition)) >= self._nodes, self._request.wait):
