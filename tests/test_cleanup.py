@@ -99,6 +99,25 @@ def test_job_stuck_completing_goes_after_the_grace_if_its_end_is_known(site, sus
         go.touch()
 
 
+def test_outdated_key_in_slurm_conf_is_no_obstacle(site):
+    conf = site.directory / "slurm.conf"
+    conf.write_text(site.cluster.conf.read_text() + "ControlMachine=localhost\n")
+    noisy = {"SLURM_CONF": str(conf)}
+    assert "error" in site.run("squeue", env=noisy).stderr
+    site.start_sim().plant(ORPHAN)
+    site.admin("cleanup", env=noisy, check=True)
+    assert site.sim.jobs() == {}
+
+
+def test_uid_that_squeue_prints_as_negative_is_read(site, monkeypatch):
+    write_script(
+        site.directory / "squeue", "#!/bin/sh\necho '5|N/A|-1294967296|RUNNING|2|0|N/A|prod|'\n"
+    )
+    monkeypatch.setenv("PATH", f"{site.directory}:{os.environ['PATH']}")
+    monkeypatch.setenv("SLURM_CONF", str(site.cluster.conf))
+    assert SlurmCommands().job(5)[0].owner == 3_000_000_000
+
+
 def test_environment_cannot_hide_a_job(site):
     job = site.allocate()
     site.start_sim().plant(f"prod-{job}")

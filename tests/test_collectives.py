@@ -16,6 +16,7 @@ from slingshot.errors import FabricError
 from slingshot.fabric import Fabric
 from slingshot.logs import Trouble
 from slingshot.metrics import Metrics
+from slingshot.native.rest import Response, Rest
 from tests.support.core import OWNER, Clock, MemorySlurm, config_for
 from tests.support.waiting import wait_for
 
@@ -168,7 +169,9 @@ def test_many_jobs_share_slurm_queries_but_never_one_in_flight(it):
         for job in range(2, 22):
             it.slurm.set(job)
         others = [pool.submit(it.grant, 0, job) for job in range(2, 22)]
-        wait_for(lambda: len((it.slurm._batcher._next or [()])[0]) == 20, "all to be waiting")
+        wait_for(
+            lambda: len(getattr(it.slurm._batcher._next, "keys", ())) == 20, "all to be waiting"
+        )
         proceed.set()
         assert len({future.result().token for future in [first, *others]}) == 21
     assert it.slurm.queries == 2
@@ -228,6 +231,46 @@ def test_next_grant_retries_a_failed_release_at_once(it):
     assert (send_due(it), send_due(it)) == (["PATCH"], [])
     it.grant(1)
     assert send_due(it) == ["PATCH"]
+
+
+def test_grants_do_not_throw_the_whole_backlog_at_an_fm_that_is_down(it):
+    it.grant(0)
+    it.sim.add_fault("status", method="PATCH")
+    sent = []
+    for step in range(1, 41):
+        it.hooks.release_step("prod-1", it.grant(step).step, uid=OWNER)
+        sent += send_due(it)
+    assert sent.count("PATCH") <= 43
+    it.sim.clear_faults()
+    it.grant(41)
+    assert (send_due(it), len(it.core.releases)) == (["PATCH"] * 40, 0)
+
+
+def test_queue_of_releases_is_bounded_in_size_and_age(it):
+    it.sim.stop()
+    for step in range(10_000):
+        it.hooks.release_step("prod-1", step, uid=0)
+    with pytest.raises(Refused, match="10000 releases queued"):
+        it.hooks.release_step("prod-1", 10_000, uid=0)
+    it.hooks.release_step("prod-1", 0, uid=OWNER)
+    it.clock.now += 3601
+    send_due(it)
+    assert len(it.core.releases) == 0
+
+
+@pytest.mark.parametrize("status", [400, 500])
+def test_undeletable_records_do_not_stop_the_rest_of_a_sweep(it, monkeypatch, status):
+    stuck = {f"prod-{job}" for job in range(100, 130)}
+    it.sim.plant_many(["prod-1", *stuck, *(f"prod-{job}" for job in range(130, 200))])
+
+    def request(rest, method, url, *args, real=Rest.request):
+        refuse = method == "DELETE" and url.rpartition("/")[2] in stuck
+        return Response(status, b"") if refuse else real(rest, method, url, *args)
+
+    monkeypatch.setattr(Rest, "request", request)
+    it.core.sweeper.sweep()
+    assert set(it.sim.jobs()) == {"prod-1", *stuck}
+    assert it.sim.requests()[-1]["path"].endswith("/prod-1")
 
 
 def test_backlog_is_not_thrown_at_an_fm_that_is_down_or_just_back(make):

@@ -99,6 +99,8 @@ def test_every_setting_has_a_key_and_is_documented():
         ("cleanup_period=30s", "cleanup_period", "no unit"),
         ("cleanup_period=0", "cleanup_period", "from 0.1"),
         ("cleanup_period=nan", "cleanup_period", "number of seconds"),
+        ("listen=ctl1..example:6825", "listen", "HOST:PORT"),
+        ("slurmrestd_url=http://a..b", "slurmrestd_url", "https://HOST"),
         ("listen=6825", "listen", "HOST:PORT"),
         ("fm_verify=maybe", "fm_verify", "yes or no"),
         ("task_cacert=ca.pem", "task_cacert", "absolute path"),

@@ -1,12 +1,15 @@
 """The fabric manager's client: exact requests, odd replies, logins and TLS."""
 
+import json
 import logging
+import re
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
+from werkzeug import Response
 
 from slingshot.errors import FabricError
 from slingshot.fabric import Fabric
@@ -108,6 +111,16 @@ def test_pages_that_loop_are_an_error(httpserver, plain):
     page = {"documentLinks": [], "nextPageLink": httpserver.url_for(f"{JOBS}/")}
     httpserver.expect_request(f"{JOBS}/").respond_with_json(page)
     assert "loops" in str(failure(plain.names))
+
+
+def test_endless_listing_is_an_error(httpserver, plain, monkeypatch):
+    def next_page(request):
+        page = {"documentLinks": [], "nextPageLink": f"/page?n={len(httpserver.log)}"}
+        return Response(json.dumps(page))
+
+    monkeypatch.setattr("slingshot.fabric.client.MAX_PAGES", 5)
+    httpserver.expect_request(re.compile(".*")).respond_with_handler(next_page)
+    assert "more than 5 pages" in str(failure(plain.names))
 
 
 def test_paged_listing_is_followed_under_a_base_path(make_sim):
@@ -235,12 +248,24 @@ def test_token_is_renewed_early_and_kept_if_that_fails(make_sim):
     def logins_after(seconds):
         clock.now += seconds
         fabric.names()
+        wait_for(lambda: "login" not in {thread.name for thread in threading.enumerate()}, "it")
         return sum(request["path"] == "/token" for request in sim.requests())
 
     assert [logins_after(0), logins_after(200), logins_after(50)] == [1, 1, 2]
     sim.add_fault("status", route="token")
     assert [logins_after(250), logins_after(1)] == [3, 3]
     assert "cannot log in" in str(failure(lambda: logins_after(60)))
+
+
+def test_hung_renewal_holds_up_no_request(make_sim):
+    sim, clock = make_sim(auth="OAUTH", token_lifetime=300), Clock()
+    fabric = Fabric(config_for(sim, fm_timeout=600), clock=clock)
+    fabric.names()
+    sim.add_fault("hang", route="token")
+    clock.now += 250
+    assert fabric.names() == []
+    sim.clear_faults()
+    wait_for(lambda: sim.stats()["logins"] == 2, "the renewal")
 
 
 @pytest.mark.parametrize("auth", ["OAUTH", "BASIC"])

@@ -1,6 +1,7 @@
 """What our own daemon does with requests that it should not serve."""
 
 import contextlib
+import signal
 import socket
 
 import pytest
@@ -167,8 +168,7 @@ def test_real_step_is_granted_among_a_thousand_idle_and_trickling_connections(si
 
 def test_user_past_the_limit_is_refused_at_once_and_others_are_served(site, daemon, munge, ask):
     mine, theirs = site.allocate(), site.allocate(user=USER)
-    ask(USER, "grant", job=theirs, step=0, nodes=2)
-    site.sim.add_fault("hang")
+    site.sim.add_fault("hang", times=1)
 
     def start(step):
         grant = request("grant", job=mine, step=step, nodes=2, wait_ms=120_000)
@@ -176,13 +176,20 @@ def test_user_past_the_limit_is_refused_at_once_and_others_are_served(site, daem
 
     waiting = [start(step) for step in range(server.MAX_REQUESTS_PER_USER)]
     assert b"1024 requests in flight" in munge.decode(receive(start(0)))[1]
-    assert ask(USER, "grant", job=theirs, step=1, nodes=2)["status"] == "granted"
+    wait_for(lambda: site.sim.stats()["faults"], "my registration to hang")
+    assert ask(USER, "grant", job=theirs, step=0, nodes=2)["status"] == "granted"
     site.sim.clear_faults()
     replies = [wire.decode(munge.decode(receive(connection))[1]) for connection in waiting]
     assert {reply["token"] for reply in replies} == {
         site.sim.jobs()[f"prod-{mine}"]["sessionToken"]
     }
     assert [name for _, name, _ in site.writes()] == [f"prod-{theirs}", f"prod-{mine}"]
+
+
+def test_sighup_does_not_end_the_daemon(daemon):
+    daemon.process.send_signal(signal.SIGHUP)
+    daemon.wait_for_log("SIGHUP ignored")
+    assert daemon.stop() == 0
 
 
 def test_second_daemon_on_the_same_port_says_so(site, daemon):

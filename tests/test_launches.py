@@ -1,9 +1,11 @@
 """Every way of starting a step, on real Slurm with the real daemon."""
 
+from pathlib import Path
+
 import pytest
 
 from slingshot import VARIABLES
-from tests.support.site import reasons_in, tasks_in
+from tests.support.site import reasons_in, tasks_in, write_script
 from tests.support.users import USER
 from tests.support.waiting import wait_for
 
@@ -56,12 +58,16 @@ def test_steps_under_salloc_share_one_record_and_find_their_quota_free(site):
     assert len({task["FI_CXI_COLL_MCAST_TOKEN"] for task in tasks_in(result.stdout)}) == 1
 
 
-def test_later_steps_ask_neither_slurm_nor_the_fm(site):
+def test_later_steps_ask_neither_slurm_nor_the_fm(site, daemon):
     job = site.allocate()
     site.step(job)
+    # The daemon's Slurm commands are its only children, and each would add to this count.
+    stat = Path(f"/proc/{daemon.process.pid}/stat")
+    childrens_page_faults = stat.read_text().split()[10]
     site.sim.clear_requests()
     assert identities(site.step(job).stdout) == [(f"prod-{job}", "1")] * 2
     assert "GET" not in {request["method"] for request in site.sim.requests()}
+    assert stat.read_text().split()[10] == childrens_page_faults != "0"
 
 
 def test_overlapping_steps_register_once(site):
@@ -177,16 +183,19 @@ def test_nothing_is_released_until_the_last_task_ends(site, daemon):
 
 
 def test_record_outlives_the_epilog_while_cancelled_tasks_still_run(site):
-    # Each task ignores SIGTERM, and reports for as long as its token works.
-    task = (
-        f"trap '' TERM; echo up; while {site.join} && echo alive; do sleep 0.5; done; echo cut off"
+    # On SIGTERM each task goes on joining, until Slurm kills it after KillWait.
+    ready, report = site.directory / "ready", site.directory / "report"
+    join = f"while :; do {site.join}; [ $? = 9 ] && echo refused || echo joined; sleep 0.1; done"
+    text = (
+        f"#!/bin/sh\ntrap '{join} >> {report}' TERM\ntouch {ready}\nwhile :; do sleep 0.1; done\n"
     )
+    task = write_script(site.directory / "task", text)
     site.daemons[0].stop()
     site.config(hwcoll_addrs_per_job=100)
     site.daemons[0].start()
-    job = site.submit(f"trap '' TERM; srun -N2 sh -c \"{task}\"", "-N2")
-    wait_for(lambda: "alive" in site.output(job), "the tasks")
+    job = site.submit(f"trap '' TERM; srun -N2 {task}", "-N2")
+    wait_for(ready.exists, "the tasks")
     site.run("scancel", job)
     site.wait_until_tidy()
     assert site.state(job) == "CANCELLED"
-    assert "cut off" not in site.output(job)
+    assert set(report.read_text().split()) == {"joined"}

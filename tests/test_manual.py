@@ -51,7 +51,7 @@ def test_it_has_every_command_and_global_option(capsys):
     assert tagged_flags(sections("SH")["OPTIONS"]) == flags_of(capsys)
 
 
-@pytest.mark.parametrize("command", [name for name in COMMANDS if name not in ("serve", "cleanup")])
+@pytest.mark.parametrize("command", COMMANDS)
 def test_help_has_an_example_and_fits_80_columns(command, capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     with pytest.raises(SystemExit):

@@ -110,6 +110,22 @@ def test_registration_that_outlasts_srun_serves_the_next_step(site):
     assert [method for method, _, _ in site.writes()].count("POST") == 1
 
 
+def test_past_time_out_does_not_shorten_the_wait_for_a_slow_but_healthy_fm(site):
+    daemon = site.start_daemon(fm_timeout=1, cleanup_period=3600)
+    site.sim.add_fault("hang", times=1)
+    assert_ran_without(site.run("srun", "-N2", site.show_env), "timed out")
+    site.sim.delay_ms = 250
+    job = site.allocate()
+    site.sim.clear_requests()
+    ask = {"job": job, "step": 0, "nodes": 2}
+
+    def first_answer_that_asked_the_fm():
+        reply = daemon.client.ask_server(daemon.address, "grant", **ask)
+        return any(f"prod-{job}" in r["path"] for r in site.sim.requests()) and reply
+
+    assert wait_for(first_answer_that_asked_the_fm, "the pause to end")["status"] == "granted"
+
+
 @pytest.mark.parametrize("fault", ["hang", "status"])
 def test_failed_release_delays_no_srun_and_is_sent_again(site, fault):
     site.start_daemon(fm_timeout=60)

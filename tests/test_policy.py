@@ -23,7 +23,10 @@ def fate(*job, name=NAME, listed=(), record=None):
             for state in ("RUNNING", "SUSPENDED", "CONFIGURING", "STOPPED")
         ],
         *[([part(state)], Fate.KEEP) for state in ("RESIZING", "SIGNALING", "HIBERNATING", "?")],
-        *[([part(state)], Fate.DELETE) for state in ("PENDING", "REQUEUE_HOLD", "CANCELLED")],
+        *[
+            ([part(state)], Fate.DELETE)
+            for state in ("PENDING", "REQUEUE_HOLD", "EXPEDITING", "CANCELLED")
+        ],
         ([], Fate.DELETE),
         ([part("COMPLETING")], Fate.WATCH),
         ([part("COMPLETING", end_time=NOW - 299)], Fate.WATCH),

@@ -123,10 +123,11 @@ def test_other_clusters_count_by_their_own_quotas_and_are_read_once(make_rig):
     assert rig.ask(2) == "granted"
 
 
-def test_an_unreadable_record_of_another_cluster_counts_as_one_quota(make_rig, monkeypatch):
+@pytest.mark.parametrize("status", [403, 503])
+def test_an_unreadable_record_of_another_cluster_counts_as_one_quota(make_rig, monkeypatch, status):
     def get(fabric, name, real=Fabric.get):
         if name == "other-1":
-            raise FabricError("forbidden", "http_403", status=403)
+            raise FabricError("no", f"http_{status}", status=status)
         return real(fabric, name)
 
     monkeypatch.setattr(Fabric, "get", get)
@@ -149,10 +150,13 @@ def test_a_licensed_job_first_removes_its_predecessor(make_rig):
     assert rig.sim.stats()["peak_records"] == 1
 
 
-def test_a_licensed_job_does_not_depend_on_the_listing(make_rig):
+@pytest.mark.parametrize("fault", ["status", "hang"])
+def test_a_licensed_job_does_not_depend_on_the_listing(make_rig, fault):
     rig = make_rig(1, 4)
-    rig.sim.add_fault("status", route="list", status=500)
+    rig.sim.add_fault(fault, route="list")
     assert rig.ask(1, licensed=True) == "granted"
+    # Had it waited for the time-out, the hung request would be over.
+    assert rig.sim.stats()["peak_in_flight"] == (2 if fault == "hang" else 1)
 
 
 def test_a_requeued_job_is_not_kept_out_by_its_own_earlier_record(make_rig):

@@ -21,7 +21,7 @@ static const char usage[] =
     "The plugin's other arguments are accepted and ignored. The exit status is always 0.\n"
     "\n"
     "example:\n"
-    "  slingshot-notify server=ctl1:6830,ctl2:6830\n";
+    "  slingshot-notify server=ctl1:6825,ctl2:6825\n";
 
 static void warn(const char *problem)
 {

@@ -53,6 +53,11 @@ class Gate:
                     self._trying = False
                     self._changed.notify_all()
 
+    def check(self) -> None:
+        """Raises if `call` would, so that a caller can spare itself the preparation."""
+        with self._changed:
+            self._turn_away(insist=False)
+
     def failed(self, error: FabricError) -> None:
         if not error.outage:
             self.succeeded()
@@ -74,15 +79,19 @@ class Gate:
         return bool(self.error and self.error.retry_after and self._clock() < self._closed_until)
 
     def _admit(self, insist: bool) -> bool:
+        """Returns whether this request is the trial."""
         with self._changed:
-            if self.error and self._trying and self._patience:
-                self._changed.wait_for(lambda: not self._trying, self._patience)
-            error = self.error
-            if not error or (insist and not self._asked_to_pause()):
-                return False
-            remaining = self._closed_until - self._clock()
-            if self._trying or remaining > 0:
-                pause = max(remaining, 0) if error.retry_after else 0
-                raise FabricError(str(error), error.cause, status=error.status, retry_after=pause)
-            self._trying = True
-            return True
+            self._turn_away(insist)
+            is_trial = self.error is not None and not self._trying
+            self._trying |= is_trial
+            return is_trial
+
+    def _turn_away(self, insist: bool) -> None:
+        if self.error and self._trying and self._patience:
+            self._changed.wait_for(lambda: not self._trying, self._patience)
+        error, remaining = self.error, self._closed_until - self._clock()
+        if not error or (insist and not self._asked_to_pause()):
+            return
+        if self._trying or remaining > 0:
+            pause = max(remaining, 0) if error.retry_after else 0
+            raise FabricError(str(error), error.cause, status=error.status, retry_after=pause)

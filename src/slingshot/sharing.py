@@ -1,6 +1,7 @@
 """Lets threads that want the same thing share one request. Internal."""
 
 import threading
+import time
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from typing import Generic, TypeVar
@@ -38,26 +39,42 @@ class SingleFlight(Generic[K, T]):
             return list(self._flights)
 
 
+class _Batch(Generic[K, T]):
+    def __init__(self) -> None:
+        self.keys: set[K] = set()
+        self.answer: Future[T] = Future()
+        # Askers pass this one by one. Waking hundreds at once would starve every other thread.
+        self.turnstile = threading.Lock()
+        self.turnstile.acquire()
+
+
 class Batcher(Generic[K, T]):
     """Runs one query at a time, for every key that was asked for while the last one ran.
 
     Nobody joins a query in flight, so an answer is always newer than the question.
     """
 
-    def __init__(self, query: Callable[[set[K]], T]) -> None:
+    def __init__(self, query: Callable[[set[K]], T], gather: float = 0) -> None:
+        """A batch that already has several keys waits `gather` seconds for more."""
         self._query = query
+        self._gather = gather
         self._lock = threading.Lock()
         self._turn = threading.Lock()
-        self._next: tuple[set[K], Future[T]] | None = None
+        self._next: _Batch[K, T] | None = None
 
     def ask(self, key: K) -> T:
         with self._lock:
             leads = self._next is None
-            keys, answer = self._next = self._next or (set(), Future())
-            keys.add(key)
+            batch = self._next = self._next or _Batch()
+            batch.keys.add(key)
         if leads:
             with self._turn:
+                if len(batch.keys) > 1:
+                    time.sleep(self._gather)
                 with self._lock:
                     self._next = None
-                _settle(answer, lambda: self._query(keys))
-        return answer.result()
+                _settle(batch.answer, lambda: self._query(batch.keys))
+        else:
+            batch.turnstile.acquire()
+        batch.turnstile.release()
+        return batch.answer.result()

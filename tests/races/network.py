@@ -4,10 +4,9 @@ A twist is (target, mishap). The target is a kind of call, or the number of a ca
 when the task was last resumed. Each twist happens once.
 """
 
-import subprocess
 from collections import Counter
 
-from slingshot.errors import FabricError
+from slingshot.errors import FabricError, SlurmError
 from slingshot.native.rest import Response
 from tests.races.scheduler import Killed, current_task
 
@@ -50,18 +49,20 @@ class Network:
             return Response(200, b"<html>")
         return reply or Response(503, b"")
 
-    def run(self, argv, **_):
-        """Stands in for subprocess.run."""
+    def run(self, argv):
+        """Stands in for running one of Slurm's commands: its status, output and messages."""
+        if "hostnames" in argv:  # asks nobody
+            return 0, "n1\n", ""
         kind = self._slurm.kind_of(argv)
         mishaps, reply = self._carry(
             "slurm", kind, lambda mishaps: self._slurm.answer(argv, "garbled" not in mishaps)
         )
         if mishaps & {"late", "lost"}:
-            raise subprocess.TimeoutExpired(argv, 60)
+            raise SlurmError(f"{argv[0]} gave no answer")
         if "garbled" in mishaps and kind != "show step":
             reply = 0, "", "error: Socket timed out on send/recv operation\n"
         down = 1, "", "slurm_load_jobs error: Unable to contact slurm controller\n"
-        return subprocess.CompletedProcess(argv, *(reply or down))
+        return reply or down
 
     def _carry(self, side, kind, effect):
         task = current_task()

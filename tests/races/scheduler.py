@@ -83,12 +83,14 @@ class BatonFuture(Future):
 class BatonLock:
     _held = False
 
-    def __enter__(self):
+    def acquire(self):
         _block_until(lambda: not self._held)
         self._held = True
 
-    def __exit__(self, *_):
+    def release(self, *_):
         self._held = False
+
+    __enter__, __exit__ = acquire, release
 
 
 class BatonCondition(BatonLock):
@@ -116,4 +118,8 @@ class InlineExecutor:
         pass
 
 
-baton_threading = SimpleNamespace(Lock=BatonLock, Condition=BatonCondition)
+def inline_thread(target, **_):
+    return SimpleNamespace(start=target, join=lambda timeout: None)
+
+
+baton_threading = SimpleNamespace(Lock=BatonLock, Condition=BatonCondition, Thread=inline_thread)

@@ -2,7 +2,6 @@
 
 import logging
 import random
-import subprocess
 import zlib
 from collections import Counter, defaultdict
 from contextlib import ExitStack, suppress
@@ -12,7 +11,7 @@ from unittest.mock import patch
 from slingshot import backoff, sharing
 from slingshot.collectives import Collectives, Core
 from slingshot.config import Config
-from slingshot.core import pool
+from slingshot.core import pool, reconcile
 from slingshot.core.reconcile import Reconciler
 from slingshot.core.releases import Release
 from slingshot.errors import Refused, TryAgain
@@ -253,13 +252,15 @@ class World:
                 if record.exc_info:
                     judge.broke("crash", self.format(record))
 
-        commands = SimpleNamespace(**vars(subprocess) | {"run": self.network.run})
         stack = ExitStack()
         for owner, name, stand_in in (
             (client, "Rest", lambda **_: self.network),
-            (run, "subprocess", commands),
+            (run, "_capture", self.network.run),
+            (sharing, "time", SimpleNamespace(sleep=lambda seconds: None)),
+            (reconcile, "random", random.Random(0)),
             (steps, "ThreadPoolExecutor", InlineExecutor),
             (pool, "ThreadPoolExecutor", InlineExecutor),
+            (pool, "threading", baton_threading),
             (sharing, "Future", BatonFuture),
             (sharing, "threading", baton_threading),
             (backoff, "threading", baton_threading),

@@ -62,7 +62,9 @@ def public_admin(make_public_dir):
     """A `slingshot-admin` that every user can run, even if the checkout is in a private folder."""
     home = make_public_dir()
     packages = Path(sysconfig.get_path("platlib"))
-    skip = shutil.ignore_patterns("*mypy*", "pip*", "ruff*", "hypothesis*", "*pytest*", "*.pth")
+    tools = "*mypy*", "pip*", "ruff*", "hypothesis*", "*pytest*", "*.pth"
+    plotting = "matplotlib*", "numpy*", "PIL", "pillow*", "fontTools", "contourpy", "kiwisolver"
+    skip = shutil.ignore_patterns(*tools, *plotting)
     shutil.copytree(packages, home / "lib", ignore=skip)
     shutil.copytree(Path(slingshot.__file__).parent, home / "lib/slingshot", dirs_exist_ok=True)
     for path in home.rglob("*"):

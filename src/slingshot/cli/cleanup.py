@@ -1,8 +1,8 @@
 """Sweep once: delete the records of ended jobs, and free what dead steps hold.
 
-This is the daemon's own sweep, and needs no daemon. It prints nothing when there is nothing
-to do. It exits 75 if another cleanup holds the lock, or if Slurm or the fabric manager gave no
-usable answer.
+This is the daemon's own sweep, and needs no daemon. It prints nothing when
+there is nothing to do. It exits 75 if another cleanup holds the lock, or if
+Slurm or the fabric manager gave no usable answer.
 
 example:
   slingshot-admin cleanup --dry-run
@@ -20,7 +20,7 @@ from slingshot.config import Config, load_config
 from slingshot.core.reconcile import Action, Reconciler, Report
 from slingshot.errors import TryAgain
 from slingshot.fabric import Fabric
-from slingshot.logs import log_to_stderr
+from slingshot.logs import log, log_to_stderr
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,6 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     config = load_config(args.config, check_files=True)
     log_to_stderr(logging.DEBUG if args.debug else logging.WARNING)
+    if not config.fm_url and args.dry_run:
+        log.warning("there is nothing to sweep: %s", config.why_disabled)
     report = None
     try:
         report = _sweep(config, args.dry_run) if config.fm_url else None

@@ -1,7 +1,7 @@
 """Answer srun's requests and sweep up ended jobs, in the foreground.
 
-Run it as root or SlurmUser. It starts even while the fabric manager or Slurm is down.
-On SIGTERM it sends its queued releases and exits.
+Run it as root or SlurmUser. It starts even while the fabric manager or Slurm
+is down. On SIGTERM it sends its queued releases and exits.
 
 example:
   slingshot-admin serve --debug

@@ -29,7 +29,8 @@ def load_config(path: str | os.PathLike[str] | None = None, *, check_files: bool
         text = file.read_text(encoding="utf-8-sig", errors="replace")
     except OSError as error:
         raise ConfigError(
-            f"cannot read {file}: {error.strerror}; name the file with --config or SLINGSHOT_CONF"
+            f"cannot read {file}: {error.strerror}; name the file with --config or SLINGSHOT_CONF, "
+            "or make it from the sample or with `slingshot-admin config import`"
         ) from None
     return parse_config(text, file, check_files=check_files)
 
@@ -134,5 +135,6 @@ def _unreadable_files(config: Config) -> Iterator[tuple[str, str]]:
             path.open("rb").close()
         except OSError as error:
             needs = f" (fm_auth={config.fm_auth} needs it)" if key == "fm_authdir" else ""
-            remedy = "correct the path, or let this user read it"
+            denied = isinstance(error, PermissionError)
+            remedy = "run this as root, or as the daemon's user" if denied else "correct the path"
             yield key, f"cannot read {path}{needs}: {error.strerror}; {remedy}"

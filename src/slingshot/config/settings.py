@@ -11,7 +11,9 @@ from slingshot.model import MAX_ID
 DEFAULT_PORT = 6825
 AUTH_FILES = {"OAUTH": ("endpoint", "client-id", "client-secret"), "BASIC": ("passwd",), "NONE": ()}
 
-_HOST = r"(?:\[(?P<ipv6>[0-9A-Fa-f:.]+)\]|(?P<host>[A-Za-z0-9_.-]+))"
+_LABEL = r"[A-Za-z0-9_-]{1,63}"
+_IPV6 = r"[0-9A-Fa-f:]{2,39}(?:\.[0-9]{1,3}){0,3}"
+_HOST = rf"(?:\[(?P<ipv6>{_IPV6})\]|(?P<host>{_LABEL}(?:\.{_LABEL})*\.?))"
 _URL = re.compile(rf"(?P<scheme>(?i:https?))://{_HOST}(?::(?P<port>[0-9]{{1,5}}))?(/[!-~]*)?")
 _ADDRESS = re.compile(rf"{_HOST}?:(?P<port>[0-9]{{1,5}})")
 

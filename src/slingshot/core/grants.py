@@ -1,5 +1,6 @@
 """Gives a step its job's token, registering the job at the fabric manager if need be."""
 
+import threading
 from collections.abc import Callable
 
 from slingshot import policy
@@ -8,7 +9,7 @@ from slingshot.config import Config
 from slingshot.core.leases import Leases
 from slingshot.core.pool import Pool
 from slingshot.errors import FabricError, Refused
-from slingshot.fabric import Fabric
+from slingshot.fabric import MAX_REGISTRATIONS, Fabric
 from slingshot.logs import Trouble, log, printable
 from slingshot.model import Grant, Job, Record, RecordName, is_step_key, step_number
 from slingshot.native.slots import Slot
@@ -37,6 +38,7 @@ class Grants:
         self._leases = leases
         self._pool = pool
         self._registrations: SingleFlight[RecordName, str] = SingleFlight()
+        self._connections = threading.Semaphore(MAX_REGISTRATIONS)
         self._trouble = Trouble("registering jobs", clock)
         self.gate = Gate(clock, _MAX_PAUSE_SECONDS, _TRIAL_PATIENCE_SECONDS)
 
@@ -54,6 +56,7 @@ class Grants:
     def from_slurm(self, job: int, step: str, uid: int, restart_hint: int) -> Grant | None:
         """None means that the job is too small. Raises Refused or TryAgain."""
         self._check_settings(step)
+        self.gate.check()
         with self._leases.look() as look:
             parts = self._running_job(job, uid)
             if sum(part.nodes for part in parts) < self._config.hwcoll_num_nodes:
@@ -103,7 +106,8 @@ class Grants:
 
     def _register(self, name: RecordName, licensed: bool) -> str:
         try:
-            record = self.gate.call(lambda: self._find_or_create(name, licensed))
+            with self._connections:
+                record = self.gate.call(lambda: self._find_or_create(name, licensed))
             if not record.token:
                 raise FabricError("the fabric manager sent no usable sessionToken", "no_token")
         except FabricError as error:
@@ -138,7 +142,7 @@ class Grants:
                     return existing
                 if attempts == CREATE_ATTEMPTS or error.timed_out:
                     raise
-                unclear = error.outage or error.status in (0, 409)
+                unclear = error.outage or error.status in (0, 409, 500)
                 # A plain "no" may mean that ended jobs still fill the pool.
                 if not unclear and not self._pool.reclaim():
                     raise

@@ -14,6 +14,7 @@ from slingshot.model import LICENCE, RecordName
 from slingshot.sharing import Batcher
 from slingshot.slurm import Slurm
 
+_RECLAIM_SECONDS = 1.5
 _ADVICE = f"a job submitted with --hwcoll=require waits for a {LICENCE} licence instead"
 
 
@@ -53,7 +54,10 @@ class Pool:
         """Create the record inside this block. Raises Refused if its share is used up."""
         if licensed:
             # Slurm passes a licence on the moment its job stops completing, before our DELETE.
-            self.reclaim()
+            # Another job's slow DELETE must not cost this one its step, so the wait is short.
+            reclaiming = threading.Thread(target=self.reclaim, name="reclaim", daemon=True)
+            reclaiming.start()
+            reclaiming.join(_RECLAIM_SECONDS)
         elif licences := self._slurm.licences():
             self._take_open_room(name, licences)
         try:
@@ -102,10 +106,8 @@ class Pool:
     def _limit_of(self, name: str) -> int:
         try:
             record = self._fabric.get(name)
-        except FabricError as error:
+        except FabricError:
             # Another scheduler's record may be closed to us, or odd. That must not stop our jobs.
-            if error.outage and error.status != 403:
-                raise
             return self._quota
         return record.limit if record else 0
 

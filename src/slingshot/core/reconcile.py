@@ -1,5 +1,6 @@
 """Makes the fabric manager agree with Slurm: read the records, then ask Slurm, then act."""
 
+import random
 import time
 from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -88,7 +89,8 @@ class Reconciler:
             elif only is None or name.job in only:
                 ours.add(name)
         asked_at = self._wall_clock()
-        jobs = self._slurm.jobs({name.job for name in ours}) if ours else {}
+        ask = self._slurm.jobs if only is None else self._slurm.some_jobs
+        jobs = ask({name.job for name in ours}) if ours else {}
         if self._slurm.cluster().name != cluster:
             raise SlurmError(f"the cluster is no longer called {cluster}")
         survey = Survey(cluster, ours, foreign, jobs, asked_at)
@@ -109,12 +111,14 @@ class Reconciler:
 
     def reclaim(self, only: Collection[int] | None = None) -> Report:
         """Deletes the records of ended jobs. Raises TryAgain if it cannot even look."""
-        return self._reclaim(only, self._new_gate())
+        report = Report(self.survey(only))
+        self._apply(self._plan_deletes(report, report.survey.ours), report)
+        return report
 
     def sweep(self) -> Report:
         """Reclaims, then reads the remaining records and frees what their dead steps hold."""
-        gate = self._new_gate()
-        report = self._reclaim(None, gate)
+        report = self.reclaim()
+        gate = self._gate_after(report)
         remaining = report.kept - {action.name for action, _ in report.failed}
 
         def read(name: RecordName) -> None:
@@ -125,20 +129,21 @@ class Reconciler:
                 report.errors.append(error)
 
         self._each(read, sorted(remaining))
-        self._apply(self._plan_deletes(report, report.records), report, gate)
+        self._apply(self._plan_deletes(report, report.records), report)
         try:
-            self._apply(self._plan_releases(report), report, gate)
+            self._apply(self._plan_releases(report), report)
         except SlurmError as error:
             report.errors.append(error)
         return report
 
-    def _new_gate(self) -> Gate:
-        return Gate(self._clock, cap=self._config.cleanup_period)
-
-    def _reclaim(self, only: Collection[int] | None, gate: Gate) -> Report:
-        report = Report(self.survey(only))
-        self._apply(self._plan_deletes(report, report.survey.ours), report, gate)
-        return report
+    def _gate_after(self, report: Report) -> Gate:
+        """Each phase gets its own, so that failing deletes do not stop the reads."""
+        gate = Gate(self._clock, cap=self._config.cleanup_period)
+        for error in report.errors:
+            if isinstance(error, FabricError) and error.retry_after:
+                gate.failed(error)
+                break
+        return gate
 
     def _plan_deletes(self, report: Report, names: Iterable[RecordName]) -> list[Action]:
         actions = []
@@ -169,7 +174,9 @@ class Reconciler:
             if number in ended.get(name.job, ())
         ]
 
-    def _apply(self, actions: list[Action], report: Report, gate: Gate) -> None:
+    def _apply(self, actions: list[Action], report: Report) -> None:
+        gate = self._gate_after(report)
+
         def apply(action: Action) -> None:
             try:
                 if not self._dry_run:
@@ -191,7 +198,8 @@ class Reconciler:
 
     def _each(self, work: Callable[[T], None], items: list[T]) -> None:
         """Does the work on at most `fm_connections` threads."""
-        queue = items[::-1]
+        # In a fixed order, the same few bad records would close the gate on the rest each time.
+        queue = random.sample(items, len(items))
 
         def drain() -> None:
             while True:

@@ -60,7 +60,7 @@ class Releases:
         self._tickets = itertools.count()
         self._awaiting_retry: dict[str, set[Release]] = {}
         self._running = self._stopping = False
-        self._workers = self._idle_workers = 0
+        self._workers = self._idle_workers = self._abandoned = 0
         self.on_sent: Callable[[RecordName, str, int], None] = lambda name, step, uid: None
 
     def __len__(self) -> int:
@@ -68,20 +68,21 @@ class Releases:
 
     def start(self) -> None:
         with self._lock:
-            self._running, self._stopping = True, False
+            self._running, self._stopping, self._abandoned = True, False, 0
             self._wake_worker()
 
     def stop(self, timeout: float) -> None:
         """Tries each queued release once more, for at most `timeout` seconds in all."""
         with self._lock:
             self._stopping = True
+            self._gate.succeeded()  # it is now or never
             for name in list(self._awaiting_retry):
                 self._hurry(name)
             self._emptied.wait_for(lambda: not self._queued, timeout if self._running else 0)
             self._running = False
             self._work_arrived.notify_all()
-            if self._queued:
-                log.warning("%d release(s) not sent; a sweep will free them", len(self._queued))
+            if unsent := len(self._queued) + self._abandoned:
+                log.warning("%d release(s) not sent; a sweep will free them", unsent)
 
     def add(self, name: str, step: str, uid: int) -> None:
         """Never waits. Whether `uid` may release the step is checked before anything is sent."""
@@ -98,10 +99,15 @@ class Releases:
             self._plan(release, release.queued_at)
 
     def hurry(self, name: str) -> None:
-        """Retries the record's failed releases now, because a new step needs its quota."""
+        """Retries a failed release of the record now, because a new step needs its quota.
+
+        If that one gets through, the others follow.
+        """
         if name in self._awaiting_retry:
             with self._lock:
-                self._hurry(name)
+                if release := next(iter(self._awaiting_retry.get(name, ())), None):
+                    release.urgent = True
+                    self._plan(release, self._clock())
 
     def send_next(self) -> bool:
         """Sends one release on this thread. Returns False if none is due."""
@@ -126,6 +132,8 @@ class Releases:
         else:
             with self._lock:
                 self._finish(release)
+                if release.authorized:
+                    self._hurry(release.name)
 
     def _send(self, release: Release) -> None:
         cluster = self._slurm.cluster()
@@ -148,25 +156,22 @@ class Releases:
     def _retry(self, release: Release, error: Exception) -> None:
         now = self._clock()
         with self._lock:
-            last_try = self._stopping and release.urgent
-            if last_try or now - release.queued_at > GIVE_UP_SECONDS:
-                log.warning(
-                    "left step %s of %s to the sweep", release.step, printable(release.name)
-                )
+            if self._stopping or now - release.queued_at > GIVE_UP_SECONDS:
+                log.debug("left step %s of %r to the sweep", release.step, release.name)
+                self._abandoned += self._stopping
                 self._finish(release)
                 return
             release.failures += 1
-            release.urgent = self._stopping
+            release.urgent = False
             retry_after = error.retry_after if isinstance(error, FabricError) else 0
             delay = delay_after(release.failures, self._max_delay, retry_after)
             self._awaiting_retry.setdefault(release.name, set()).add(release)
-            self._plan(release, now if self._stopping else now + delay)
+            self._plan(release, now + delay)
 
     # The rest runs under the lock.
 
     def _hurry(self, name: str) -> None:
         for release in self._awaiting_retry.pop(name, ()):
-            release.urgent = True
             self._plan(release, self._clock())
 
     def _plan(self, release: Release, due: float) -> None:

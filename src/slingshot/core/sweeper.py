@@ -13,10 +13,12 @@ from slingshot.core.reconcile import Reconciler, Report
 from slingshot.errors import FabricError
 from slingshot.logs import Trouble, log
 from slingshot.slurm import Slurm
+from slingshot.slurm.source import FEW_JOBS
 
 # The hint comes from the epilog, and a job stays COMPLETING until that has ended.
 _FIRST_LOOK_SECONDS = 0.1
-_MAX_LOOK_SECONDS = 5
+# For more than a few jobs, a look costs slurmctld its whole job list.
+_COSTLY_LOOK_SECONDS = 1
 _PAUSE_SECONDS = 0.5
 
 
@@ -70,7 +72,7 @@ class Sweeper:
         """Asks for a look at the job soon. Hints that arrive together share one."""
         with self._changed:
             now = self._clock()
-            soon = now + _FIRST_LOOK_SECONDS
+            soon = now + self._shortest_wait()
             self._next_look = min(self._next_look, soon) if self._watched else soon
             self._watched[job] = now
             self._changed.notify_all()
@@ -176,7 +178,10 @@ class Sweeper:
                 self._watched.setdefault(job, now)
             # The longer a job has been ending, the less often it is worth asking.
             youngest = now - max(self._watched.values(), default=now)
-            self._next_look = now + min(max(youngest / 2, _FIRST_LOOK_SECONDS), _MAX_LOOK_SECONDS)
+            self._next_look = now + max(youngest / 3, self._shortest_wait())
+
+    def _shortest_wait(self) -> float:
+        return _COSTLY_LOOK_SECONDS if len(self._watched) > FEW_JOBS else _FIRST_LOOK_SECONDS
 
     def _record_usage(self, report: Report) -> None:
         kept = report.kept

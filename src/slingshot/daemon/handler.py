@@ -19,7 +19,6 @@ _DEFAULT_WAIT_MS = 3000
 _MAX_WAIT_SECONDS = 600
 # Our reason is more use to the user than the client's own time-out would be.
 _REPLY_MARGIN_SECONDS = 0.1
-_WAIT_WHILE_HUNG_SECONDS = 0.3
 _OK = {"status": "ok"}
 
 
@@ -108,7 +107,7 @@ class Handler:
             core.releases.hurry(grant.name)
             reply = self._granted(grant)
         else:
-            seconds = _time_to_answer(core, request)
+            seconds = _time_to_answer(request)
             return Deferred(set_up, seconds, lambda: _too_late(core, job, seconds), answered)
         answered(reply)
         return reply
@@ -185,16 +184,12 @@ def _refusal_for(error: Refused) -> Message:
     return refusal(status, error.code, str(error))
 
 
-def _time_to_answer(core: Core, request: Message) -> float:
+def _time_to_answer(request: Message) -> float:
     seconds = min(wire.number(request, "wait_ms", _DEFAULT_WAIT_MS) / 1000, _MAX_WAIT_SECONDS)
-    seconds -= min(_REPLY_MARGIN_SECONDS, seconds / 5)
-    known = core.grants.gate.error
-    return min(seconds, _WAIT_WHILE_HUNG_SECONDS) if known and known.timed_out else seconds
+    return seconds - min(_REPLY_MARGIN_SECONDS, seconds / 5)
 
 
 def _too_late(core: Core, job: int, seconds: float) -> Message:
-    if known := core.grants.gate.error:
-        return refusal("unavailable", "fm_error", str(known))
     slow = "the fabric manager" if core.grants.is_registering(job) else "Slurm"
     reason = f"{slow} did not answer within {seconds:.1f} s; a later step may have more luck"
     return refusal("unavailable", "too_slow", reason)

@@ -3,6 +3,7 @@
 import base64
 import math
 import re
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import quote_plus, urlencode
@@ -52,32 +53,35 @@ class OAuth(Auth):
         self._rest = rest
         self._clock = clock
         self._logins: SingleFlight[None, str] = SingleFlight()
+        self._renewal_lock = threading.Lock()
         self._client_secret = ""
         self._bearer: str | None = None
         self._renew_at = self._expires_at = 0.0
         self.remedy = f"check that the client in {directory} may manage collectives"
 
     def header(self, rejected: str | None = None) -> str:
-        bearer = self._usable(rejected, self._expires_at)
-        if bearer and (self._clock() < self._renew_at or self._logins.in_flight()):
-            return bearer
-        try:
-            return self._logins.run(
-                None, lambda: self._usable(rejected, self._renew_at) or self._log_in()
-            )
-        except FabricError:
-            if not bearer:
-                raise
-            # The old token is still good. Try again halfway through what is left of it.
-            self._renew_at = (self._clock() + self._expires_at) / 2
-            return bearer
+        bearer = self._usable(rejected)
+        if not bearer:
+            return self._logins.run(None, lambda: self._usable(rejected) or self._log_in())
+        with self._renewal_lock:
+            if (now := self._clock()) >= self._renew_at:
+                # If this renewal fails, try again halfway through what is left of the token.
+                self._renew_at = (now + self._expires_at) / 2
+                threading.Thread(target=self._renew, name="login", daemon=True).start()
+        return bearer
 
     def secrets(self) -> list[str]:
         return [self._client_secret, quote_plus(self._client_secret, errors="surrogateescape")]
 
-    def _usable(self, rejected: str | None, until: float) -> str | None:
+    def _usable(self, rejected: str | None) -> str | None:
         bearer = self._bearer
-        return bearer if bearer != rejected and self._clock() < until else None
+        return bearer if bearer != rejected and self._clock() < self._expires_at else None
+
+    def _renew(self) -> None:
+        try:
+            self._logins.run(None, self._log_in)
+        except FabricError as error:
+            log.warning("cannot renew the login, which is good for a while yet: %s", error)
 
     def _log_in(self) -> str:
         endpoint = _read_secret(self._directory / "endpoint").strip()

@@ -17,8 +17,11 @@ from slingshot.model import Record
 from slingshot.native.rest import Response, Rest
 
 MAX_PAGES = 1000
+# Jobs being registered at once: enough for a full machine to start within srun's wait.
+MAX_REGISTRATIONS = 64
 
-_OUTAGE_STATUSES = frozenset({401, 403, 408, 429, 500, 502, 503, 504})
+# Not 500, which may be about one record only.
+_OUTAGE_STATUSES = frozenset({401, 403, 408, 429, 502, 503, 504})
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -57,7 +60,7 @@ class Fabric:
             key=config.fm_mtls_key,
             verify=config.fm_verify,
             timeout=config.fm_timeout,
-            idle_connections=config.fm_connections,
+            idle_connections=max(config.fm_connections, MAX_REGISTRATIONS),
         )
         self._auth = make_auth(config, self._rest, clock)
 

@@ -2,8 +2,10 @@
 
 import os
 import re
+import time
 from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,8 @@ from slingshot.logs import printable
 MAX_REPLY_BYTES = 16 * 2**20
 # A mistaken header must not switch collectives off for the day.
 MAX_RETRY_AFTER = 300
+# After this long, connections that a burst opened are closed again.
+_IDLE_SECONDS = 60
 
 _CHECK_CERT = "check fm_mtls_cert and fm_mtls_key"
 _MESSAGES = {
@@ -67,7 +71,7 @@ class Rest:
         self._verify = verify
         self._timeout = timeout
         # Last in, first out, so that a quiet daemon keeps using one warm connection.
-        self._idle: deque[tuple[Any, object]] = deque(maxlen=idle_connections)
+        self._idle: deque[tuple[Any, object, float]] = deque(maxlen=idle_connections)
 
     def request(
         self,
@@ -98,15 +102,22 @@ class Rest:
             message = _MESSAGES[cause].format(peer=peer, detail=detail, timeout=self._timeout)
             raise FabricError(message, cause, outage=cause != "too_large")
         content = ffi.unpack(reply.body, reply.length)
-        self._idle.append((handle, stamp))
+        self._put_back(handle, stamp)
         return Response(reply.status, content, min(reply.retry_after, MAX_RETRY_AFTER))
+
+    def _put_back(self, handle: Any, stamp: object) -> None:
+        now = time.monotonic()
+        self._idle.append((handle, stamp, now))
+        with suppress(IndexError):
+            while now - self._idle[0][2] > _IDLE_SECONDS:
+                self._idle.popleft()
 
     def _borrow(self) -> tuple[Any, object]:
         # libcurl caches the CA and TLS sessions, so rotated files need a new handle.
         stamp = [_stamp(path) for path in self._files if path]
         try:
             while True:
-                handle, opened_with = self._idle.pop()
+                handle, opened_with, _ = self._idle.pop()
                 if opened_with == stamp:
                     return handle, stamp
         except IndexError:

@@ -16,7 +16,7 @@ _FIELDS = (
     "JobID:|,HetJobID:|,UserID:|,State:|,NumNodes:|,RestartCnt:|,EndTime:|,Cluster:|,Licenses:"
 )
 _ROW = re.compile(
-    r"([0-9]+)\|([0-9]+|N/A)\|([0-9]+)\|([^|]+)\|([0-9]+)[^|]*\|([0-9]+)\|([^|]*)\|([^|]*)\|(.*)"
+    r"([0-9]+)\|([0-9]+|N/A)\|(-?[0-9]+)\|([^|]+)\|([0-9]+)[^|]*\|([0-9]+)\|([^|]*)\|([^|]*)\|(.*)"
 )
 # Beyond these, squeue --jobs takes too long to filter, or rejects the id.
 _MAX_NAMED_JOBS = 200
@@ -75,7 +75,7 @@ class SlurmCommands(Slurm):
             yield Component(
                 int(job),
                 int(job if leader == "N/A" else leader),
-                int(owner),
+                int(owner) % 2**32,  # before 26.05, squeue prints a uid as signed
                 state,
                 int(nodes),
                 int(restarts),

@@ -101,7 +101,7 @@ class SlurmRestd(Slurm):
         return Component(
             int(job["job_id"]),
             _number(job["het_job_id"]) or int(job["job_id"]),
-            int(job["user_id"]),
+            int(job["user_id"]) % 2**32,
             _state(job["job_state"]),
             _number(job["node_count"]),
             int(job["restart_cnt"]),

@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+from collections.abc import Sequence
 
 from slingshot.errors import SlurmError
 from slingshot.logs import printable
@@ -13,33 +14,67 @@ TIMEOUT_SECONDS = 60
 # Anything else could matter: SQUEUE_USERS and its kin hide jobs, and still exit 0.
 _PASSED_ON = ("PATH", "LD_LIBRARY_PATH", "SLURM_CONF", "SLURM_CONF_SERVER")
 
+_grumbles: set[str] = set()
+
 
 def run_slurm(*argv: str, empty_if: str | None = None) -> str:
     """Returns the command's output, or "" if its only complaint contains `empty_if`."""
+    status, output, messages = _capture(argv)
+    errors = _errors_in(messages)
+    if errors and not (empty_if and all(empty_if in line for line in errors)):
+        errors = _without_grumbles(errors)
+    if empty_if and errors and all(empty_if in line for line in errors):
+        return ""
+    if status or errors:
+        words = " ".join(errors) or messages or output[-200:]
+        raise SlurmError(f"{argv[0]} failed (exit {status}): {printable(words)}")
+    return output
+
+
+def _errors_in(messages: str) -> list[str]:
+    lines = (line for line in messages.splitlines() if "error" in line.lower())
+    return [re.sub(r"^s[a-z]+: ", "", line) for line in lines]
+
+
+def _without_grumbles(errors: list[str]) -> list[str]:
+    """Every command calls an outdated key in slurm.conf an error, and then works."""
+    if not _grumbles.issuperset(errors):
+        # This reads slurm.conf and asks nobody, so whatever it says is about the file.
+        status, _, messages = _capture(("scontrol", "show", "hostnames", "n1"))
+        _grumbles.update(() if status else _errors_in(messages))
+    return [line for line in errors if line not in _grumbles]
+
+
+class _Command(subprocess.Popen[str]):
+    def wait(self, timeout: float | None = None) -> int:
+        # Reached once its pipes have closed. With a timeout, Python would poll for a millisecond.
+        return super().wait()
+
+
+def _capture(argv: Sequence[str]) -> tuple[int, str, str]:
     environment = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
     try:
-        result = subprocess.run(
+        command = _Command(
             argv,
             env=environment | {"SLURM_TIME_FORMAT": "%s", "LC_ALL": "C"},
             stdin=subprocess.DEVNULL,
-            capture_output=True,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
             encoding="utf-8",
             errors="replace",
-            timeout=TIMEOUT_SECONDS,
         )
-    except subprocess.TimeoutExpired:
-        raise SlurmError(f"{argv[0]} gave no answer in {TIMEOUT_SECONDS} s") from None
     except OSError as error:
         raise SlurmError(
             f"cannot run {argv[0]}: {error.strerror}; put Slurm's commands on PATH"
         ) from None
-    errors = [line for line in result.stderr.splitlines() if "error" in line.lower()]
-    if empty_if and errors and all(empty_if in line for line in errors):
-        return ""
-    if result.returncode or errors:
-        words = " ".join(errors) or result.stderr or result.stdout[-200:]
-        raise SlurmError(f"{argv[0]} failed (exit {result.returncode}): {printable(words)}")
-    return result.stdout
+    with command:
+        try:
+            output, messages = command.communicate(timeout=TIMEOUT_SECONDS)
+        except subprocess.TimeoutExpired:
+            raise SlurmError(f"{argv[0]} gave no answer in {TIMEOUT_SECONDS} s") from None
+        finally:
+            command.kill()
+    return command.returncode, output, messages
 
 
 def show_config() -> dict[str, str]:

@@ -9,6 +9,9 @@ from slingshot.logs import printable
 from slingshot.model import LICENCE, Cluster, Component, Job
 from slingshot.sharing import Batcher, SingleFlight
 
+FEW_JOBS = 4
+_GATHER_SECONDS = 0.1
+
 _HOLDS_LICENCE = re.compile(rf"(?:^|[,;]){LICENCE}(?:[:*=][1-9][0-9]*)?(?:[,;]|$)")
 
 
@@ -20,7 +23,7 @@ class Slurm(ABC):
         self._known_licences: int | None = None
         self._cluster_reads: SingleFlight[None, Cluster] = SingleFlight()
         self._licence_reads: SingleFlight[None, int] = SingleFlight()
-        self._batcher: Batcher[int, dict[int, Job]] = Batcher(self.jobs)
+        self._batcher: Batcher[int, dict[int, Job]] = Batcher(self.some_jobs, _GATHER_SECONDS)
 
     def cluster(self, *, fresh: bool = False) -> Cluster:
         if fresh or not self.known_cluster:
@@ -41,6 +44,12 @@ class Slurm(ABC):
                 if job in found:
                     found[job].append(part)
         return dict(found)
+
+    def some_jobs(self, ids: Collection[int]) -> dict[int, Job]:
+        """Like `jobs`, but a few are asked for one by one: for two, slurmctld sends them all."""
+        if len(ids) > FEW_JOBS:
+            return self.jobs(ids)
+        return {job: self.jobs([job])[job] for job in ids}
 
     def job(self, job: int) -> Job:
         """Like `jobs`, but threads that ask at the same time share a query."""
