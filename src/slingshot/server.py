@@ -4,11 +4,12 @@ import asyncio
 import contextlib
 import errno
 import socket
-import time
+import struct
+import threading
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from slingshot import wire
 from slingshot.config import Address
@@ -18,10 +19,14 @@ from slingshot.native.munge import Munge
 from slingshot.wire import Message
 
 MAX_CONNECTIONS = 8192
+MAX_REQUESTS = 4096
 MAX_REQUESTS_PER_USER = 1024
 FRAME_SECONDS = 5
-WORKERS = 64
-_ACCEPTS_PER_TURN = 32
+# A burst is read to its end before work on it begins, so that a leased job behind it is answered.
+_ACCEPTS_PER_TURN = 1024
+_LAST_DATA_RECEIVED = struct.Struct("52xI")  # tcpi_last_data_recv in Linux's tcp_info, in ms
+
+T = TypeVar("T")
 
 
 class Deferred(NamedTuple):
@@ -72,13 +77,13 @@ class Server:
         self._munge = munge
         self._handler = handler
         self._max_connections = max_connections
-        self._workers = ThreadPoolExecutor(WORKERS, "grant")
+        # Starting a thread waits for it to run, which in a burst would stall the loop.
+        self._starter = ThreadPoolExecutor(1, "starter")
         # Connections whose frame is not whole yet, oldest first.
         self._reading: dict[socket.socket, tuple[bytearray, asyncio.TimerHandle]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
-        self._work: set[asyncio.Future[Message | Deferred]] = set()
         self._in_flight: Counter[int] = Counter()
-        self._trouble = Trouble("a request", time.monotonic)
+        self._trouble = Trouble("a request")
         listener.setblocking(False)
         # Wake us only once there is data, which is nearly always the whole frame.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_DEFER_ACCEPT, 1)
@@ -93,9 +98,6 @@ class Server:
             self._turn_away(connection, "the daemon is stopping")
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=timeout)
-        for work in self._work:
-            work.cancel()  # or its thread would report to a loop that has closed
-        self._workers.shutdown(wait=False, cancel_futures=True)
 
     def _accept(self, most: int = _ACCEPTS_PER_TURN) -> None:
         for _ in range(most):
@@ -172,18 +174,12 @@ class Server:
             self._turn_away(connection, f"the daemon cannot accept the request: {error}")
             return
         answer = self._guarded(lambda: self._handler(uid, request))
-        if not isinstance(answer, Deferred):
-            self._reply(connection, uid, request, answer)
-        elif self._in_flight[uid] >= MAX_REQUESTS_PER_USER:
-            reason = f"uid {uid} already has {MAX_REQUESTS_PER_USER} requests in flight"
-            reply = refusal("unavailable", "busy", reason)
-            self._reply(connection, uid, request, reply)
-            answer.answered(reply)
-        else:
-            self._in_flight[uid] += 1
+        if isinstance(answer, Deferred):
             self._keep(self._loop.create_task(self._defer(connection, uid, request, answer)))
+        else:
+            self._reply(connection, uid, request, answer)
 
-    def _guarded(self, work: Callable[[], Message | Deferred]) -> Message | Deferred:
+    def _guarded(self, work: Callable[[], T]) -> T | Message:
         try:
             return work()
         except Exception as error:
@@ -193,15 +189,38 @@ class Server:
     async def _defer(
         self, connection: socket.socket, uid: int, request: Message, deferred: Deferred
     ) -> None:
-        work = self._loop.run_in_executor(self._workers, self._guarded, deferred.work)
-        self._work.add(work)
-        work.add_done_callback(self._work.discard)
-        work.add_done_callback(lambda _: self._in_flight.subtract([uid]))
-        await asyncio.wait([work], timeout=deferred.seconds)
-        reply = work.result() if work.done() and not work.cancelled() else deferred.too_late()
-        assert not isinstance(reply, Deferred)
+        outcome = self._start_work(uid, deferred.work)
+        await asyncio.wait([outcome], timeout=max(deferred.seconds - _age(connection), 0))
+        reply = outcome.result() if outcome.done() else deferred.too_late()
         self._reply(connection, uid, request, reply)
         deferred.answered(reply)
+
+    def _start_work(self, uid: int, work: Callable[[], Message]) -> asyncio.Future[Message]:
+        """A thread each: nobody queues behind a slow job, and a burst shares its Slurm queries."""
+        outcome: asyncio.Future[Message] = self._loop.create_future()
+
+        def finish(reply: Message) -> None:
+            self._in_flight[uid] -= 1
+            outcome.set_result(reply)
+
+        def report(reply: Message) -> None:
+            with contextlib.suppress(RuntimeError):  # the daemon has stopped meanwhile
+                self._loop.call_soon_threadsafe(finish, reply)
+
+        def start() -> None:
+            try:
+                threading.Thread(target=lambda: report(self._guarded(work)), daemon=True).start()
+            except RuntimeError:
+                report(_busy("the daemon cannot start another thread; raise its limit of tasks"))
+
+        self._in_flight[uid] += 1
+        if self._in_flight[uid] > MAX_REQUESTS_PER_USER:
+            finish(_busy(f"uid {uid} already has {MAX_REQUESTS_PER_USER} requests in flight"))
+        elif self._in_flight.total() > MAX_REQUESTS:
+            finish(_busy(f"the daemon already has {MAX_REQUESTS} requests in flight"))
+        else:
+            self._starter.submit(start)
+        return outcome
 
     def _reply(self, connection: socket.socket, uid: int, request: Message, reply: Message) -> None:
         unsent = b""
@@ -227,3 +246,13 @@ class Server:
     def _keep(self, task: asyncio.Task[None]) -> None:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
+
+
+def _busy(reason: str) -> Message:
+    return refusal("unavailable", "busy", reason)
+
+
+def _age(connection: socket.socket) -> float:
+    """Seconds since the request arrived. The client's clock ran while it lay in the backlog."""
+    info = connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _LAST_DATA_RECEIVED.size)
+    return float(_LAST_DATA_RECEIVED.unpack(info)[0]) / 1000

@@ -5,11 +5,13 @@ Its docstring is its --help text. Only the module that runs is imported.
 """
 
 import argparse
+import gc
 import importlib
 import os
 import signal
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 
 from slingshot import __version__
 from slingshot.errors import ConfigError, SlingshotError, TryAgain, UsageError
@@ -61,7 +63,7 @@ def _dispatch(argv: Sequence[str]) -> int:
     name, *rest = top.command
     if name not in COMMANDS:
         parser.error(f"unknown command {name!r}; choose from {', '.join(COMMANDS)}")
-    command = importlib.import_module(f"slingshot.cli.{name.replace('-', '_')}")
+    command = _import_command(name)
     parser = argparse.ArgumentParser(
         prog=f"{PROGRAM} {name}",
         description=command.__doc__,
@@ -72,6 +74,16 @@ def _dispatch(argv: Sequence[str]) -> int:
     command.add_arguments(parser)
     status: int = command.run(parser.parse_args(rest))
     return status
+
+
+def _import_command(name: str) -> ModuleType:
+    # Collecting among what imports make, then and again at exit, is a seventh of our start-up.
+    gc.disable()
+    try:
+        return importlib.import_module(f"slingshot.cli.{name.replace('-', '_')}")
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _top_parser() -> argparse.ArgumentParser:
