@@ -149,7 +149,7 @@ def first_step(rig):
         "replay_requests": replayed,
     }
     interleave(arms, 1, 0)  # warms up
-    times = interleave(arms, rig.size(72, 2), 50)
+    times = interleave(arms, rig.size(150, 2), 100)
     added = estimate(lambda ours, bare: ours - bare, times["ours"], times["no_plugin"])
     share = estimate(lambda bare, ours, replay: (ours - bare) / replay, *times.values())
     figures = summaries(times)
@@ -180,18 +180,34 @@ def small_steps(rig):
         expect("a connection from a step below min_nodes", connected(), False)
         return times
 
-    arms = {"no_plugin": lambda: launcher.series_without_plugin(job, steps), "ours": ours}
-    times = interleave(arms, rig.size(40, 2), 40)
+    empty_plugin = rig.compile("empty_plugin", "-shared", "-fPIC")
+
+    def empty():
+        cluster.set_plugstack(f"required {empty_plugin}")
+        return launcher.series(job, steps, granted=False)
+
+    arms = {
+        "no_plugin": lambda: launcher.series_without_plugin(job, steps),
+        "empty_plugin": empty,
+        "ours": ours,
+    }
+    times = interleave(arms, rig.size(84, 2), 90)
     launcher.plug(min_nodes=2, timeout_ms=1000)
     cluster.run("srun", f"--jobid={job}", "--overlap", "-N2", "true")
     expect("a connection from a step at min_nodes", connected(), True)
 
     added, figures = overhead(times["ours"], times["no_plugin"]), summaries(times)
+    any_plugin = overhead(times["empty_plugin"], times["no_plugin"])
     yield Row(
         "small_steps",
         "srun -N2 true, below min_nodes",
         "no connection, and no measurable cost (the interval reaches 0)",
         added.low <= 0,
-        [f"{added:+.1%}, no connection", *lines_of(figures)],
-        {"ms": figures, "overhead": added._asdict(), "connections": 0},
+        [f"{added:+.1%}, no connection", f"an empty plugin {any_plugin:+.1%}", *lines_of(figures)],
+        {
+            "ms": figures,
+            "overhead": added._asdict(),
+            "empty_plugin_overhead": any_plugin._asdict(),
+            "connections": 0,
+        },
     )
