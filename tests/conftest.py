@@ -1,4 +1,5 @@
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
@@ -16,6 +17,10 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # Under nohup or `&` these are ignored, and every program that a test starts would inherit that.
+    for number in signal.SIGINT, signal.SIGQUIT, signal.SIGHUP:
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
     try:
         enter_private_network()
         if config.getoption("stepmgr") and slurm_release() < FIRST_WITH_STEPMGR:
