@@ -150,7 +150,7 @@ def test_jobs_started_under_the_stock_plugin_keep_their_records(make_sim, make_s
 
     first, requeued = site.allocate(), site.allocate()
     cluster.requeue(requeued)
-    site.wait_for_state(requeued, "RUNNING")
+    site.wait_until_holding(requeued, run=1)
     assert site.run("squeue", "-h", "-j", requeued, "-O", "RestartCnt").stdout.strip() == "1"
     step = cluster.popen("srun", f"--jobid={requeued}", "--overlap", "sh", "-c", "echo; sleep 600")
     assert step.stdout.readline() == "\n"

@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from tests.support.site import HOLD
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slurm
@@ -79,9 +80,10 @@ def test_steps_of_a_heterogeneous_job_are_found_under_any_component(site):
 
 def test_array_elements_do_not_vouch_for_each_others_steps(site):
     site.start_daemon(cleanup_period=3600)
-    last = site.submit("exec sleep 600", "-N2", "--array=0-1")
+    last = site.submit(HOLD, "-N2", "--array=0-1")
     first = last + 1
-    wait_for(lambda: site.run("squeue", "-h", "-t", "R").stdout.count("\n") == 2, "both elements")
+    site.wait_until_holding(first)
+    site.wait_until_holding(last)
     site.start_holding_step(first)
     site.start_holding_step(last)
     srun, dead = site.start_holding_step(last)

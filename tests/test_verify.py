@@ -1,6 +1,7 @@
 """verify passes on a sound site, fails on each broken one, and leaves no job behind."""
 
 import json
+import shutil
 import signal
 from datetime import datetime, timedelta
 
@@ -120,6 +121,16 @@ def test_fault_at_the_fabric_manager_fails_its_stage(site, fault, options, stage
     # On a busy machine, so short a time-out may fail the other release too.
     assert words in failed[stage]
     assert live_jobs(site) == []
+
+
+def test_step_manager_that_is_not_ready_yet_is_tried_again(site):
+    site.start_daemon()
+    tried = site.directory / "tried"
+    early = "echo 'srun: error: Unable to create step: Invalid job id specified' >&2; exit 1"
+    srun = f'[ -e {tried} ] && exec {shutil.which("srun")} "$@"; touch {tried}; {early}'
+    write_script(site.directory / "srun", f"#!/bin/sh\n{srun}\n")
+    result = site.admin("verify", env={"PATH": f"{site.directory}:{site.cluster.env['PATH']}"})
+    assert (result.returncode, tried.exists()) == (0, True), result.stdout
 
 
 def test_daemon_that_was_not_restarted_is_caught(site):

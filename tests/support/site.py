@@ -24,6 +24,7 @@ if [ "${SLURM_PROCID:-0}" = 0 ]; then
 fi
 exec "${@:-true}"
 """
+HOLD = "touch holding-$SLURM_JOB_ID-${SLURM_RESTART_COUNT:-0}; exec sleep 600"
 
 
 def tasks_in(output, label=None):
@@ -123,9 +124,13 @@ class Site:
 
     def allocate(self, *options, user=None):
         """Starts a batch job that only holds its nodes, for `step` to run in."""
-        job = self.submit("exec sleep 600", *(options or ["-N2"]), user=user)
-        self.wait_for_state(job, "RUNNING")
+        job = self.submit(HOLD, *(options or ["-N2"]), user=user)
+        self.wait_until_holding(job)
         return job
+
+    def wait_until_holding(self, job, run=0):
+        """Waits for HOLD to run. A job is RUNNING before its step manager can take a step."""
+        wait_for((self.cluster.workdir / f"holding-{job}-{run}").exists, f"job {job} to run", 60)
 
     def step(self, job, *arguments, **options):
         """Runs a two-node step in the job, by default of `show-env`."""

@@ -21,6 +21,7 @@ CACERT = "FI_CXI_COLL_FABRIC_MGR_CACERT"
 # Anything else could bend the test: SLURM_JOB_ID, SBATCH_PARTITION, an enclosing step's FI_CXI_*.
 _PASSED_ON = ("PATH", "LD_LIBRARY_PATH", "SLURM_CONF", "SLURM_CONF_SERVER", "HOME", "USER")
 _REPORTED = (*VARIABLES, CACERT)
+_STEP_MANAGER_SECONDS = 10
 _MARK = "slingshot-verify"
 _FORMAT = r"\t%s" * (3 + len(_REPORTED)) + r"\n"
 _VALUES = " ".join(f'"${name}"' for name in _REPORTED)
@@ -100,6 +101,19 @@ class Job:
 
     def start_step(self, timeout: float) -> list[Task]:
         """Returns once every task has reported. They run on until `end_step`."""
+        deadline = time.monotonic() + min(timeout, _STEP_MANAGER_SECONDS)
+        while True:
+            try:
+                return self._launch(timeout)
+            except SlingshotError as error:
+                # Under stepmgr a job is RUNNING a moment before it can take a step.
+                if "Invalid job id" not in str(error) or time.monotonic() > deadline:
+                    raise
+                assert self._srun
+                self._srun.communicate()
+                time.sleep(0.2)
+
+    def _launch(self, timeout: float) -> list[Task]:
         size = f"--nodes={self._nodes}", f"--ntasks={self._nodes}", "--ntasks-per-node=1"
         options = "--hwcoll=require", "--mpi=none", "--kill-on-bad-exit=1", "--chdir=/"
         self._srun = srun = subprocess.Popen(
