@@ -8,7 +8,15 @@ from contextlib import suppress
 from slingshot.errors import SlurmError
 from slingshot.model import LICENCE, Cluster, Component, Job
 from slingshot.slurm import steps as step_queries
-from slingshot.slurm.run import describe_job, run_slurm, show_config, unreadable
+from slingshot.slurm.run import (
+    MAX_NAMED_ID,
+    SQUEUE_JOBS,
+    UNKNOWN_JOB,
+    describe_job,
+    run_slurm,
+    show_config,
+    unreadable,
+)
 from slingshot.slurm.source import Slurm, checked_cluster_name, holds_licence
 
 # Licenses comes last, because it may itself contain "|".
@@ -18,9 +26,8 @@ _FIELDS = (
 _ROW = re.compile(
     r"([0-9]+)\|([0-9]+|N/A)\|(-?[0-9]+)\|([^|]+)\|([0-9]+)[^|]*\|([0-9]+)\|([^|]*)\|([^|]*)\|(.*)"
 )
-# Beyond these, squeue --jobs takes too long to filter, or rejects the id.
+# Beyond this, squeue --jobs takes too long to filter.
 _MAX_NAMED_JOBS = 200
-_MAX_NAMED_ID = 2**31 - 1
 
 
 class SlurmCommands(Slurm):
@@ -61,10 +68,10 @@ class SlurmCommands(Slurm):
 
     def _read_components(self, ids: Collection[int]) -> Iterator[Component]:
         cluster = self.cluster()
-        argv = ["squeue", "--noheader", "--all", "--local", "--states=all", f"--Format={_FIELDS}"]
-        if 0 < len(ids) <= _MAX_NAMED_JOBS and max(ids) <= _MAX_NAMED_ID:
+        argv = [*SQUEUE_JOBS, f"--Format={_FIELDS}"]
+        if 0 < len(ids) <= _MAX_NAMED_JOBS and max(ids) <= MAX_NAMED_ID:
             argv.append("--jobs=" + ",".join(map(str, ids)))
-        unknown_id = "Invalid job id specified" if len(ids) == 1 else None
+        unknown_id = UNKNOWN_JOB if len(ids) == 1 else None
         for line in run_slurm(*argv, empty_if=unknown_id).splitlines():
             row = _ROW.fullmatch(line)
             if not row:

@@ -4,12 +4,11 @@ import re
 from typing import NamedTuple
 
 from slingshot.model import MAX_ID
-from slingshot.slurm.run import run_slurm, unreadable
+from slingshot.slurm.run import MAX_NAMED_ID, SQUEUE_JOBS, UNKNOWN_JOB, run_slurm, unreadable
 
 _WRITTEN = re.compile(r"([0-9]{1,10})(?:_([0-9]{1,9})|\+[0-9]{1,3})?")
 _FIELDS = "JobID:|,HetJobID:|,ArrayJobID:|,StartTime:|,ArrayTaskID:"
 _ROW = re.compile(r"([0-9]+)\|([0-9]+|N/A)\|([0-9]+|N/A)\|([^|]*)\|(\S*)\s*")
-_LARGEST_NAMED_ID = 2**31 - 1  # squeue rejects larger ones
 
 
 class WrittenJob(NamedTuple):
@@ -35,10 +34,10 @@ class Located(NamedTuple):
 
 def locate(written: WrittenJob) -> Located | None:
     """None if squeue does not show the job to this user. Raises SlurmError."""
-    if written.number > _LARGEST_NAMED_ID:
+    if written.number > MAX_NAMED_ID:
         return None
-    argv = "squeue", "--noheader", "--all", "--local", "--states=all", f"--Format={_FIELDS}"
-    listing = run_slurm(*argv, f"--jobs={written}", empty_if="Invalid job id specified")
+    argv = *SQUEUE_JOBS, f"--Format={_FIELDS}"
+    listing = run_slurm(*argv, f"--jobs={written}", empty_if=UNKNOWN_JOB)
     for line in listing.splitlines():
         row = _ROW.fullmatch(line)
         if not row:

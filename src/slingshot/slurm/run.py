@@ -14,7 +14,16 @@ TIMEOUT_SECONDS = 60
 # Anything else could matter: SQUEUE_USERS and its kin hide jobs, and still exit 0.
 _PASSED_ON = ("PATH", "LD_LIBRARY_PATH", "SLURM_CONF", "SLURM_CONF_SERVER")
 
+# Lists jobs of every partition and state, of this cluster only.
+SQUEUE_JOBS = "squeue", "--noheader", "--all", "--local", "--states=all"
+UNKNOWN_JOB = "Invalid job id specified"
+MAX_NAMED_ID = 2**31 - 1  # squeue --jobs rejects larger ones
+
 _grumbles: set[str] = set()
+
+
+def clean_environment(*also: str) -> dict[str, str]:
+    return {name: os.environ[name] for name in (*_PASSED_ON, *also) if name in os.environ}
 
 
 def run_slurm(*argv: str, empty_if: str | None = None) -> str:
@@ -52,11 +61,10 @@ class _Command(subprocess.Popen[str]):
 
 
 def _capture(argv: Sequence[str]) -> tuple[int, str, str]:
-    environment = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
     try:
         command = _Command(
             argv,
-            env=environment | {"SLURM_TIME_FORMAT": "%s", "LC_ALL": "C"},
+            env=clean_environment() | {"SLURM_TIME_FORMAT": "%s", "LC_ALL": "C"},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

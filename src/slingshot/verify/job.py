@@ -13,13 +13,17 @@ from typing import NamedTuple
 from slingshot.errors import SlingshotError, SlurmError
 from slingshot.logs import printable
 from slingshot.model import VARIABLES
-from slingshot.slurm.run import TIMEOUT_SECONDS, run_slurm
+from slingshot.slurm.run import (
+    SQUEUE_JOBS,
+    TIMEOUT_SECONDS,
+    UNKNOWN_JOB,
+    clean_environment,
+    run_slurm,
+)
 
 TOKEN = "FI_CXI_COLL_MCAST_TOKEN"
 CACERT = "FI_CXI_COLL_FABRIC_MGR_CACERT"
 
-# Anything else could bend the test: SLURM_JOB_ID, SBATCH_PARTITION, an enclosing step's FI_CXI_*.
-_PASSED_ON = ("PATH", "LD_LIBRARY_PATH", "SLURM_CONF", "SLURM_CONF_SERVER", "HOME", "USER")
 _REPORTED = (*VARIABLES, CACERT)
 _STEP_MANAGER_SECONDS = 10
 _MARK = "slingshot-verify"
@@ -94,8 +98,8 @@ class Job:
 
     def state(self) -> tuple[str, str]:
         """The job's state, and Slurm's reason for it."""
-        argv = "squeue", "--noheader", "--all", "--local", "--states=all", "--format=%T %r"
-        row = run_slurm(*argv, f"--jobs={self.id}", empty_if="Invalid job id specified")
+        argv = *SQUEUE_JOBS, "--format=%T %r"
+        row = run_slurm(*argv, f"--jobs={self.id}", empty_if=UNKNOWN_JOB)
         state, _, reason = printable(row).partition(" ")
         return state or "GONE", reason
 
@@ -175,7 +179,8 @@ def _task(line: str) -> Task:
 
 
 def _environment() -> dict[str, str]:
-    return {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+    # More could bend the test: SLURM_JOB_ID, SBATCH_PARTITION, an enclosing step's FI_CXI_*.
+    return clean_environment("HOME", "USER")
 
 
 def _run(*argv: str) -> str:
