@@ -1,8 +1,56 @@
 """The exceptions of this package. Only the command line turns them into exit codes."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import StrEnum, auto
+
+
+class Code(StrEnum):
+    """Why a request was turned down. Replies, metrics and JSON output carry these strings."""
+
+    POOL_FULL = auto()
+    LICENSED_ONLY = auto()
+    IMPOSSIBLE = auto()
+    NO_QUOTA = auto()
+    ABOVE_QUOTA = auto()
+    DISABLED = auto()
+    PAUSED = auto()
+    STOCK_PLUGIN = auto()
+    NOT_OWNER = auto()
+    NOT_RUNNING = auto()
+    BAD_REQUEST = auto()
+    WRONG_CLUSTER = auto()
+    FM_ERROR = auto()
+    SLURM_ERROR = auto()
+    TOO_SLOW = auto()
+    BUSY = auto()
+    INTERNAL = auto()
+    NOT_ADMIN = auto()
+    VERSION = auto()
+
+
+class FmFault(StrEnum):
+    """The kinds of failed request to the fabric manager, as the metrics label them."""
+
+    TIMEOUT = auto()
+    NETWORK = auto()
+    TLS = auto()
+    AUTH = auto()
+    POOL_FULL = auto()
+    CONFLICT = auto()
+    HTTP = auto()
+    BAD_REPLY = auto()
+    OTHER = auto()
+
 
 class SlingshotError(Exception):
-    """Something failed. The message says what, why and, if known, the remedy."""
+    """Something failed. As text it is the `problem`, followed by the `remedy` if one is known."""
+
+    def __init__(self, *args: object, remedy: str | None = None) -> None:
+        super().__init__(*args)
+        self.problem, self.remedy = str(self), remedy
+        if remedy:
+            self.args = (f"{self.problem}; {remedy}",)
 
 
 class UsageError(SlingshotError):
@@ -17,38 +65,61 @@ class TryAgain(SlingshotError):
     """Nothing is wrong with the request, but it cannot be served now."""
 
 
+class TooSlow(TryAgain):
+    """A request's deadline passed while it was still waiting for somebody."""
+
+
 class SlurmError(TryAgain):
     """Slurm gave no usable answer. That means "unknown", never "gone"."""
 
 
-class FabricError(TryAgain):
-    """The fabric manager, or its token endpoint, gave no usable answer.
+class SlurmSetupError(SlurmError):
+    """Asking again will not help until somebody mends the installation."""
 
-    `cause` names the kind of failure without the record that met it. `status` is the HTTP
-    status, or 0. `outage` says that requests for other records would fail as well.
-    """
+
+class FabricError(TryAgain):
+    """The fabric manager, or its token endpoint, gave no usable answer."""
 
     def __init__(
         self,
-        message: str,
-        cause: str,
+        problem: str,
+        fault: FmFault,
         *,
+        remedy: str | None = None,
         status: int = 0,
         outage: bool = True,
+        unsent: bool = False,
+        transient: bool = True,
         retry_after: float = 0,
     ) -> None:
-        super().__init__(message)
-        self.cause = cause
-        self.status = status
-        self.outage = outage
+        super().__init__(problem, remedy=remedy)
+        self.fault = fault
+        self.status = status  # of HTTP, or 0
+        self.outage = outage  # other records' requests might fail the same way
+        self.unsent = unsent  # it failed while connecting or logging in, so no record is to blame
+        self.transient = transient  # the same request may well work in a moment
         self.retry_after = retry_after
 
     @property
     def timed_out(self) -> bool:
-        return self.cause == "timed_out"
+        return self.fault is FmFault.TIMEOUT and not self.status
+
+    def again(self, retry_after: float) -> "FabricError":
+        """A copy, for a request that is not sent because of this failure."""
+        twin = FabricError(self.problem, self.fault, remedy=self.remedy)
+        vars(twin).update(vars(self), retry_after=retry_after)
+        return twin
 
 
-class MungeError(SlingshotError):
+class DeadConnection(FabricError):
+    """A connection that had been kept open broke, or went silent. A new one may work."""
+
+
+class AuthError(SlingshotError):
+    """A message could not be signed, or its sender could not be established."""
+
+
+class MungeError(AuthError):
     """MUNGE could not make or read a credential."""
 
 
@@ -59,6 +130,15 @@ class ProtocolError(SlingshotError):
 class Refused(SlingshotError):
     """A request was understood and turned down. `code` is a short, stable name for why."""
 
-    def __init__(self, code: str, reason: str) -> None:
-        super().__init__(reason)
+    def __init__(self, code: str, reason: str, *, remedy: str | None = None) -> None:
+        super().__init__(reason, remedy=remedy)
         self.code = code
+
+
+@contextmanager
+def on_os_error(kind: type[SlingshotError], problem: str, remedy: str) -> Iterator[None]:
+    """Turns an OSError into a `kind`, with the system's reason added to `problem`."""
+    try:
+        yield
+    except OSError as error:
+        raise kind(f"{problem}: {error.strerror}", remedy=remedy) from None

@@ -3,12 +3,28 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum, auto
 from typing import NamedTuple
 
 MAX_ID = 2**32 - 1
 # Slurm numbers its batch, extern and interactive steps from here up.
 FIRST_SPECIAL_STEP = 0xFFFFFFF0
 LICENCE = "hwcoll"
+
+HOLDING_STATES = frozenset(
+    {"RUNNING", "SUSPENDED", "CONFIGURING", "STOPPED", "RESIZING", "SIGNALING"}
+)
+PENDING_STATES = frozenset(
+    {"PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT"}
+    | {"EXPEDITING"}
+)
+FINISHED_STATES = frozenset(
+    {"COMPLETED", "CANCELLED", "FAILED", "TIMEOUT", "NODE_FAIL", "PREEMPTED", "BOOT_FAIL"}
+    | {"DEADLINE", "OUT_OF_MEMORY", "REVOKED", "STAGE_OUT"}
+)
+KNOWN_STATES = HOLDING_STATES | PENDING_STATES | FINISHED_STATES | {"COMPLETING"}
+# Not one of Slurm's: the job's row could not be read, so its other fields mean nothing.
+UNREADABLE = "UNREADABLE"
 
 VARIABLES = (
     "FI_CXI_COLL_JOB_ID",
@@ -20,8 +36,24 @@ VARIABLES = (
 )
 
 _JOB_AND_RUN = re.compile(r"([1-9][0-9]{0,9})(?:-r([1-9][0-9]{0,9}))?")
+_CLUSTER_PART = re.compile(r"(.+)-[0-9]+(?:-r[0-9]+)?")
 _STEP_NUMBER = re.compile(r"0|[1-9][0-9]{0,9}")
 _RUN_STEP = re.compile(r"run-[0-9a-f]{16}")
+
+
+class Auth(StrEnum):
+    """What proves who sent a request: MUNGE, or the tokens of Slurm's own auth/slurm."""
+
+    MUNGE = "munge"
+    SLURM = "slurm"
+
+
+class Mode(StrEnum):
+    """The values of --hwcoll."""
+
+    AUTO = auto()
+    OFF = auto()
+    REQUIRE = auto()
 
 
 class RecordName(NamedTuple):
@@ -44,6 +76,12 @@ class RecordName(NamedTuple):
             return None
         job, run = int(match[1]), int(match[2] or 0)
         return cls(cluster, job, run) if max(job, run) <= MAX_ID else None
+
+
+def cluster_of(name: str) -> str | None:
+    """The cluster that made the record `name`. None if no Slurm job has such a name."""
+    match = _CLUSTER_PART.fullmatch(name)
+    return match[1] if match and RecordName.parse(name, match[1]) else None
 
 
 def step_number(key: str) -> int | None:
@@ -79,17 +117,78 @@ class Component(NamedTuple):
     nodes: int
     restarts: int = 0
     end_time: float | None = None
-    licensed: bool = False
+    licences: int = 0  # how many of ours it holds or, while pending, asks for
+    heterogeneous: bool = False
+    # Each is empty if Slurm has none. A user may have chosen the text: show it with `printable`.
+    partition: str = ""
+    qos: str = ""
+    account: str = ""
+    user: str = ""
+
+    @property
+    def licensed(self) -> bool:
+        return self.licences > 0
 
 
-# Every component that Slurm lists for a job. Empty means that Slurm does not know the job.
-Job = Sequence[Component]
+@dataclass(frozen=True, slots=True)
+class Job:
+    """Every component that Slurm lists for a job. It is false if Slurm does not know the job."""
+
+    parts: Sequence[Component] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.parts)
+
+    @property
+    def leader(self) -> Component:
+        return min(self.parts, key=lambda part: (part.id != part.leader, part.id))
+
+    @property
+    def unreadable(self) -> bool:
+        return any(part.state == UNREADABLE for part in self.parts)
+
+    @property
+    def holds_nodes(self) -> bool:
+        return any(part.state in HOLDING_STATES for part in self.parts)
+
+    @property
+    def nodes(self) -> int:
+        return sum(part.nodes for part in self.parts)
+
+    @property
+    def licences(self) -> int:
+        return sum(part.licences for part in self.parts)
+
+    @property
+    def licensed(self) -> bool:
+        return self.licences > 0
 
 
 class Cluster(NamedTuple):
     name: str
     admin_uids: frozenset[int]
     stock_plugin_active: bool = False
+
+
+class Ending(NamedTuple):
+    """The switch plugin's report of a complete step or, without `step`, of an ending job."""
+
+    job: int
+    step: int | None = None
+    began: int = 0  # when the step was created, in seconds since the epoch
+
+
+class StepRequest(NamedTuple):
+    """A step that asks for a grant. Only `uid` can be trusted."""
+
+    job: int
+    step: str
+    uid: int
+    nodes: int
+    restart_hint: int = 0  # srun's SLURM_RESTART_COUNT
+    require: bool = False
+    cluster: str = ""  # the one that the caller takes us for, if it says
+    addrs: int = 0  # --hwcoll-addrs, or 0 to leave the quota to the site
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,6 +202,7 @@ class Grant:
     addrs: int
     min_nodes: int
     cacert: str | None = None
+    shortfall: str | None = None  # why `addrs` is below what the step asked for, if it is
 
     def environment(self) -> dict[str, str]:
         values = self.name, self.step, self.token, self.url, str(self.addrs), str(self.min_nodes)
