@@ -3,10 +3,12 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
-from slingshot.model import MAX_ID
+from slingshot.config.rules import Rule, RuleIndex
+from slingshot.model import MAX_ID, Auth
 
 DEFAULT_PORT = 6825
 AUTH_FILES = {"OAUTH": ("endpoint", "client-id", "client-secret"), "BASIC": ("passwd",), "NONE": ()}
@@ -24,55 +26,6 @@ class Address(NamedTuple):
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
-
-
-@dataclass(frozen=True, kw_only=True)
-class Config:
-    """The settings, by their names in slingshot.conf. See docs/configuration.md."""
-
-    fm_url: str | None = None
-    fm_auth: str = "OAUTH"
-    fm_authdir: Path | None = None
-    fm_mtls_url: str | None = None
-    fm_mtls_ca: Path | None = None
-    fm_mtls_cert: Path | None = None
-    fm_mtls_key: Path | None = None
-    fm_verify: bool = True
-    fm_timeout: float = 10
-    fm_connections: int = 16
-    hwcoll_addrs_per_job: int = 0
-    hwcoll_num_nodes: int = 0
-    pool_size: int = 4086
-    task_cacert: str | None = None
-    listen: Address = Address("", DEFAULT_PORT)  # noqa: RUF009 - immutable
-    munge_socket: Path | None = None
-    cleanup_period: float = 30
-    completing_grace: float = 300
-    check_every_step: bool = False
-    lock_file: Path = Path("/run/lock/slurm-slingshot.lock")
-    metrics_listen: Address | None = None
-    slurmrestd_url: str | None = None
-    slurmrestd_token_file: Path | None = None
-    slurm_user: str = "root"
-
-    @property
-    def management_url(self) -> str | None:
-        """Where we call the fabric manager. Tasks are always given `fm_url`."""
-        return self.fm_url and (self.fm_mtls_url or self.fm_url)
-
-    @property
-    def auth_directory(self) -> Path:
-        default = "/etc/fmsim" if self.fm_auth == "BASIC" else "/etc/wlm-client-auth"
-        return self.fm_authdir or Path(default)
-
-    @property
-    def why_disabled(self) -> str | None:
-        """Why nothing is granted with these settings, if that is so."""
-        if not self.fm_url:
-            return "fm_url is not set in slingshot.conf"
-        if not self.hwcoll_num_nodes:
-            return "hwcoll_num_nodes is unset or 0 in slingshot.conf"
-        return None
 
 
 # Each parser raises ValueError with the remedy.
@@ -132,6 +85,13 @@ def _auth(text: str) -> str:
     return text.upper()
 
 
+def _auth_methods(text: str) -> tuple[Auth, ...]:
+    try:
+        return tuple(dict.fromkeys(Auth(name.strip()) for name in text.lower().split(",")))
+    except ValueError:
+        raise ValueError("write munge, slurm, or munge,slurm to accept both") from None
+
+
 def _task_cacert(text: str) -> str:
     if text.lower() == "yes":
         return "yes"
@@ -140,29 +100,78 @@ def _task_cacert(text: str) -> str:
     return text
 
 
+_EVERY_INTERFACE = Address("", DEFAULT_PORT)
+# Marks a key that a running daemon can take up. Whatever uses it must read it from `LiveConfig`.
+RELOADS = "reloads"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    """The keys of slingshot.conf, each with its parser and default. See docs/slingshot.conf.5."""
+
+    fm_url: Annotated[str | None, parse_url] = None
+    fm_auth: Annotated[str, _auth, RELOADS] = "OAUTH"
+    fm_authdir: Annotated[Path | None, Path, RELOADS] = None
+    fm_mtls_url: Annotated[str | None, parse_url] = None
+    fm_mtls_ca: Annotated[Path | None, Path, RELOADS] = None
+    fm_mtls_cert: Annotated[Path | None, Path, RELOADS] = None
+    fm_mtls_key: Annotated[Path | None, Path, RELOADS] = None
+    fm_verify: Annotated[bool, _switch, RELOADS] = True
+    fm_timeout: Annotated[float, _seconds(0.1, 600), RELOADS] = 10
+    fm_connections: Annotated[int, _integer(1, 256)] = 16
+    hwcoll_addrs_per_job: Annotated[int, _integer(0, MAX_ID), RELOADS] = 0
+    hwcoll_max_addrs_per_job: Annotated[int | None, _integer(1, MAX_ID), RELOADS] = None
+    hwcoll_num_nodes: Annotated[int, _integer(0, MAX_ID), RELOADS] = 0
+    pool_size: Annotated[int, _integer(1, MAX_ID), RELOADS] = 4086
+    pool_share: Annotated[int | None, _integer(1, MAX_ID), RELOADS] = None
+    task_cacert: Annotated[str | None, _task_cacert, RELOADS] = None
+    listen: Annotated[Address, parse_address] = _EVERY_INTERFACE
+    auth: Annotated[tuple[Auth, ...], _auth_methods] = (Auth.MUNGE,)
+    munge_socket: Annotated[Path | None, Path] = None
+    cleanup_period: Annotated[float, _seconds(0.1, 86400), RELOADS] = 30
+    completing_grace: Annotated[float, _seconds(0, 86400), RELOADS] = 300
+    check_every_step: Annotated[bool, _switch, RELOADS] = False
+    lock_file: Annotated[Path, Path, RELOADS] = Path("/run/lock/slurm-slingshot.lock")
+    state_dir: Annotated[Path | None, Path] = None
+    history_days: Annotated[int, _integer(0, 36500), RELOADS] = 400
+    admin_comment: Annotated[bool, _switch, RELOADS] = False
+    metrics_listen: Annotated[Address | None, parse_address] = None
+    slurmrestd_url: Annotated[str | None, parse_url] = None
+    slurmrestd_token_file: Annotated[Path | None, Path] = None
+    slurm_user: Annotated[str, str] = "root"
+    rules: tuple[Rule, ...] = ()  # not a key: the RuleName= lines, in order
+
+    @cached_property
+    def rule_index(self) -> RuleIndex:
+        """Internal."""
+        return RuleIndex(self.rules)
+
+    @cached_property
+    def names_users(self) -> bool:
+        """Whether a rule needs the name of a job's owner, and not just its uid. Internal."""
+        return any(not user.isdecimal() for rule in self.rules for user in rule.users)
+
+    @property
+    def management_url(self) -> str | None:
+        """Where we call the fabric manager. Tasks are always given `fm_url`."""
+        return self.fm_url and (self.fm_mtls_url or self.fm_url)
+
+    @property
+    def auth_directory(self) -> Path:
+        default = "/etc/fmsim" if self.fm_auth == "BASIC" else "/etc/wlm-client-auth"
+        return self.fm_authdir or Path(default)
+
+    @property
+    def why_disabled(self) -> str | None:
+        """Why nothing is granted with these settings, if that is so."""
+        if not self.fm_url:
+            return "fm_url is not set in slingshot.conf"
+        if not self.hwcoll_num_nodes:
+            return "hwcoll_num_nodes is unset or 0 in slingshot.conf"
+        return None
+
+
 PARSERS: dict[str, Callable[[str], object]] = {
-    "fm_url": parse_url,
-    "fm_auth": _auth,
-    "fm_authdir": Path,
-    "fm_mtls_url": parse_url,
-    "fm_mtls_ca": Path,
-    "fm_mtls_cert": Path,
-    "fm_mtls_key": Path,
-    "fm_verify": _switch,
-    "fm_timeout": _seconds(0.1, 600),
-    "fm_connections": _integer(1, 256),
-    "hwcoll_addrs_per_job": _integer(0, MAX_ID),
-    "hwcoll_num_nodes": _integer(0, MAX_ID),
-    "pool_size": _integer(1, MAX_ID),
-    "task_cacert": _task_cacert,
-    "listen": parse_address,
-    "munge_socket": Path,
-    "cleanup_period": _seconds(0.1, 86400),
-    "completing_grace": _seconds(0, 86400),
-    "check_every_step": _switch,
-    "lock_file": Path,
-    "metrics_listen": parse_address,
-    "slurmrestd_url": parse_url,
-    "slurmrestd_token_file": Path,
-    "slurm_user": str,
+    key: kind.__metadata__[0] for key, kind in Config.__annotations__.items() if key != "rules"
 }
+RESTART_KEYS = [key for key in PARSERS if RELOADS not in Config.__annotations__[key].__metadata__]

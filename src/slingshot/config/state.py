@@ -1,0 +1,45 @@
+"""Finds the folder in which the daemon keeps what outlasts a restart. Internal."""
+
+import errno
+import os
+import tempfile
+from pathlib import Path
+
+from slingshot.config.settings import Config
+from slingshot.errors import ConfigError
+from slingshot.logs import log
+
+DEFAULT_STATE_DIR = Path("/var/lib/slurm-slingshot")
+# These are no mistake in the settings, and must not keep the daemon from granting.
+_DISK_TROUBLE = errno.ENOSPC, errno.EDQUOT, errno.EIO
+
+
+def state_path(config: Config) -> Path:
+    """Where the folder is or would be. It touches nothing, so it suits commands that only read."""
+    # systemd joins a unit's StateDirectory= entries with colons.
+    from_systemd = os.environ.get("STATE_DIRECTORY", "").split(":")[0]
+    return config.state_dir or Path(from_systemd or DEFAULT_STATE_DIR)
+
+
+def pause_file(config: Config) -> Path:
+    """It exists while the daemon is paused."""
+    return state_path(config) / "pause.json"
+
+
+def prepare_state_dir(config: Config) -> Path | None:
+    """Makes the folder. The daemon calls it once, and works from memory if the answer is None.
+
+    Raises ConfigError if `state_dir` itself names a folder that cannot be written.
+    """
+    folder = state_path(config)
+    try:
+        folder.mkdir(0o750, parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        problem = f"cannot write in {folder}: {error.strerror}"
+        remedy = "give the daemon's user that folder, or set state_dir to another"
+        if config.state_dir and error.errno not in _DISK_TROUBLE:
+            raise ConfigError(f"state_dir: {problem}", remedy=remedy) from None
+        log.warning("%s, so history and a pause will not outlast a restart; %s", problem, remedy)
+        return None
+    return folder
