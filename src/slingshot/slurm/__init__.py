@@ -2,6 +2,7 @@
 
 from slingshot.config import Config
 from slingshot.slurm.commands import SlurmCommands
+from slingshot.slurm.owners import OwnerNames
 from slingshot.slurm.source import Slurm
 
 __all__ = ["Slurm", "connect"]
@@ -13,4 +14,6 @@ def connect(config: Config) -> Slurm:
         from slingshot.slurm.restd import SlurmRestd  # `requests` is slow to import
 
         return SlurmRestd(config)
-    return SlurmCommands()
+    source = SlurmCommands(owners=OwnerNames())
+    source.needs_user_names = config.names_users
+    return source

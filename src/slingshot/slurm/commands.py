@@ -4,88 +4,161 @@ import os
 import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 
-from slingshot.errors import SlurmError
-from slingshot.model import LICENCE, Cluster, Component, Job
+from slingshot.concurrency.runtime import SYSTEM, Runtime
+from slingshot.errors import SlurmError, SlurmSetupError
+from slingshot.model import Cluster, Component, Job
 from slingshot.slurm import steps as step_queries
+from slingshot.slurm.framing import Row, squeue_rows
+from slingshot.slurm.job_details import describe_job
+from slingshot.slurm.licences import licence_totals, licences_held
+from slingshot.slurm.listing import BadRow, unsigned
+from slingshot.slurm.owners import OwnerNames
 from slingshot.slurm.run import (
-    MAX_NAMED_ID,
     SQUEUE_JOBS,
     UNKNOWN_JOB,
-    describe_job,
-    run_slurm,
+    job_selection,
     show_config,
     unreadable,
 )
-from slingshot.slurm.source import Slurm, checked_cluster_name, holds_licence
+from slingshot.slurm.source import Slurm, checked_cluster_name, other_cluster
 
-# Licenses comes last, because it may itself contain "|".
-_FIELDS = (
-    "JobID:|,HetJobID:|,UserID:|,State:|,NumNodes:|,RestartCnt:|,EndTime:|,Cluster:|,Licenses:"
-)
-_ROW = re.compile(
-    r"([0-9]+)\|([0-9]+|N/A)\|(-?[0-9]+)\|([^|]+)\|([0-9]+)[^|]*\|([0-9]+)\|([^|]*)\|([^|]*)\|(.*)"
-)
-# Beyond this, squeue --jobs takes too long to filter.
-_MAX_NAMED_JOBS = 200
+# A new field belongs in _TEXT, unless it is a number or one of Slurm's own words.
+_PLAIN = "JobID", "HetJobID", "UserID", "State", "NumNodes", "RestartCnt", "EndTime", "Cluster"
+_TEXT = "Partition", "QOS", "Account", "Licenses"
+_GIVEN_LICENCES = "LicensesAlloc"
+_FIRST_WITH_GIVEN_LICENCES = "25.05"
+_IDS = re.compile(r"(-?[0-9]{1,10})\|(?:(-?[0-9]{1,10}|N/A)\|)?")
 
 
 class SlurmCommands(Slurm):
-    def __init__(self, *, own_jobs_only: bool = False) -> None:
+    def __init__(
+        self,
+        runtime: Runtime = SYSTEM,
+        *,
+        own_jobs_only: bool = False,
+        owners: OwnerNames | None = None,
+    ) -> None:
         """With `own_jobs_only` an ordinary user may ask, and absence proves nothing."""
-        super().__init__()
+        super().__init__(runtime)
         self._own_jobs_only = own_jobs_only
+        self._owners = owners
+        self._lists_given_licences = False
+        self._boot_time: int | None = None
+
+    def expect_owner(self, uid: int) -> None:
+        if self._owners and not self.needs_user_names:
+            self._owners.look_up(uid)
 
     def ended_steps(
         self, steps: Mapping[int, set[int]], jobs: Mapping[int, Job]
     ) -> dict[int, set[int]]:
-        return step_queries.ended_steps(steps, jobs)
+        return step_queries.ended_steps(steps, jobs, self._runtime)
+
+    def steps_seen_running(self, job: Job) -> set[int]:
+        return step_queries.live_steps(job.leader.id, job.parts) or set()
+
+    def start_time(self, job: int) -> int | None:
+        return describe_job(job).start_time
 
     def with_true_end(self, part: Component) -> Component:
         with suppress(SlurmError):
-            if f" SuspendTime={part.end_time} " not in describe_job(part.id):
+            if describe_job(part.id).suspend_time != part.end_time:
                 return part
         return part._replace(end_time=None)
 
+    def may_predate_settings(self, part: Component) -> bool:
+        with suppress(SlurmError):
+            if self._boot_time and (start := describe_job(part.id).start_time):
+                return start <= self._boot_time
+        return True
+
     def _read_cluster(self) -> Cluster:
-        settings = show_config()
+        settings = self.known_settings = show_config()
         slurm_user = re.fullmatch(r".*\(([0-9]+)\)", settings.get("slurmuser", ""))
         if not slurm_user:
             raise SlurmError("scontrol show config does not name SlurmUser")
         admins = frozenset({0, int(slurm_user[1])})
         if os.geteuid() not in admins and not self._own_jobs_only:
-            raise SlurmError(
-                f"uid {os.geteuid()} may not see all of Slurm's jobs, so it cannot tell which have "
-                f"ended; run this as root or as SlurmUser, {settings['slurmuser']}"
+            raise SlurmSetupError(
+                f"uid {os.geteuid()} may not see all of Slurm's jobs, so it cannot tell which "
+                "have ended",
+                remedy=f"run this as root or as SlurmUser, {settings['slurmuser']}",
             )
+        release = settings.get("slurm_version", "")
+        self._lists_given_licences = release >= _FIRST_WITH_GIVEN_LICENCES
+        # Since 23.11, `scontrol reconfigure` restarts slurmctld too.
+        boot_time = settings.get("boot_time", "")
+        self._boot_time = int(boot_time) if boot_time.isdecimal() else None
         stock = re.search(r"(?i)(?:^|,)\s*fm_url=", settings.get("switchparameters", ""))
         return Cluster(checked_cluster_name(settings.get("clustername", "")), admins, bool(stock))
 
     def _read_licences(self) -> int:
-        listing = run_slurm("scontrol", "--oneliner", "show", "licenses")
-        match = re.search(rf"(?m)^LicenseName={LICENCE} Total=([0-9]+)", listing)
-        return int(match[1]) if match else 0
+        return licence_totals().total()
 
-    def _read_components(self, ids: Collection[int]) -> Iterator[Component]:
-        cluster = self.cluster()
-        argv = [*SQUEUE_JOBS, f"--Format={_FIELDS}"]
-        if 0 < len(ids) <= _MAX_NAMED_JOBS and max(ids) <= MAX_NAMED_ID:
-            argv.append("--jobs=" + ",".join(map(str, ids)))
-        unknown_id = UNKNOWN_JOB if len(ids) == 1 else None
-        for line in run_slurm(*argv, empty_if=unknown_id).splitlines():
-            row = _ROW.fullmatch(line)
-            if not row:
-                raise unreadable("squeue", line)
-            job, leader, owner, state, nodes, restarts, end, home, licences = row.groups()
-            if home != cluster.name:
-                self._check_cluster(home)
-            yield Component(
-                int(job),
-                int(job if leader == "N/A" else leader),
-                int(owner) % 2**32,  # before 26.05, squeue prints a uid as signed
-                state,
-                int(nodes),
-                int(restarts),
-                int(end) or None if end.isdecimal() else None,
-                holds_licence(licences),
-            )
+    def _read_components(self, ids: Collection[int]) -> Iterator[Component | BadRow]:
+        cluster = self.cluster().name
+        for row, fields, framed in self._list_jobs(ids):
+            if fields and (home := fields["Cluster"]).lower() != cluster:
+                yield _bad_row(row, other_cluster(home, cluster))
+            elif fields and (part := _component(fields, self._owners)):
+                yield part
+            else:
+                # What follows the plain fields differs in each query, and would flood the log.
+                shown = "|".join(row.split("|")[: len(_PLAIN)])
+                problem = unreadable("squeue", shown)
+                yield _bad_row(row, problem) if framed else BadRow(problem)
+
+    def _list_jobs(self, ids: Collection[int]) -> Iterator[Row]:
+        query = partial(
+            squeue_rows,
+            *SQUEUE_JOBS,
+            *job_selection(ids),
+            plain=_PLAIN,
+            empty_if=UNKNOWN_JOB if len(ids) == 1 else None,
+        )
+        text = (*_TEXT, "UserName") if self.needs_user_names else _TEXT
+        if self._lists_given_licences:
+            try:
+                return query(text=(*text, _GIVEN_LICENCES))
+            except SlurmError as error:
+                if _GIVEN_LICENCES not in str(error):
+                    raise
+                self._lists_given_licences = False  # mid-upgrade, squeue is older than slurmctld
+        return query(text=text)
+
+
+def _component(fields: Mapping[str, str], owners: OwnerNames | None) -> Component | None:
+    leader, end = fields["HetJobID"], fields["EndTime"]
+    try:
+        job, owner = unsigned(fields["JobID"]), unsigned(fields["UserID"])
+        return Component(
+            job,
+            job if leader == "N/A" else unsigned(leader),
+            owner,
+            fields["State"],
+            int(fields["NumNodes"].partition("-")[0]),
+            int(fields["RestartCnt"]),
+            int(end) or None if end.isdecimal() else None,
+            licences_held(fields["Licenses"], fields.get(_GIVEN_LICENCES, "")),
+            leader != "N/A",
+            _name(fields["Partition"]),
+            _name(fields["QOS"]),
+            _name(fields["Account"]),
+            fields.get("UserName") or (owners.get(owner) if owners else ""),
+        )
+    except ValueError:
+        return None
+
+
+def _name(text: str) -> str:
+    return "" if text == "(null)" else text
+
+
+def _bad_row(row: str, problem: SlurmError) -> BadRow:
+    ids = _IDS.match(row)
+    if not ids:
+        return BadRow(problem)
+    leader = ids[1] if ids[2] == "N/A" else ids[2]
+    return BadRow(problem, unsigned(ids[1]), unsigned(leader) if leader else None)

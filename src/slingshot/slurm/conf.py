@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from slingshot.config.reader import logical_lines
-from slingshot.errors import ConfigError
-from slingshot.logs import printable
+from slingshot.config.lines import logical_lines, read_text
+from slingshot.errors import ConfigError, on_os_error
+from slingshot.text import printable
 
 _PAIR = re.compile(r'\s*([\w.]+)\s*[-*+/]?=\s*(?:"([^"]*)"|(\S*))(?=\s|$)')
 _INCLUDE = re.compile(r"\s*include\s+([^\s=]\S*)\s*", re.IGNORECASE)
@@ -35,33 +35,31 @@ def _read(chain: list[Path], included_at: str, settings: dict[str, Setting]) -> 
             # Even a nested Include starts from slurm.conf's folder.
             path = chain[0].parent / _included_name(include[1], place, settings)
             if path in chain:
-                raise ConfigError(f"{place}: {_shown(path)} includes itself; remove the loop")
+                raise ConfigError(
+                    f"{place}: {_shown(path)} includes itself", remedy="remove the loop"
+                )
             _read([*chain, path], f"{place}: ", settings)
         else:
             settings.update(_pairs(line, place))
 
 
 def _lines(path: Path, included_at: str) -> Iterator[tuple[str, str]]:
-    try:
-        text = path.read_text(encoding="utf-8-sig", errors="replace")
-    except OSError as error:
-        raise ConfigError(
-            f"{included_at}cannot read {_shown(path)}: {error.strerror}; correct the path, or name "
-            "no file, so that slurmctld is asked"
-        ) from None
-    if "\0" in text:
-        raise ConfigError(f"{_shown(path)}:1: this is not UTF-8 text; save the file as UTF-8")
-    for number, line in logical_lines(text):
+    remedy = "correct the path, or name no file, so that slurmctld is asked"
+    with on_os_error(ConfigError, f"{included_at}cannot read {_shown(path)}", remedy):
+        text = read_text(path)
+    for number, line in logical_lines(text, _shown(path)):
         yield f"{_shown(path)}:{number}", re.sub(r"\\(.)", r"\1", line)
 
 
 def _included_name(name: str, place: str, settings: dict[str, Setting]) -> str:
     if "*" in name:
-        raise ConfigError(f"{place}: Include takes no wildcard; name each file on its own line")
+        raise ConfigError(
+            f"{place}: Include takes no wildcard", remedy="name each file on its own line"
+        )
     if "%c" not in name:
         return name
     if "clustername" not in settings:
-        raise ConfigError(f"{place}: %c stands for ClusterName; set that above this line")
+        raise ConfigError(f"{place}: %c stands for ClusterName", remedy="set that above this line")
     return name.replace("%c", settings["clustername"].value.lower())
 
 
@@ -72,8 +70,8 @@ def _pairs(line: str, place: str) -> Iterator[tuple[str, Setting]]:
         if not pair:
             word = printable(re.split(r"[=:]", line[position:].split()[0])[0], 40)
             raise ConfigError(
-                f'{place}: Slurm could not read this line either, from "{word}" on; write '
-                "Key=Value, with no blanks in a list"
+                f'{place}: Slurm could not read this line either, from "{word}" on',
+                remedy="write Key=Value, with no blanks in a list",
             )
         position = pair.end()
         yield pair[1].lower(), Setting(place, pair[2] or pair[3] or "")

@@ -4,11 +4,20 @@ import re
 from typing import NamedTuple
 
 from slingshot.model import MAX_ID
-from slingshot.slurm.run import MAX_NAMED_ID, SQUEUE_JOBS, UNKNOWN_JOB, run_slurm, unreadable
+from slingshot.slurm.listing import unsigned
+from slingshot.slurm.run import (
+    MAX_NAMED_ID,
+    SQUEUE_JOBS,
+    UNKNOWN_JOB,
+    output_lines,
+    run_slurm,
+    unreadable,
+)
 
 _WRITTEN = re.compile(r"([0-9]{1,10})(?:_([0-9]{1,9})|\+[0-9]{1,3})?")
+# None of these can hold a user's text, so a row is a line.
 _FIELDS = "JobID:|,HetJobID:|,ArrayJobID:|,StartTime:|,ArrayTaskID:"
-_ROW = re.compile(r"([0-9]+)\|([0-9]+|N/A)\|([0-9]+|N/A)\|([^|]*)\|(\S*)\s*")
+_ROW = re.compile(r"(-?[0-9]+)\|(-?[0-9]+|N/A)\|(-?[0-9]+|N/A)\|([^|]*)\|(\S*)\s*")
 
 
 class WrittenJob(NamedTuple):
@@ -34,19 +43,21 @@ class Located(NamedTuple):
 
 def locate(written: WrittenJob) -> Located | None:
     """None if squeue does not show the job to this user. Raises SlurmError."""
-    if written.number > MAX_NAMED_ID:
-        return None
-    argv = *SQUEUE_JOBS, f"--Format={_FIELDS}"
-    listing = run_slurm(*argv, f"--jobs={written}", empty_if=UNKNOWN_JOB)
-    for line in listing.splitlines():
-        row = _ROW.fullmatch(line)
-        if not row:
-            raise unreadable("squeue", line)
+    argv = [*SQUEUE_JOBS, f"--Format={_FIELDS}"]
+    if written.number <= MAX_NAMED_ID:
+        argv.append(f"--jobs={written}")
+    bad_row = None
+    for line in output_lines(run_slurm(*argv, empty_if=UNKNOWN_JOB)):
+        if not (row := _ROW.fullmatch(line)):
+            bad_row = line
+            continue
         job, leader, array, start, index = row.groups()
-        element = f"{array}_{index}" if index.isdecimal() else None
-        if (job if written.element is None else element) == str(written):
+        element = f"{unsigned(array)}_{index}" if index.isdecimal() and array != "N/A" else None
+        if (str(unsigned(job)) if written.element is None else element) == str(written):
             started = int(start) if start.isdecimal() else None
-            return Located(int(job if leader == "N/A" else leader), element, started)
+            return Located(unsigned(job if leader == "N/A" else leader), element, started)
+    if bad_row is not None:
+        raise unreadable("squeue", bad_row)
     return None
 
 

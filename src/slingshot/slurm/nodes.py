@@ -1,14 +1,15 @@
-"""Counts the cluster's nodes by state, in the same words from either source."""
+"""Lists the cluster's nodes, and counts them by state in the same words from either source."""
 
 import re
 from collections import Counter
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from slingshot.errors import SlurmError
-from slingshot.logs import printable
 from slingshot.slurm.commands import SlurmCommands
 from slingshot.slurm.run import run_slurm
 from slingshot.slurm.source import Slurm
+from slingshot.text import printable
 
 _BUSY = frozenset({"allocated", "mixed", "completing"})
 # Slurm gives a base state and flags. Of those that a node has, the first here names it.
@@ -18,9 +19,19 @@ _PRECEDENCE = (
 )
 
 
+class Node(NamedTuple):
+    name: str
+    states: tuple[str, ...]  # the base state and the flags, in upper case
+    partitions: frozenset[str]
+    version: str  # slurmd's, or empty
+
+
 def count_by_state(slurm: Slurm) -> dict[str, int]:
     """The commonest state comes first. Raises SlurmError."""
-    nodes = _from_scontrol() if isinstance(slurm, SlurmCommands) else _from_restd(slurm)
+    by_commands = isinstance(slurm, SlurmCommands)
+    nodes = (
+        [[*node.states] for node in list_nodes().values()] if by_commands else _from_restd(slurm)
+    )
     counts = Counter(map(state_name, nodes))
     return dict(sorted(counts.items(), key=lambda pair: (-pair[1], pair[0])))
 
@@ -33,11 +44,26 @@ def state_name(base_and_flags: Iterable[str]) -> str:
     return next((word for word in _PRECEDENCE if word in words), base)
 
 
-def _from_scontrol() -> list[list[str]]:
+def list_nodes() -> dict[str, Node]:
     # Unlike sinfo, this lists each node once, whether it is in several partitions or in none.
     listing = run_slurm("scontrol", "--oneliner", "--all", "--local", "show", "nodes")
-    states = re.findall(r"(?m)^NodeName=.*? State=(\S+)", listing)
-    return [re.findall(r"\w+", state) for state in states]
+    # It also turns the line breaks in a node's reason into blanks, and prints the state first.
+    nodes = {}
+    for name, rest in re.findall(r"(?m)^NodeName=(\S+)(.*)", listing):
+        fields = dict(re.findall(r" (State|Partitions|Version)=(\S+)", rest)[::-1])
+        states = tuple(re.findall(r"\w+", fields.get("State", "UNKNOWN")))
+        partitions = frozenset(re.findall(r"[^,]+", fields.get("Partitions", "")))
+        version = fields.get("Version", "")
+        nodes[name] = Node(name, states, partitions, version if version[:1].isdigit() else "")
+    return nodes
+
+
+def open_partitions() -> dict[str, int | None]:
+    """Those that are up, the default one first, each with the most nodes that a job may have."""
+    listing = run_slurm("sinfo", "--noheader", "--all", "--local", "--format=%P %a %s")
+    rows = re.findall(r"(?m)^(\S+?)(\*?) up (?:\S+-)?(\S+)$", listing)
+    rows.sort(key=lambda row: not row[1])
+    return {name: int(most) if most.isdecimal() else None for name, _, most in rows}
 
 
 def _from_restd(slurm: Slurm) -> list[list[str]]:

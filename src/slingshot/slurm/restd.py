@@ -15,23 +15,36 @@ from typing import Any
 import requests
 
 from slingshot.config import Config
-from slingshot.errors import SlurmError
-from slingshot.logs import printable
-from slingshot.model import LICENCE, Cluster, Component
+from slingshot.errors import SlurmError, SlurmSetupError
+from slingshot.model import (
+    FINISHED_STATES,
+    HOLDING_STATES,
+    KNOWN_STATES,
+    PENDING_STATES,
+    Cluster,
+    Component,
+)
 from slingshot.native.rest import host_of
-from slingshot.policy import FINISHED_STATES, HOLDING_STATES, PENDING_STATES
+from slingshot.slurm.licences import is_our_licence, licences_held
+from slingshot.slurm.listing import BadRow, unsigned
 from slingshot.slurm.run import TIMEOUT_SECONDS
-from slingshot.slurm.source import Slurm, checked_cluster_name, holds_licence
+from slingshot.slurm.source import Slurm, checked_cluster_name, other_cluster
+from slingshot.text import printable
 
 MAX_REPLY_BYTES = 2**30
+_FIRST_FEDERATED_ID = 2**26
 _OLDEST_VERSION = 38
+_AUTHENTICATION_ERROR = 1007
 _INVALID_JOB_ID = 2017
 _NO_VALUE = 0xFFFFFFFE
+_MALFORMED = AttributeError, KeyError, OverflowError, TypeError, ValueError
 # Flags that slurmrestd lists beside the state, and that squeue does not show.
 _SIDE_FLAGS = frozenset({"LAUNCH_FAILED", "UPDATE_DB", "RECONFIG_FAIL", "POWER_UP_NODE"})
 
 
 class SlurmRestd(Slurm):
+    lists_steps = False
+
     def __init__(self, config: Config) -> None:
         super().__init__()
         assert config.slurmrestd_url
@@ -50,20 +63,29 @@ class SlurmRestd(Slurm):
         if not isinstance(errors, list):
             self._version = None  # an upgrade may have dropped it
             raise SlurmError(f"{self._peer} answered {route} of API {version} with HTTP {status}")
-        if unknown_job_is_empty and errors and all(map(_is_unknown_job, errors)):
+        if unknown_job_is_empty and errors and all(_is(_INVALID_JOB_ID, e) for e in errors):
             return {"jobs": []}
+        if any(_is(_AUTHENTICATION_ERROR, error) for error in errors):
+            raise self._rejected(status)
         if status != 200 or errors:
             raise SlurmError(f"{self._peer} answered HTTP {status}: {printable(_words(errors))}")
         return document
+
+    def start_time(self, job: int) -> int | None:
+        route = f"job/{job}" if job < _FIRST_FEDERATED_ID else "jobs"
+        try:
+            rows = self.get(route, unknown_job_is_empty=True)["jobs"]
+            starts = [_number(row["start_time"]) for row in rows if unsigned(row["job_id"]) == job]
+        except _MALFORMED:
+            raise self._unreadable() from None
+        return max(starts, default=0) or None
 
     def _read_cluster(self) -> Cluster:
         try:
             # Unlike ping, diag makes slurmctld check the token.
             name = self.get("diag").get("meta", {}).get("slurm", {}).get("cluster")
             if not name:
-                # Slurm 22.05 names the cluster only in its jobs.
-                listed = (job["cluster"] for job in self.get("jobs")["jobs"])
-                name = next(listed, self.known_cluster and self.known_cluster.name)
+                name = self._cluster_named_in(self.get("jobs")["jobs"])
         except (AttributeError, KeyError, TypeError):
             raise self._unreadable() from None
         if not isinstance(name, str):
@@ -73,50 +95,67 @@ class SlurmRestd(Slurm):
             admins.add(pwd.getpwnam(self._slurm_user).pw_uid)
         return Cluster(checked_cluster_name(name), frozenset(admins))
 
+    def _cluster_named_in(self, jobs: list[Any]) -> str | None:
+        """Before Slurm 23.11, only jobs name the cluster."""
+        listed = (job.get("cluster") for job in jobs if isinstance(job, dict))
+        names = {name.lower() for name in listed if name and isinstance(name, str)}
+        known = self.known_cluster.name if self.known_cluster else None
+        if not names or known in names:
+            return known
+        if len(names) > 1:
+            shown = printable(", ".join(sorted(names)))
+            raise SlurmError(f"{self._peer} lists jobs of {shown}, and does not say which is ours")
+        return names.pop()
+
     def _read_licences(self) -> int:
         try:
-            licences = self.get("licenses")["licenses"]
-            return sum(int(one["Total"]) for one in licences if one["LicenseName"] == LICENCE)
-        except (KeyError, TypeError, ValueError):
+            totals = {one["LicenseName"]: one["Total"] for one in self.get("licenses")["licenses"]}
+            return sum(int(total) for name, total in totals.items() if is_our_licence(name))
+        except _MALFORMED:
             raise self._unreadable() from None
 
-    def _read_components(self, ids: Collection[int]) -> list[Component]:
-        self.cluster()
-        if len(ids) == 1 and max(ids) < 2**26:
+    def _read_components(self, ids: Collection[int]) -> list[Component | BadRow]:
+        cluster = self.cluster().name
+        if len(ids) == 1 and max(ids) < _FIRST_FEDERATED_ID:
             document = self.get(f"job/{max(ids)}", unknown_job_is_empty=True)
         else:
             document = self.get("jobs")
         try:
-            if home := document.get("meta", {}).get("slurm", {}).get("cluster"):
-                self._check_cluster(home)
-            if not isinstance(document["jobs"], list):
-                raise self._unreadable()
-            return [self._component(job) for job in document["jobs"]]
-        except (AttributeError, KeyError, TypeError, ValueError):
+            home = (document.get("meta", {}).get("slurm", {}).get("cluster") or cluster).lower()
+        except AttributeError:
             raise self._unreadable() from None
+        if home != cluster:
+            raise other_cluster(home, cluster)
+        if not isinstance(document.get("jobs"), list):
+            raise self._unreadable()
+        return [self._row(job, cluster) for job in document["jobs"]]
 
-    def _component(self, job: dict[str, Any]) -> Component:
-        self._check_cluster(job["cluster"])
-        end = _number(job["end_time"])
-        return Component(
-            int(job["job_id"]),
-            _number(job["het_job_id"]) or int(job["job_id"]),
-            int(job["user_id"]) % 2**32,
-            _state(job["job_state"]),
-            _number(job["node_count"]),
-            int(job["restart_cnt"]),
-            end if end not in (0, _number(job.get("suspend_time"))) else None,
-            holds_licence(job.get("licenses") or ""),
-        )
+    def _row(self, job: Any, cluster: str) -> Component | BadRow:
+        try:
+            if job["cluster"].lower() == cluster:
+                return _component(job)
+            row = BadRow(other_cluster(job["cluster"], cluster))
+        except _MALFORMED:
+            row = BadRow(self._unreadable("a job"))
+        with contextlib.suppress(*_MALFORMED):
+            row = row._replace(id=unsigned(job["job_id"]))
+            row = row._replace(leader=_leader(job))
+        return row
 
     def _find_version(self) -> str:
         status, document = self._request("/openapi/v3")
         paths = " ".join(document["paths"]) if isinstance(document.get("paths"), dict) else ""
-        newest = max(map(int, re.findall(r"/slurm/v0\.0\.([0-9]+)/jobs\b", paths)), default=0)
+        offered = set(map(int, re.findall(r"/slurm/v0\.0\.([0-9]+)/jobs\b", paths)))
+        newest = max(offered, default=0)
+        if newest == 39 and 38 in offered:
+            return "v0.0.38"  # on Slurm 23.02, v0.0.39 fails every request while slurmdbd is down
         if newest < _OLDEST_VERSION:
-            raise SlurmError(
-                f"{self._peer} offers no job API of v0.0.{_OLDEST_VERSION} or later "
-                f"(HTTP {status}); check slurmrestd_url, and slurmrestd's -s option"
+            # A proxy answers 5xx while slurmrestd restarts behind it.
+            kind = SlurmError if status >= 500 or status == 429 else SlurmSetupError
+            raise kind(
+                f"{self._peer} offers no job API of v0.0.{_OLDEST_VERSION} or later (HTTP "
+                f"{status})",
+                remedy="check slurmrestd_url, and slurmrestd's -s option",
             )
         return f"v0.0.{newest}"
 
@@ -141,12 +180,9 @@ class SlurmRestd(Slurm):
         except OSError as error:
             raise SlurmError(f"cannot ask {self._peer}: {_root_cause(error)}") from None
         if response.status_code in (401, 403, 511):
-            raise SlurmError(
-                f"{self._peer} rejected our token (HTTP {response.status_code}); "
-                f"put a new one from `scontrol token` in {self._token_file}"
-            )
+            raise self._rejected(response.status_code)
         try:
-            document = json.loads(body.decode(errors="replace"))
+            document = json.loads(body.decode(errors="replace"), strict=False)
         except (ValueError, RecursionError):
             document = None
         return response.status_code, document if isinstance(document, dict) else {}
@@ -155,20 +191,58 @@ class SlurmRestd(Slurm):
         try:
             text = self._token_file.read_text(encoding="utf-8-sig", errors="replace")
         except OSError as error:
-            raise SlurmError(f"cannot read {self._token_file}: {error.strerror}") from None
+            raise SlurmSetupError(f"cannot read {self._token_file}: {error.strerror}") from None
         token = text.strip().removeprefix("SLURM_JWT=")
         user = _token_user(token)
         if not user:
-            raise SlurmError(f"{self._token_file} holds no JWT; fill it from `scontrol token`")
+            raise SlurmSetupError(
+                f"{self._token_file} holds no JWT", remedy="fill it from `scontrol token`"
+            )
         if user not in ("root", self._slurm_user):
-            raise SlurmError(
+            raise SlurmSetupError(
                 f"the token in {self._token_file} is for {printable(user)}, who may not see all "
-                "jobs; use root's, or SlurmUser's and name that user in slurm_user"
+                "jobs",
+                remedy="use root's, or SlurmUser's and name that user in slurm_user",
             )
         return {"X-SLURM-USER-NAME": user, "X-SLURM-USER-TOKEN": token}
 
-    def _unreadable(self) -> SlurmError:
-        return SlurmError(f"{self._peer} sent a reply of API {self._version} that we cannot read")
+    def _rejected(self, status: int) -> SlurmSetupError:
+        return SlurmSetupError(
+            f"{self._peer} rejected our token (HTTP {status})",
+            remedy=f"put a new one from `scontrol token` in {self._token_file}",
+        )
+
+    def _unreadable(self, what: str = "a reply") -> SlurmError:
+        return SlurmError(f"{self._peer} sent {what} of API {self._version} that we cannot read")
+
+
+def _component(job: dict[str, Any]) -> Component:
+    end = _number(job["end_time"])
+    return Component(
+        id=unsigned(job["job_id"]),
+        leader=_leader(job),
+        owner=unsigned(job["user_id"]),
+        state=_state(job["job_state"]),
+        nodes=_number(job["node_count"]),
+        restarts=int(job["restart_cnt"]),
+        end_time=end if end not in (0, _number(job.get("suspend_time"))) else None,
+        licences=licences_held(job.get("licenses") or "", job.get("licenses_allocated") or ""),
+        heterogeneous=bool(_number(job["het_job_id"])),
+        partition=_text(job, "partition"),
+        qos=_text(job, "qos"),
+        account=_text(job, "account"),
+        user=_text(job, "user_name"),
+    )
+
+
+def _text(job: dict[str, Any], key: str) -> str:
+    if not isinstance(text := job.get(key) or "", str):
+        raise TypeError(key)
+    return text
+
+
+def _leader(job: dict[str, Any]) -> int:
+    return _number(job["het_job_id"]) or unsigned(job["job_id"])
 
 
 def _token_user(token: str) -> str | None:
@@ -191,21 +265,21 @@ def _number(value: Any) -> int:
     """From v0.0.39 on, a number that may be unset comes wrapped in an object."""
     if isinstance(value, dict):
         value = value["number"] if value["set"] else 0
-    return int(value or 0) if (value or 0) < _NO_VALUE else 0
+    return unsigned(value or 0) if (value or 0) < _NO_VALUE else 0
 
 
 def _state(value: str | list[str]) -> str:
     """Reduces a base state and its flags to the one that is safest to go by."""
     names = {value} if isinstance(value, str) else set(value) - _SIDE_FLAGS
-    unknown = names - HOLDING_STATES - PENDING_STATES - FINISHED_STATES - {"COMPLETING"}
+    unknown = names - KNOWN_STATES
     for group in unknown, {"COMPLETING"}, HOLDING_STATES, PENDING_STATES, FINISHED_STATES:
         if matching := names & group:
             return printable(min(matching), 40)
     raise ValueError("a job has no state")
 
 
-def _is_unknown_job(error: Any) -> bool:
-    return isinstance(error, dict) and _INVALID_JOB_ID in (
+def _is(code: int, error: Any) -> bool:
+    return isinstance(error, dict) and code in (
         error.get("error_number"),
         error.get("error_code"),
     )

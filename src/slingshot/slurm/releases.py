@@ -1,0 +1,78 @@
+"""Which Slurm release is installed, and which one a plugin file was built for."""
+
+import re
+import shutil
+import tempfile
+from pathlib import Path
+
+from slingshot.errors import SlingshotError
+from slingshot.slurm.run import change_slurm
+
+# The releases whose switch interface csrc/switch/interface.h describes.
+SWITCH_RELEASES = ("24.11", "25.05", "25.11", "26.05")
+_MARKER = re.compile(rb"slingshot-built-for-slurm=(\d+\.\d+)\0")
+_VERSION_MARKER = re.compile(rb"slingshot-plugin-version=([\w.+]+)\0")
+_SWITCH_MARKER = re.compile(rb"slingshot-switch-built-for-slurm=(\d+\.\d+\.\d+)\0")
+
+
+def built_for(path: Path) -> str | None:
+    """The Slurm release, such as "22.05", that a plugin file was built for.
+
+    None if the file cannot be read or is not this plugin. The file is not loaded.
+    """
+    try:
+        return release_of(path.read_bytes())
+    except OSError:
+        return None
+
+
+def release_of(plugin: bytes) -> str | None:
+    found = _MARKER.search(plugin)
+    return found[1].decode() if found else None
+
+
+def version_of(plugin: bytes) -> str | None:
+    """Our own version, from a plugin's file. None if it is too old to tell."""
+    found = _VERSION_MARKER.search(plugin)
+    return found[1].decode() if found else None
+
+
+def switch_built_for(path: Path) -> str | None:
+    """Like `built_for`, for the switch plugin, with all three numbers: "24.11.5"."""
+    try:
+        found = _SWITCH_MARKER.search(path.read_bytes())
+    except OSError:
+        return None
+    return found[1].decode() if found else None
+
+
+def installed_slurm_release(slurm_prefix: Path | None = None) -> str | None:
+    """The release of the srun under `slurm_prefix` or on PATH; None if no srun tells."""
+    version = installed_slurm_version(slurm_prefix)
+    return version and release_in(version)
+
+
+def release_in(version: str) -> str:
+    return ".".join(version.split(".")[:2])
+
+
+def installed_slurm_version(slurm_prefix: Path | None = None) -> str | None:
+    """Like `installed_slurm_release`, with the third number too."""
+    srun = find_srun(slurm_prefix)
+    if srun is None:
+        return None
+    # Some releases read slurm.conf even for --version, and search DNS if there is none.
+    with tempfile.TemporaryDirectory(prefix="slingshot-srun-") as scratch:
+        conf = Path(scratch, "slurm.conf")
+        conf.write_text("ClusterName=version\nSlurmctldHost=localhost\n")
+        try:
+            version = change_slurm(str(srun), "--version", SLURM_CONF=str(conf))
+        except SlingshotError:
+            return None
+    found = re.search(r"(?m)^slurm\S* (\d+\.\d+(?:\.\d+)?)", version)
+    return found[1] if found else None
+
+
+def find_srun(slurm_prefix: Path | None) -> Path | None:
+    found = shutil.which("srun", path=None if slurm_prefix is None else slurm_prefix / "bin")
+    return Path(found).resolve() if found else None
