@@ -6,7 +6,8 @@ from pathlib import Path
 from cffi import FFI
 
 HERE = Path("csrc/native")
-MODULES = ["rest", "slots", "credential"]
+MODULES = ["rest", "slots", "credential", "sealed"]
+LOADER = Path("csrc/client/libraries")  # of libmunge and libsodium, shared with the C client
 
 ffibuilder = FFI()
 for module in MODULES:
@@ -15,9 +16,9 @@ for module in MODULES:
 ffibuilder.set_source(
     "slingshot._native",
     "".join(f'#include "{module}.h"\n' for module in MODULES),
-    sources=[str(HERE / f"{module}.c") for module in MODULES],
-    depends=[str(HERE / f"{module}.h") for module in MODULES],
+    sources=[*(str(HERE / f"{module}.c") for module in MODULES), f"{LOADER}.c"],
+    depends=[*(str(HERE / f"{module}.h") for module in MODULES), f"{LOADER}.h"],
     include_dirs=[str(HERE)],
-    libraries=["curl", "munge"],
+    libraries=["curl", "dl", "pthread"],
     extra_compile_args=["-Wall", "-Wextra"],
 )

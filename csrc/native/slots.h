@@ -1,17 +1,19 @@
 /* The job_hwcoll slot table: one slot per job, hashed by job id. The caller does the locking. */
 #pragma once
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
 struct job_hwcoll {
-	uint32_t job;
-	uint32_t run;
-	uint32_t owner;
-	uint32_t restart_hint;
-	int64_t highest_step;
-	double expiry;
-	const char *token;
+    uint32_t job;
+    uint32_t run;
+    uint32_t owner;
+    uint32_t restart_hint;
+    uint32_t addrs; /* the record's quota */
+    int64_t highest_step;
+    double expiry;
+    const char *token;
 };
 
 struct slot_table;

@@ -4,16 +4,18 @@ import base64
 import math
 import re
 import threading
-from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote_plus, urlencode
 
+from slingshot.concurrency.coalescing import SingleFlight
+from slingshot.concurrency.runtime import Runtime
 from slingshot.config import Config
-from slingshot.errors import FabricError
+from slingshot.errors import FabricError, FmFault
+from slingshot.fabric.connections import Connections
 from slingshot.fabric.replies import json_object, own_words
 from slingshot.logs import log
-from slingshot.native.rest import Response, Rest, host_of
-from slingshot.sharing import SingleFlight
+from slingshot.native.rest import Response, host_of
 
 _RENEW_AT = 0.75  # of the token's lifetime
 
@@ -48,11 +50,11 @@ class BasicAuth(Auth):
 
 
 class OAuth(Auth):
-    def __init__(self, directory: Path, rest: Rest, clock: Callable[[], float]) -> None:
+    def __init__(self, directory: Path, connections: Connections, runtime: Runtime) -> None:
         self._directory = directory
-        self._rest = rest
-        self._clock = clock
-        self._logins: SingleFlight[None, str] = SingleFlight()
+        self._connections = connections
+        self._runtime = runtime
+        self._logins: SingleFlight[None, str] = SingleFlight(runtime)
         self._renewal_lock = threading.Lock()
         self._client_secret = ""
         self._bearer: str | None = None
@@ -64,10 +66,11 @@ class OAuth(Auth):
         if not bearer:
             return self._logins.run(None, lambda: self._usable(rejected) or self._log_in())
         with self._renewal_lock:
-            if (now := self._clock()) >= self._renew_at:
+            if (now := self._runtime.now()) >= self._renew_at:
                 # If this renewal fails, try again halfway through what is left of the token.
                 self._renew_at = (now + self._expires_at) / 2
-                threading.Thread(target=self._renew, name="login", daemon=True).start()
+                with suppress(RuntimeError):  # no thread to be had counts as a failed renewal
+                    self._runtime.spawn(self._renew, "login")
         return bearer
 
     def secrets(self) -> list[str]:
@@ -75,19 +78,19 @@ class OAuth(Auth):
 
     def _usable(self, rejected: str | None) -> str | None:
         bearer = self._bearer
-        return bearer if bearer != rejected and self._clock() < self._expires_at else None
+        return bearer if bearer != rejected and self._runtime.now() < self._expires_at else None
 
     def _renew(self) -> None:
         try:
             self._logins.run(None, self._log_in)
         except FabricError as error:
-            log.warning("cannot renew the login, which is good for a while yet: %s", error)
+            log.warning("cannot renew the login, though its token is still valid: %s", error)
 
     def _log_in(self) -> str:
         endpoint = _read_secret(self._directory / "endpoint").strip()
         if not re.fullmatch(r"https?://[!-~]+", endpoint):
             message = f"{self._directory / 'endpoint'} must hold the token endpoint's https:// URL"
-            raise FabricError(message, "credentials")
+            raise FabricError(message, FmFault.AUTH, unsent=True, transient=False)
         self._client_secret = _read_secret(self._directory / "client-secret")
         form = {
             "grant_type": "client_credentials",
@@ -95,9 +98,9 @@ class OAuth(Auth):
             "client_secret": self._client_secret,
             "scope": "openid",
         }
-        started = self._clock()
+        started = self._runtime.now()
         body = urlencode(form, errors="surrogateescape").encode()
-        response = self._rest.request("POST", endpoint, body=body, role="the token endpoint")
+        response = self._send(endpoint, body)
         log.debug("login at %s: HTTP %d", host_of(endpoint), response.status)
         document = json_object(response) or {}
         token = document.get("access_token")
@@ -110,22 +113,33 @@ class OAuth(Auth):
         self._renew_at, self._expires_at = started + lifetime * _RENEW_AT, started + lifetime
         return bearer
 
+    def _send(self, endpoint: str, form: bytes) -> Response:
+        try:
+            return self._connections.request(
+                "login", "POST", endpoint, (), form, "the token endpoint"
+            )
+        except FabricError as error:
+            error.unsent = True
+            raise
+
     def _failure(self, endpoint: str, response: Response) -> FabricError:
         problem = "no access_token in its reply"
         if response.status >= 300:
             problem = f"HTTP {response.status} {own_words(response, self.secrets())}".strip()
-        if response.status < 500 and response.status != 429:
-            problem += f"; check the files in {self._directory}"
+        ours = response.status < 500 and response.status != 429
         return FabricError(
             f"cannot log in at the token endpoint {host_of(endpoint)}: {problem}",
-            f"login_{response.status}",
+            FmFault.AUTH,
+            remedy=f"check the files in {self._directory}" if ours else None,
+            unsent=True,
+            transient=not ours or response.status == 200,  # a garbled reply is no rejection
             retry_after=response.retry_after,
         )
 
 
-def make_auth(config: Config, rest: Rest, clock: Callable[[], float]) -> Auth:
+def make_auth(config: Config, connections: Connections, runtime: Runtime) -> Auth:
     if config.fm_auth == "OAUTH":
-        return OAuth(config.auth_directory, rest, clock)
+        return OAuth(config.auth_directory, connections, runtime)
     return BasicAuth(config.auth_directory) if config.fm_auth == "BASIC" else Auth()
 
 
@@ -134,6 +148,9 @@ def _read_secret(path: Path) -> str:
         with open(path, "rb", buffering=0) as file:
             text = file.read(65536).decode(errors="surrogateescape")
     except OSError as error:
-        message = f"cannot read {path}: {error.strerror}; check fm_auth and fm_authdir"
-        raise FabricError(message, "credentials") from None
+        message = f"cannot read {path}: {error.strerror}"
+        remedy = "check fm_auth and fm_authdir"
+        raise FabricError(
+            message, FmFault.AUTH, remedy=remedy, unsent=True, transient=False
+        ) from None
     return text.removeprefix("\ufeff").rstrip("\r\n")

@@ -4,11 +4,12 @@ import json
 import re
 from collections.abc import Iterable
 from typing import Any
+from urllib.parse import unquote
 
-from slingshot.errors import FabricError
-from slingshot.logs import printable
-from slingshot.model import Record
+from slingshot.errors import FabricError, FmFault
+from slingshot.model import MAX_ID, Record
 from slingshot.native.rest import Response
+from slingshot.text import printable
 
 JOBS_PATH = "/fabric/collectives/jobs"
 
@@ -17,6 +18,8 @@ _LABELLED_SECRET = re.compile(
     r"""(?i)((?:token|secret|passw(?:or)?d)\\?["']?\s*[:=]\s*\\?["']?"""
     r"""|\b(?:Bearer|Basic) (?=\S{12}))[^\s"'\\&,}]+"""
 )
+# A bare %, or an escape of what never needs one: a letter, a digit or one of -._~
+_NOT_AN_ESCAPE = re.compile(r"(?i)%(?![0-9a-f]{2})|%(?:2[de]|3[0-9]|[46][^0]|5[0-9af]|7[0-9ae])")
 _PAGE_PATH = re.compile(r"(?!.*(?:\.\.|%2[eE]|[\\#]))/(?!/)[!-~]{0,2048}")
 
 
@@ -39,15 +42,16 @@ def own_words(response: Response, secrets: Iterable[str]) -> str:
     return printable(_LABELLED_SECRET.sub(r"\1***", text[:8192]), 200)
 
 
-def malformed(what: str, problem: str) -> FabricError:
+def malformed(what: str, problem: str, remedy: str | None = None) -> FabricError:
     # The body is not quoted, because a good one would hold a token.
-    return FabricError(f"the fabric manager's {what} {problem}", f"bad_{what}", outage=False)
+    problem = f"the fabric manager's {what} {problem}"
+    return FabricError(problem, FmFault.BAD_REPLY, remedy=remedy, outage=False)
 
 
 def read_record(name: str, response: Response) -> Record:
     document = json_object(response)
     if document is None:
-        raise malformed("reply", "is not a JSON object; does the URL lead to its API?")
+        raise malformed("reply", "is not a JSON object", "does the URL lead to its API?")
     if document.get("jobID", name) != name:
         raise malformed("reply", "is about another job")
     steps = document.get("jobSteps") or {}
@@ -56,7 +60,7 @@ def read_record(name: str, response: Response) -> Record:
     token, limit = document.get("sessionToken"), document.get("mcastLimit")
     return Record(
         name,
-        limit if isinstance(limit, int) and limit > 0 else 0,
+        limit if type(limit) is int and 0 < limit <= MAX_ID else 0,
         token if isinstance(token, str) and _TOKEN.fullmatch(token) else "",
         {step: addresses for step, addresses in steps.items() if addresses is not None},
     )
@@ -69,7 +73,7 @@ def read_page(response: Response, base_url: str) -> tuple[list[str], str | None]
     if not isinstance(links, list) or not all(isinstance(link, str) for link in links):
         raise malformed("listing", "has no documentLinks that is a list of strings")
     prefix = f"{JOBS_PATH}/"
-    names = [link.partition(prefix)[2] for link in links if prefix in link]
+    names = [_name_in(link.partition(prefix)[2]) for link in links if prefix in link]
     following = document.get("nextPageLink")
     if following is None or following == "":
         return names, None
@@ -77,3 +81,11 @@ def read_page(response: Response, base_url: str) -> tuple[list[str], str | None]
     if not _PAGE_PATH.fullmatch(path):
         raise malformed("listing", "has a nextPageLink that leaves the configured URL")
     return names, path
+
+
+def _name_in(segment: str) -> str:
+    """A server may or may not escape its links, so only what escaping could produce is undone."""
+    if "%" not in segment or _NOT_AN_ESCAPE.search(segment):
+        return segment
+    name = unquote(segment)
+    return segment if "\N{REPLACEMENT CHARACTER}" in name else name

@@ -1,5 +1,6 @@
 """HTTP requests through libcurl, over connections that are kept open."""
 
+import math
 import os
 import re
 import time
@@ -11,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from slingshot._native import ffi, lib
-from slingshot.errors import FabricError
-from slingshot.logs import printable
+from slingshot.errors import DeadConnection, FabricError, FmFault
+from slingshot.text import printable
 
 MAX_REPLY_BYTES = 16 * 2**20
 # A mistaken header must not switch collectives off for the day.
@@ -21,25 +22,38 @@ MAX_RETRY_AFTER = 300
 _IDLE_SECONDS = 60
 
 _CHECK_CERT = "check fm_mtls_cert and fm_mtls_key"
-_MESSAGES = {
-    "name_not_found": "cannot find {peer}: no such host name; check the URL and DNS",
-    "refused": "{peer} refused the connection; is it running?",
-    "unreachable": "cannot reach {peer}; check the route and firewalls",
-    "timed_out": "{peer} timed out after {timeout:g} s",
-    "server_cert_untrusted": "{peer} has an untrusted certificate; set fm_mtls_ca to its CA",
-    "server_cert_expired": "{peer} has an expired certificate; renew it, or check this clock",
-    "server_cert_not_yet_valid": "{peer} has a certificate that is not valid yet; check the clocks",
-    "server_cert_wrong_name": "{peer} has a certificate for another host name; put that in the URL",
-    "client_cert_rejected": "{peer} rejected our client certificate ({detail}); " + _CHECK_CERT,
-    "client_cert_unusable": "cannot use our client certificate ({detail}); " + _CHECK_CERT,
-    "ca_unusable": "cannot load the CA certificates ({detail}); check fm_mtls_ca",
-    "handshake": "the TLS handshake with {peer} failed ({detail}); is that an https port?",
-    "closed_after_handshake": "{peer} closed the connection without a reply; if it always does, "
-    "it has rejected our client certificate: " + _CHECK_CERT,
-    "dropped": "{peer} dropped the connection before its reply was complete",
-    "too_large": f"{{peer}} sent a reply of more than {MAX_REPLY_BYTES >> 20} MiB",
-    "other": "the request to {peer} failed: {detail}",
+_IF_ALWAYS = f"if it always does, it has rejected our client certificate: {_CHECK_CERT}"
+# rest.h's failures by kind, each with its problem and remedy.
+_FAILURES: dict[FmFault, dict[str, tuple[str, str | None]]] = {
+    FmFault.NETWORK: {
+        "name_not_found": ("cannot find {}: no such host name", "check the URL and DNS"),
+        "refused": ("{} refused the connection", "is it running?"),
+        "unreachable": ("cannot reach {}", "check the route and firewalls"),
+        "dropped": ("{} dropped the connection before its reply was complete", None),
+    },
+    FmFault.TLS: {
+        "server_cert_untrusted": ("{} has an untrusted certificate", "set fm_mtls_ca to its CA"),
+        "server_cert_expired": ("{} has an expired certificate", "renew it, or check this clock"),
+        "server_cert_not_yet_valid": (
+            "{} has a certificate that is not valid yet",
+            "check the clocks",
+        ),
+        "server_cert_wrong_name": (
+            "{} has a certificate for another host name",
+            "put that in the URL",
+        ),
+        "client_cert_rejected": ("{} rejected our client certificate ({detail})", _CHECK_CERT),
+        "client_cert_unusable": ("cannot use our client certificate ({detail})", _CHECK_CERT),
+        "ca_unusable": ("cannot load the CA certificates ({detail})", "check fm_mtls_ca"),
+        "handshake": ("the TLS handshake with {} failed ({detail})", "is that an https port?"),
+        "closed_after_handshake": ("{} closed the connection without a reply", _IF_ALWAYS),
+    },
+    FmFault.TIMEOUT: {"timed_out": ("{} timed out after {timeout:g} s", None)},
+    FmFault.BAD_REPLY: {"too_large": ("{} sent a reply of more than {mib} MiB", None)},
+    FmFault.OTHER: {"other": ("the request to {} failed: {detail}", None)},
 }
+# Only the handshake itself can fail by chance, as when the server restarts.
+_LASTING = {"too_large", *_FAILURES[FmFault.TLS]} - {"handshake", "closed_after_handshake"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,9 +94,19 @@ class Rest:
         headers: Sequence[str] = (),
         body: bytes | None = None,
         role: str = "the fabric manager",
+        *,
+        max_idle: float = math.inf,
+        patience: float = math.inf,
     ) -> Response:
-        """Returns whatever status came back. Raises FabricError if none did."""
-        handle, stamp = self._borrow()
+        """Returns whatever status came back. Raises FabricError if none did.
+
+        A connection is reused if it last answered less than `max_idle` seconds ago. If that one
+        breaks, or takes longer than `patience`, the error is a DeadConnection.
+        """
+        stamp = [file_stamp(path) for path in self._files if path]
+        reused = self._borrow(stamp, max_idle)
+        handle = reused or self._open()
+        timeout = min(self._timeout, patience) if reused else self._timeout
         lines = [ffi.new("char[]", line.encode()) for line in (*headers, "Expect:")]
         reply = ffi.new("struct rest_reply *")
         failure = lib.rest_request(
@@ -91,16 +115,29 @@ class Rest:
             url.encode(),
             [*lines, ffi.NULL],
             ffi.NULL if body is None else body,
-            max(1, round(self._timeout * 1000)),
+            max(1, round(timeout * 1000)),
             MAX_REPLY_BYTES,
             reply,
         )
         if failure:
             cause = ffi.string(ffi.cast("enum rest_failure", failure))[len("REST_") :].lower()
             detail = printable(ffi.string(reply.detail).decode(errors="replace"), 200)
-            peer = f"{role} at {host_of(url)}"
-            message = _MESSAGES[cause].format(peer=peer, detail=detail, timeout=self._timeout)
-            raise FabricError(message, cause, outage=cause != "too_large")
+            ffi.release(handle)  # or the error's traceback would keep it, with its TLS state
+            fault = next(fault for fault, causes in _FAILURES.items() if cause in causes)
+            problem, remedy = _FAILURES[fault][cause]
+            peer, mib = f"{role} at {host_of(url)}", MAX_REPLY_BYTES >> 20
+            problem = problem.format(peer, detail=detail, timeout=timeout, mib=mib)
+            if reused and cause in ("timed_out", "dropped"):
+                self._idle.clear()  # a firewall that has forgotten one has forgotten them all
+                raise DeadConnection(problem, fault, outage=False)
+            raise FabricError(
+                problem,
+                fault,
+                remedy=remedy,
+                outage=cause != "too_large",
+                unsent=fault in (FmFault.NETWORK, FmFault.TLS) and cause != "dropped",
+                transient=cause not in _LASTING,
+            )
         content = ffi.unpack(reply.body, reply.length)
         self._put_back(handle, stamp)
         return Response(reply.status, content, min(reply.retry_after, MAX_RETRY_AFTER))
@@ -112,22 +149,26 @@ class Rest:
             while now - self._idle[0][2] > _IDLE_SECONDS:
                 self._idle.popleft()
 
-    def _borrow(self) -> tuple[Any, object]:
-        # libcurl caches the CA and TLS sessions, so rotated files need a new handle.
-        stamp = [_stamp(path) for path in self._files if path]
-        try:
-            while True:
-                handle, opened_with, _ = self._idle.pop()
-                if opened_with == stamp:
-                    return handle, stamp
-        except IndexError:
-            handle = lib.rest_open(*(path or ffi.NULL for path in self._files), self._verify)
+    def _borrow(self, stamp: object, max_idle: float) -> Any:
+        with suppress(IndexError):
+            while time.monotonic() - self._idle[-1][2] < max_idle:
+                handle, opened_with, answered_at = self._idle.pop()
+                # libcurl caches the CA and TLS sessions, so rotated files need a new handle.
+                if opened_with == stamp and time.monotonic() - answered_at < max_idle:
+                    return handle
+        return None
+
+    def _open(self) -> Any:
+        handle = lib.rest_open(*(path or ffi.NULL for path in self._files), self._verify)
         if not handle:
-            raise FabricError("cannot start libcurl; it must be built with TLS", "other")
-        return ffi.gc(handle, lib.rest_close), stamp
+            raise FabricError(
+                "cannot start libcurl", FmFault.OTHER, remedy="it must be built with TLS"
+            )
+        return ffi.gc(handle, lib.rest_close)
 
 
-def _stamp(path: bytes) -> object:
+def file_stamp(path: bytes) -> object:
+    """Changes whenever the file does."""
     try:
         status = os.stat(path)
     except OSError:

@@ -11,6 +11,7 @@ class Slot:
     run: int
     owner: int
     restart_hint: int
+    addrs: int  # the record's quota
     highest_step: int
     expiry: float
     token: str = field(repr=False)
@@ -27,8 +28,9 @@ class SlotTable:
 
     def put(self, slot: Slot) -> None:
         token = ffi.new("char[]", slot.token.encode())
-        numbers = slot.job, slot.run, slot.owner, slot.restart_hint, slot.highest_step, slot.expiry
-        if not lib.slots_put(self._table, ffi.new("struct job_hwcoll *", (*numbers, token))):
+        numbers = slot.job, slot.run, slot.owner, slot.restart_hint, slot.addrs
+        values = *numbers, slot.highest_step, slot.expiry, token
+        if not lib.slots_put(self._table, ffi.new("struct job_hwcoll *", values)):
             raise MemoryError
 
     def get(self, job: int) -> Slot | None:
@@ -36,7 +38,8 @@ class SlotTable:
         if not raw:
             return None
         token = ffi.string(raw.token).decode()
-        return Slot(job, raw.run, raw.owner, raw.restart_hint, raw.highest_step, raw.expiry, token)
+        numbers = raw.run, raw.owner, raw.restart_hint, raw.addrs
+        return Slot(job, *numbers, raw.highest_step, raw.expiry, token)
 
     def drop(self, job: int) -> None:
         lib.slots_drop(self._table, job)
