@@ -1,22 +1,33 @@
-"""The frames and messages of docs/protocol.md. Internal."""
+"""The frames and messages of docs/api.md. Internal."""
 
 import re
 from collections.abc import Mapping
+from enum import StrEnum, auto
 
 from slingshot.errors import ProtocolError
-from slingshot.model import MAX_ID
+from slingshot.model import MAX_ID, Ending
 
 VERSION = "1"
 HEADER_BYTES = 4
 MAX_REQUEST_BYTES = 4096
 MAX_REPLY_BYTES = 65536
 MAX_REASON_BYTES = 512
+MAX_PAUSE_REASON = 400  # bytes, so that it fits in a refusal's reason
 PLAIN_REFUSAL = b"!"
 
 Message = dict[str, str]
 
 _LINES = re.compile(r"(?:[a-z_]+=[^\x00-\x1f\x7f-\x9f]*\n)*")
 _NUMBER = re.compile(r"[0-9]{1,10}")
+_ENDING = re.compile(r"([0-9]{1,10})(?:\.([0-9]{1,10})@([0-9]{1,19}))?")
+
+
+class ReplyStatus(StrEnum):
+    OK = auto()
+    GRANTED = auto()
+    SKIPPED = auto()  # the step is not meant to have collectives
+    REFUSED = auto()
+    UNAVAILABLE = auto()  # another daemon may do better
 
 
 def frame(content: bytes) -> bytes:
@@ -43,6 +54,15 @@ def decode(payload: bytes) -> Message:
     if len(message) != len(pairs):
         raise ProtocolError("the message repeats a key")
     return message
+
+
+def endings(message: Message) -> list[Ending]:
+    found = []
+    for entry in message.get("list", "").split(","):
+        if not (match := _ENDING.fullmatch(entry)):
+            raise ProtocolError("the message needs a list of JOB or JOB.STEP@TIME")
+        found.append(Ending(*(int(part) for part in match.groups() if part)))
+    return found
 
 
 def number(message: Message, key: str, default: int | None = None) -> int:

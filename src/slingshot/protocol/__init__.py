@@ -1,0 +1,1 @@
+"""Talking to a daemon: the wire format, finding daemons and asking them. Internal."""
