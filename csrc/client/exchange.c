@@ -1,27 +1,37 @@
 #include "exchange.h"
 
 #include <pthread.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
+#include <sys/param.h>
+#include <sys/random.h>
 #include <time.h>
 #include <unistd.h>
 
+#include "thread.h"
+
 #define MAX_HEDGE_MS 250
-/* The default follows `ulimit -s`, which job scripts often set to many gigabytes. */
-#define STACK_SIZE (1024 * 1024)
+/* The pause before a retry doubles from the first of these to the second, less a random part. */
+#define FIRST_PAUSE_MS 20
+#define MAX_PAUSE_MS 200
+/* With less time left than this, a retry could only time out. */
+#define MIN_RETRY_MS 20
+#define NEVER INT64_MAX
 
 struct worker {
     struct exchange *exchange;
-    bool finished; /* from then on, the caller may read the attempt's outcome */
+    bool finished; /* once set, the caller may read the attempt's outcome */
     struct slingshot_attempt attempt;
+    int pause_ms;
+    int64_t retry_at_ms; /* NEVER unless the attempt has finished and will be repeated */
+    char earlier[SLINGSHOT_REASON_SIZE]; /* the last failure that was retried, or empty */
 };
 
-/* Freed by whoever leaves last, as a worker stuck in DNS or MUNGE outlives the caller. */
+/* Reference-counted, because a worker that is stuck in DNS or MUNGE outlives the call. */
 struct exchange {
-    pthread_mutex_t lock; /* guards references, started and each worker's finished */
+    pthread_mutex_t lock; /* guards references, started and the workers but for their attempts */
     pthread_cond_t progress;
     size_t references;
     size_t started;
@@ -40,7 +50,7 @@ static struct exchange *create(const struct slingshot_request *request, int time
     exchange->size = size;
     exchange->references = 1;
     exchange->request = *request;
-    exchange->request.hedge_ms = hedge_ms < MAX_HEDGE_MS ? hedge_ms : MAX_HEDGE_MS;
+    exchange->request.hedge_ms = MIN(hedge_ms, MAX_HEDGE_MS);
     exchange->request.limit.deadline_ms = slingshot_now_ms() + timeout_ms;
     if ((exchange->request.limit.cancel_fd = eventfd(0, EFD_CLOEXEC)) < 0) {
         free(exchange);
@@ -69,57 +79,76 @@ static void unlock_and_leave(struct exchange *exchange)
     free(exchange);
 }
 
+/* The pauses are random, so that the steps which a restart held up do not all return at once. */
+static void plan_retry(struct worker *worker)
+{
+    const struct slingshot_request *request = worker->attempt.request;
+    unsigned chance = 0;
+    if (!request->persistent || !worker->attempt.transient)
+        return;
+    if (getrandom(&chance, sizeof chance, GRND_NONBLOCK) < 0)
+        chance = (unsigned)getpid();
+    int64_t at_ms =
+        slingshot_now_ms() + worker->pause_ms - chance % (unsigned)(worker->pause_ms / 2);
+    if (at_ms <= request->limit.deadline_ms - MIN_RETRY_MS)
+        worker->retry_at_ms = at_ms;
+    worker->pause_ms = MIN(2 * worker->pause_ms, MAX_PAUSE_MS);
+}
+
 static void *work(void *argument)
 {
     struct worker *worker = argument;
     slingshot_run_attempt(&worker->attempt);
     pthread_mutex_lock(&worker->exchange->lock);
     worker->finished = true;
+    plan_retry(worker);
     pthread_cond_signal(&worker->exchange->progress);
     unlock_and_leave(worker->exchange);
     return NULL;
 }
 
-/* With signals blocked, the thread takes none of the program's and libmunge raises no SIGPIPE. */
-static int start_thread(struct worker *worker)
+static void start_attempt(struct worker *worker, size_t server, bool wants_reply)
 {
-    pthread_t thread;
-    pthread_attr_t attributes;
-    sigset_t all, before;
-
-    pthread_attr_init(&attributes);
-    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-    pthread_attr_setstacksize(&attributes, STACK_SIZE);
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int error = pthread_create(&thread, &attributes, work, worker);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    pthread_attr_destroy(&attributes);
-    return error;
+    worker->attempt = (struct slingshot_attempt){
+        .request = &worker->exchange->request,
+        .server = server,
+        .wants_reply = wants_reply,
+        .waiting_for = "a thread to start",
+    };
+    worker->retry_at_ms = NEVER;
+    worker->finished = !slingshot_check(&worker->attempt, "cannot start a thread",
+                                        slingshot_start_thread(work, worker));
+    worker->exchange->references += !worker->finished;
 }
 
 static void start_next(struct exchange *exchange, size_t first)
 {
-    const struct slingshot_request *request = &exchange->request;
+    enum slingshot_op op = exchange->request.op;
     size_t turn = exchange->started++;
-    bool more = exchange->started < request->servers.count;
+    bool more = exchange->started < exchange->request.servers.count;
     struct worker *worker = &exchange->workers[turn];
 
     worker->exchange = exchange;
-    worker->attempt.request = request;
-    worker->attempt.server = turn == 0 ? first : turn <= first ? turn - 1 : turn;
-    /* A release's acknowledgement matters only while there is somewhere else to send it. */
-    worker->attempt.wants_reply =
-        request->op == SLINGSHOT_OP_GRANT || (request->op == SLINGSHOT_OP_RELEASE && more);
-    worker->attempt.waiting_for = "a thread to start";
+    worker->pause_ms = FIRST_PAUSE_MS;
+    size_t server = turn == 0 ? first : turn <= first ? turn - 1 : turn;
+    /* A release waits for its acknowledgement only if another server is left to try. */
+    start_attempt(worker, server, op == SLINGSHOT_OP_GRANT || (op == SLINGSHOT_OP_RELEASE && more));
+}
 
-    int error = start_thread(worker);
-    if (error) {
-        slingshot_fail_attempt(&worker->attempt, "cannot start a thread", error);
-        worker->finished = true;
-    } else {
-        exchange->references++;
+/* Starts the retries that are due. Returns the time of the next one, or NEVER. */
+static int64_t start_retries(struct exchange *exchange, int64_t now)
+{
+    int64_t next_ms = NEVER;
+    for (size_t i = 0; i < exchange->started; i++) {
+        struct worker *worker = &exchange->workers[i];
+        const struct slingshot_attempt *failed = &worker->attempt;
+        if (worker->retry_at_ms <= now) {
+            strcpy(worker->earlier, failed->succeeded ? failed->reply.reason : failed->problem);
+            start_attempt(worker, failed->server, true);
+        }
+        next_ms = MIN(next_ms, worker->retry_at_ms);
     }
+    return next_ms;
 }
 
 static bool succeeded(const struct worker *worker)
@@ -171,18 +200,21 @@ static const struct worker *ask_in_turn(struct exchange *exchange, size_t first)
             return winner;
         int64_t now = slingshot_now_ms();
         bool more = exchange->started < request->servers.count;
-        if (now >= deadline_ms || (!more && !find(exchange, is_running)))
+        if (now >= deadline_ms)
             return find(exchange, succeeded);
+        int64_t wake_ms = MIN(start_retries(exchange, now), more ? hedge_at_ms : NEVER);
         if (more && (now >= hedge_at_ms || exchange->workers[exchange->started - 1].finished)) {
             start_next(exchange, first);
             hedge_at_ms = now + request->hedge_ms;
+        } else if (wake_ms != NEVER || find(exchange, is_running)) {
+            await_progress(exchange, MIN(wake_ms, deadline_ms));
         } else {
-            await_progress(exchange, more && hedge_at_ms < deadline_ms ? hedge_at_ms : deadline_ms);
+            return find(exchange, succeeded);
         }
     }
 }
 
-/* Returns any worker if all of them succeeded, else NULL. */
+/* Sends to every server at once. Returns NULL if any failed, else a worker whose status is OK. */
 static const struct worker *tell_all(struct exchange *exchange)
 {
     int64_t deadline_ms = exchange->request.limit.deadline_ms;
@@ -191,6 +223,19 @@ static const struct worker *tell_all(struct exchange *exchange)
     while (find(exchange, is_running) && slingshot_now_ms() < deadline_ms)
         await_progress(exchange, deadline_ms);
     return find(exchange, fell_short) ? NULL : &exchange->workers[0];
+}
+
+/*
+ * A daemon that returns just before the deadline has too little time, and may blame Slurm or the
+ * fabric manager for that. So a reason also names the different failure that used up the time.
+ */
+static size_t describe_earlier(const struct worker *worker, const char *latest, char *error,
+                               size_t used, size_t size)
+{
+    if (used >= size || !worker->earlier[0] || strcmp(worker->earlier, latest) == 0)
+        return used;
+    return used +
+           (size_t)snprintf(error + used, size - used, " (before that: %s)", worker->earlier);
 }
 
 static void describe_failures(const struct exchange *exchange, char *error, size_t size)
@@ -206,12 +251,13 @@ static void describe_failures(const struct exchange *exchange, char *error, size
         used += (size_t)snprintf(error + used, size - used, "%sdaemon %s: %s%s", used ? "; " : "",
                                  exchange->request.servers.list[attempt->server].label,
                                  timed_out ? "timed out waiting for " : "", detail);
+        used = describe_earlier(worker, detail, error, used, size);
     }
 }
 
 enum slingshot_status slingshot_exchange(const struct slingshot_request *request, size_t first,
-                                         int timeout_ms, struct slingshot_grant *grant,
-                                         char *error, size_t error_size)
+                                         int timeout_ms, struct slingshot_grant *grant, char *error,
+                                         size_t error_size)
 {
     struct exchange *exchange = create(request, timeout_ms);
     if (!exchange) {
@@ -226,10 +272,15 @@ enum slingshot_status slingshot_exchange(const struct slingshot_request *request
     if (!heard) {
         describe_failures(exchange, error, error_size);
     } else if (status != SLINGSHOT_OK) {
-        snprintf(error, error_size, "%s", heard->attempt.reply.reason);
+        const char *reason = heard->attempt.reply.reason;
+        size_t used = (size_t)snprintf(error, error_size, "%s", reason);
+        if (status == SLINGSHOT_UNAVAILABLE)
+            describe_earlier(heard, reason, error, used, error_size);
     } else if (grant) {
         *grant = heard->attempt.reply.grant;
         grant->server = (uint32_t)heard->attempt.server;
+        if (grant->addrs < request->addrs)
+            snprintf(error, error_size, "%s", heard->attempt.reply.reason);
     }
     eventfd_write(exchange->request.limit.cancel_fd, 1);
     unlock_and_leave(exchange);

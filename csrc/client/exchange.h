@@ -1,6 +1,5 @@
 /* Failover: runs a request's attempts in threads, and stops waiting at the deadline. */
-#ifndef SLINGSHOT_EXCHANGE_H
-#define SLINGSHOT_EXCHANGE_H
+#pragma once
 
 #include "attempt.h"
 
@@ -9,7 +8,5 @@
  * `grant` may be NULL.
  */
 enum slingshot_status slingshot_exchange(const struct slingshot_request *request, size_t first,
-                                         int timeout_ms, struct slingshot_grant *grant,
-                                         char *error, size_t error_size);
-
-#endif
+                                         int timeout_ms, struct slingshot_grant *grant, char *error,
+                                         size_t error_size);

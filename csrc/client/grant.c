@@ -1,10 +1,9 @@
-/* What a grant means to a task. */
+/* Turns a grant into a task's environment variables. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "message.h"
-#include "slingshot_client.h"
 
 int slingshot_environment(const struct slingshot_grant *grant, uint32_t step_id,
                           slingshot_set_variable *set, void *context)
@@ -22,7 +21,7 @@ int slingshot_environment(const struct slingshot_grant *grant, uint32_t step_id,
         {"FI_CXI_COLL_JOB_ID", values->name},
         {"FI_CXI_COLL_JOB_STEP_ID", step},
         {"FI_CXI_COLL_MCAST_TOKEN", values->token},
-        {"FI_CXI_COLL_FABRIC_MGR_URL", values->url},
+        /* the only secret */ {"FI_CXI_COLL_FABRIC_MGR_URL", values->url},
         {"FI_CXI_HWCOLL_ADDRS_PER_JOB", addrs},
         {"FI_CXI_HWCOLL_MIN_NODES", min_nodes},
     };

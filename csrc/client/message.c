@@ -150,7 +150,7 @@ bool slingshot_read_grant(const char *message, size_t length, struct slingshot_g
     return false;
 }
 
-/* A long reason is still worth showing, so it is cut, between two characters. */
+/* A reason that is too long is cut at a UTF-8 character's boundary, not rejected. */
 static void copy_reason(struct slingshot_value reason, char out[SLINGSHOT_REASON_SIZE])
 {
     if (reason.length >= SLINGSHOT_REASON_SIZE) {
@@ -186,6 +186,7 @@ const char *slingshot_parse_reply(const char *message, size_t length, const char
         return "malformed grant in the reply";
 
     copy_reason(reason, reply->reason);
+    reply->busy = equals(status, "unavailable") && slingshot_has(message, length, "code", "busy");
     reply->status = granted || acknowledged         ? SLINGSHOT_OK
                     : skipped                       ? SLINGSHOT_SKIPPED
                     : equals(status, "unavailable") ? SLINGSHOT_UNAVAILABLE

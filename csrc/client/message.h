@@ -1,6 +1,5 @@
-/* The key=value lines of docs/protocol.md. Nothing here does I/O or trusts its input. */
-#ifndef SLINGSHOT_MESSAGE_H
-#define SLINGSHOT_MESSAGE_H
+/* The key=value lines of docs/api.md. Nothing here does I/O or trusts its input. */
+#pragma once
 
 #include "slingshot_client.h"
 
@@ -15,6 +14,7 @@ struct slingshot_value {
 
 struct slingshot_reply {
     enum slingshot_status status;
+    bool busy; /* unavailable only because the daemon has too much to do */
     char reason[SLINGSHOT_REASON_SIZE];
     struct slingshot_grant grant;
 };
@@ -47,5 +47,3 @@ bool slingshot_read_grant(const char *message, size_t length, struct slingshot_g
 /* Returns NULL, or what is wrong with the reply. Only a grant request may be `granted`. */
 const char *slingshot_parse_reply(const char *message, size_t length, const char *nonce,
                                   bool to_grant, struct slingshot_reply *reply);
-
-#endif

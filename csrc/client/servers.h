@@ -1,6 +1,5 @@
 /* The list of daemons: "HOST:PORT,[IPV6]:PORT". */
-#ifndef SLINGSHOT_SERVERS_H
-#define SLINGSHOT_SERVERS_H
+#pragma once
 
 #include "slingshot_client.h"
 
@@ -17,5 +16,3 @@ struct slingshot_servers {
 
 /* Returns NULL, or what is wrong with `text`. Looks nothing up. */
 const char *slingshot_parse_servers(const char *text, struct slingshot_servers *servers);
-
-#endif

@@ -4,7 +4,9 @@
  * `slingshot-admin build-plugin DIR` writes this header and libslingshot_client.a, which is
  * position-independent. Link with:
  *
- *     -LDIR -lslingshot_client -lmunge -pthread -Wl,-z,nodelete
+ *     -LDIR -lslingshot_client -ldl -pthread -Wl,-z,nodelete
+ *
+ * It loads libmunge, or with SLINGSHOT_AUTH_SLURM libsodium, when a request first needs it.
  *
  * A step's life:
  *
@@ -15,12 +17,12 @@
  *         slingshot_wipe(&grant);
  *     }
  *
- * Every function may be called from any thread. None logs, exits, raises SIGPIPE, keeps global
- * state or is cut short by a signal. Each request may safely be repeated.
+ * Every function may be called from any thread. None logs, exits, raises SIGPIPE, keeps state
+ * between requests or is cut short by a signal. Each request may safely be repeated.
  *
- * A request returns within timeout_ms even if DNS, the user database or munged hangs, because
- * helper threads do the waiting. They block all signals and share no memory with the caller, but
- * may outlive the call: that is why a shared object needs -z nodelete.
+ * A request returns within timeout_ms even if DNS, the user database, munged or sackd hangs,
+ * because helper threads do the waiting. They block all signals and share no memory with the
+ * caller, but may outlive the call: that is why a shared object needs -z nodelete.
  *
  * Unless a request returns SLINGSHOT_OK, `error` gets one printable line that holds no secret.
  * It is cut to error_size, and may be NULL if that is 0.
@@ -40,9 +42,15 @@ extern "C" {
 #define SLINGSHOT_DEFAULT_TIMEOUT_MS 3000
 #define SLINGSHOT_ERROR_SIZE 1024 /* a good size for `error` */
 
+/*
+ * As `munge_socket`, this selects Slurm's own authentication (AuthType=auth/slurm) in place of
+ * MUNGE. Slurm's socket is found as its commands find it: $SLURM_SACK_SOCKET, or else under /run.
+ */
+#define SLINGSHOT_AUTH_SLURM "auth=slurm"
+
 enum slingshot_status {
     SLINGSHOT_OK,
-    SLINGSHOT_SKIPPED,     /* the step is below the site's threshold: run it without, silently */
+    SLINGSHOT_SKIPPED,     /* the site gives such a step none: run it without, silently */
     SLINGSHOT_REFUSED,     /* a daemon said no */
     SLINGSHOT_UNAVAILABLE, /* no daemon could help in time */
     SLINGSHOT_INVALID,     /* an argument is wrong; nothing was sent */
@@ -51,7 +59,7 @@ enum slingshot_status {
 /* Where and how to ask. Only `servers` is needed; leave the rest 0 or NULL for the default. */
 struct slingshot_client {
     const char *servers;      /* "HOST:PORT,[IPV6]:PORT": one entry per daemon, best first */
-    const char *munge_socket; /* default: MUNGE's own */
+    const char *munge_socket; /* a path, or SLINGSHOT_AUTH_SLURM; default: MUNGE's own */
     const char *daemon_user;  /* name or uid whose replies count, besides root's; default "slurm" */
     const char *cluster;      /* if given, the daemon of any other cluster refuses */
     int timeout_ms;           /* for one call, all servers together */
@@ -82,11 +90,25 @@ struct slingshot_grant {
  *
  * Servers are asked in order. The next is asked as soon as one fails, or beside it if it stays
  * silent for up to 250 ms. The first answer wins. Without SLINGSHOT_OK, *grant is zeroed.
+ *
+ * If the step has `require`, each server that is unreachable, stopping or busy is asked again,
+ * after short random pauses, until timeout_ms is spent. Other steps ask each server once.
  */
 enum slingshot_status slingshot_grant(const struct slingshot_client *client,
                                       const struct slingshot_step *step,
                                       struct slingshot_grant *grant, char *error,
                                       size_t error_size);
+
+/*
+ * Like slingshot_grant, but asks for a quota of `addrs` multicast addresses; 0 leaves it to the
+ * site. A job's first grant fixes its quota, within the site's cap. If that is below `addrs`, a
+ * step with `require` is refused. Any other gets SLINGSHOT_OK, the real quota in grant->addrs, and
+ * the reason in `error`.
+ */
+enum slingshot_status slingshot_grant_addrs(const struct slingshot_client *client,
+                                            const struct slingshot_step *step, uint32_t addrs,
+                                            struct slingshot_grant *grant, char *error,
+                                            size_t error_size);
 
 /* Sets `name` in a task's environment, or removes it if `value` is NULL. Returns 0 on success. */
 typedef int slingshot_set_variable(void *context, const char *name, const char *value);

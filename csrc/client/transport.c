@@ -97,21 +97,14 @@ int slingshot_connect(const struct addrinfo *addresses, int hedge_ms,
     return error;
 }
 
-int slingshot_send_frame(int fd, const char *body, const struct slingshot_limit *limit)
+int slingshot_send_all(int fd, const void *buffer, size_t size, const struct slingshot_limit *limit)
 {
-    char frame[sizeof(uint32_t) + SLINGSHOT_MAX_REQUEST];
-    size_t length = strlen(body);
-    if (length > SLINGSHOT_MAX_REQUEST)
-        return EMSGSIZE;
-    uint32_t header = htonl((uint32_t)length);
-    memcpy(frame, &header, sizeof header);
-    memcpy(frame + sizeof header, body, length);
-
-    for (size_t sent = 0, size = sizeof header + length; sent < size;) {
+    for (size_t sent = 0; sent < size;) {
         int error = await_socket(fd, POLLOUT, limit);
         if (error)
             return error;
-        ssize_t count = send(fd, frame + sent, size - sent, MSG_NOSIGNAL);
+        ssize_t count =
+            send(fd, (const char *)buffer + sent, size - sent, MSG_NOSIGNAL | MSG_DONTWAIT);
         if (count >= 0)
             sent += (size_t)count;
         else if (errno != EAGAIN && errno != EINTR)
@@ -120,13 +113,13 @@ int slingshot_send_frame(int fd, const char *body, const struct slingshot_limit 
     return 0;
 }
 
-static int receive_all(int fd, void *buffer, size_t size, const struct slingshot_limit *limit)
+int slingshot_receive_all(int fd, void *buffer, size_t size, const struct slingshot_limit *limit)
 {
     for (size_t received = 0; received < size;) {
         int error = await_socket(fd, POLLIN, limit);
         if (error)
             return error;
-        ssize_t count = recv(fd, (char *)buffer + received, size - received, 0);
+        ssize_t count = recv(fd, (char *)buffer + received, size - received, MSG_DONTWAIT);
         if (count > 0)
             received += (size_t)count;
         else if (count == 0)
@@ -137,18 +130,31 @@ static int receive_all(int fd, void *buffer, size_t size, const struct slingshot
     return 0;
 }
 
+int slingshot_send_frame(int fd, const char *body, const struct slingshot_limit *limit)
+{
+    size_t length = strlen(body);
+    uint32_t header = htonl((uint32_t)length);
+    char *frame = malloc(sizeof header + length);
+    if (!frame)
+        return ENOMEM;
+    memcpy(mempcpy(frame, &header, sizeof header), body, length);
+    int error = slingshot_send_all(fd, frame, sizeof header + length, limit);
+    free(frame);
+    return error;
+}
+
 int slingshot_receive_frame(int fd, const struct slingshot_limit *limit, char **body,
                             size_t *length)
 {
     uint32_t header;
     *body = NULL;
-    int error = receive_all(fd, &header, sizeof header, limit);
+    int error = slingshot_receive_all(fd, &header, sizeof header, limit);
     if (error)
         return error;
     *length = ntohl(header);
-    if (*length == 0 || *length > SLINGSHOT_MAX_REPLY)
+    if (*length == 0 || *length > SLINGSHOT_MAX_FRAME)
         return EMSGSIZE;
     if (!(*body = calloc(1, *length + 1)))
         return ENOMEM;
-    return receive_all(fd, *body, *length, limit);
+    return slingshot_receive_all(fd, *body, *length, limit);
 }

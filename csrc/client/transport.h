@@ -1,13 +1,11 @@
-/* Frames over TCP under an absolute deadline. Functions return 0 or an errno value. */
-#ifndef SLINGSHOT_TRANSPORT_H
-#define SLINGSHOT_TRANSPORT_H
+/* Frames over a stream socket under an absolute deadline. Functions return 0 or an errno value. */
+#pragma once
 
 #include <netdb.h>
 #include <stddef.h>
 #include <stdint.h>
 
-#define SLINGSHOT_MAX_REQUEST 4096
-#define SLINGSHOT_MAX_REPLY 65536
+#define SLINGSHOT_MAX_FRAME 65536
 
 /* When to stop waiting. Either cause is reported as ECANCELED. */
 struct slingshot_limit {
@@ -22,6 +20,12 @@ int64_t slingshot_now_ms(void);
 int slingshot_connect(const struct addrinfo *addresses, int hedge_ms,
                       const struct slingshot_limit *limit, int *fd);
 
+int slingshot_send_all(int fd, const void *buffer, size_t size,
+                       const struct slingshot_limit *limit);
+
+/* ENODATA: the peer closed the connection first. */
+int slingshot_receive_all(int fd, void *buffer, size_t size, const struct slingshot_limit *limit);
+
 int slingshot_send_frame(int fd, const char *body, const struct slingshot_limit *limit);
 
 /*
@@ -30,5 +34,3 @@ int slingshot_send_frame(int fd, const char *body, const struct slingshot_limit 
  */
 int slingshot_receive_frame(int fd, const struct slingshot_limit *limit, char **body,
                             size_t *length);
-
-#endif

@@ -20,12 +20,36 @@ void carrier_format(enum verdict verdict, const struct slingshot_grant *grant,
              grant->name, grant->token, grant->url, grant->cacert, grant->addrs, grant->min_nodes);
 }
 
-enum verdict carrier_parse(const char *text, struct slingshot_grant *grant)
+void carrier_mark_async(uint32_t nodes, char text[CARRIER_SIZE])
+{
+    size_t length = strlen(text);
+    snprintf(text + length, CARRIER_SIZE - length, "async_nodes=%" PRIu32 "\n", nodes);
+}
+
+/* 0 unless `text` is a carrier. */
+static size_t checked_length(const char *text)
 {
     size_t length = text ? strnlen(text, CARRIER_SIZE) : 0;
+    bool valid = length < CARRIER_SIZE && slingshot_is_message(text, length) &&
+                 slingshot_has(text, length, "v", "1");
+    return valid ? length : 0;
+}
+
+uint32_t carrier_async_nodes(const char *text)
+{
+    bool repeated = false;
+    uint32_t nodes = 0;
+    struct slingshot_value value =
+        slingshot_find(text, checked_length(text), "async_nodes", &repeated);
+    slingshot_parse_number(value.text, value.length, &nodes);
+    return nodes;
+}
+
+enum verdict carrier_parse(const char *text, struct slingshot_grant *grant)
+{
+    size_t length = checked_length(text);
     slingshot_wipe(grant);
-    if (length == CARRIER_SIZE || !slingshot_is_message(text, length) ||
-        !slingshot_has(text, length, "v", "1"))
+    if (!length)
         return VERDICT_WITHOUT;
     if (slingshot_has(text, length, "verdict", "fail"))
         return VERDICT_FAIL;

@@ -2,8 +2,7 @@
  * What srun tells slurmstepd about a step, in the protocol's key=value lines.
  * A user can forge it and slurmstepd reads it as root, so nothing in it is trusted.
  */
-#ifndef SLINGSHOT_CARRIER_H
-#define SLINGSHOT_CARRIER_H
+#pragma once
 
 #include "slingshot_client.h"
 
@@ -23,4 +22,11 @@ void carrier_format(enum verdict verdict, const struct slingshot_grant *grant,
 /* NULL or anything malformed is VERDICT_WITHOUT. Only VERDICT_GRANTED leaves *grant non-zero. */
 enum verdict carrier_parse(const char *text, struct slingshot_grant *grant);
 
-#endif
+/*
+ * For `srun --async`, which cannot know its step's size: the verdict holds only if the step has
+ * at least `nodes` nodes, which must not be 0.
+ */
+void carrier_mark_async(uint32_t nodes, char text[CARRIER_SIZE]);
+
+/* That number of nodes, or 0 for an ordinary step's carrier or a malformed one. */
+uint32_t carrier_async_nodes(const char *text);

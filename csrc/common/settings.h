@@ -1,6 +1,5 @@
 /* The arguments on the plugstack.conf line, which slingshot-notify takes too. */
-#ifndef SLINGSHOT_SETTINGS_H
-#define SLINGSHOT_SETTINGS_H
+#pragma once
 
 #include "slingshot_client.h"
 
@@ -8,10 +7,12 @@ struct settings {
     struct slingshot_client client; /* points into argv; what was not given is 0 or NULL */
     uint32_t min_nodes;
     bool off_by_default;
+    bool auth_slurm;   /* `client` then has SLINGSHOT_AUTH_SLURM */
     char problem[320]; /* the first one found, or empty */
 };
 
-/* Good arguments take effect even beside bad ones. */
+/*
+ * A bad argument is reported in `problem`, and the other arguments still take effect.
+ * A carriage return at the end of the last one is cut off in place.
+ */
 void settings_parse(int argc, char *const argv[], struct settings *settings);
-
-#endif

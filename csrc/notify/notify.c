@@ -1,24 +1,27 @@
 /*
  * slingshot-notify: tells the daemons, from EpilogSlurmctld, that a job is ending.
- * It is only a hint, as the sweep would find the job later, so it always exits 0.
+ * It is only a hint, as the sweep would find the job later, so a hint always exits 0.
  */
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sysexits.h>
 
 #include "message.h"
 #include "settings.h"
-#include "slingshot_client.h"
 
 /* Shorter than srun's: the job holds its nodes until the epilog ends. */
 #define DEFAULT_TIMEOUT_MS 1000
 
 static const char usage[] =
-    "usage: slingshot-notify server=HOST:PORT[,HOST:PORT] [munge_socket=PATH] [timeout_ms=1000]\n"
+    "usage: slingshot-notify server=HOST:PORT[,HOST:PORT] [timeout_ms=1000]\n"
+    "                        [auth=munge|slurm] [munge_socket=PATH]\n"
+    "       slingshot-notify --check ARGUMENT...\n"
     "\n"
     "Tell the daemons that the job in SLURM_JOB_ID is ending. Run it from EpilogSlurmctld.\n"
     "The plugin's other arguments are accepted and ignored. The exit status is always 0.\n"
+    "With --check it sends nothing, and exits 78 if the plugin would reject the arguments.\n"
     "\n"
     "example:\n"
     "  slingshot-notify server=ctl1:6825,ctl2:6825\n";
@@ -33,7 +36,7 @@ static void notify(struct slingshot_client client)
     char error[SLINGSHOT_ERROR_SIZE];
     uint32_t job = 0, nodes = 0;
 
-    /* A component's node count says nothing about the whole heterogeneous job. */
+    /* For a heterogeneous job, send 0 nodes (unknown): Slurm gives only this component's count. */
     if (!slingshot_number(getenv("SLURM_HET_JOB_ID"), &job) || job == 0) {
         slingshot_number(getenv("SLURM_JOB_ID"), &job);
         slingshot_number(getenv("SLURM_JOB_NUM_NODES"), &nodes);
@@ -57,9 +60,12 @@ int main(int argc, char **argv)
         fputs(usage, stdout);
         return 0;
     }
-    settings_parse(argc - 1, argv + 1, &settings);
+    int only_check = argc > 1 && strcmp(argv[1], "--check") == 0;
+    settings_parse(argc - 1 - only_check, argv + 1 + only_check, &settings);
     if (settings.problem[0])
         warn(settings.problem);
+    if (only_check)
+        return settings.problem[0] ? EX_CONFIG : 0;
     if (settings.client.servers)
         notify(settings.client);
     return 0;

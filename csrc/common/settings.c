@@ -59,6 +59,12 @@ static const char *set_daemon_user(struct settings *settings, const char *value)
     return NULL;
 }
 
+static const char *set_auth(struct settings *settings, const char *value)
+{
+    settings->auth_slurm = strcmp(value, "slurm") == 0;
+    return settings->auth_slurm || strcmp(value, "munge") == 0 ? NULL : "expected munge or slurm";
+}
+
 static const struct {
     const char *prefix;
     const char *(*set)(struct settings *settings, const char *value);
@@ -69,6 +75,7 @@ static const struct {
     {"timeout_ms=", set_timeout},
     {"default=", set_default},
     {"daemon_user=", set_daemon_user},
+    {"auth=", set_auth},
 };
 
 static const char *apply(struct settings *settings, const char *argument, bool seen[])
@@ -82,7 +89,8 @@ static const char *apply(struct settings *settings, const char *argument, bool s
         seen[i] = true;
         return known[i].set(settings, argument + length);
     }
-    return "expected server=, min_nodes=, munge_socket=, timeout_ms=, default= or daemon_user=";
+    return "expected server=, min_nodes=, munge_socket=, timeout_ms=, default=, daemon_user= or "
+           "auth=";
 }
 
 void settings_parse(int argc, char *const argv[], struct settings *settings)
@@ -91,14 +99,22 @@ void settings_parse(int argc, char *const argv[], struct settings *settings)
     *settings = (struct settings){.min_nodes = 1};
 
     for (int i = 0; i < argc; i++) {
+        /* Slurm leaves the CR of a CRLF line end on the last word, or makes a word of it. */
+        size_t length = strlen(argv[i]);
+        if (i == argc - 1 && length > 0 && argv[i][length - 1] == '\r')
+            argv[i][--length] = '\0';
+        if (length == 0 && i == argc - 1)
+            break;
         const char *problem = apply(settings, argv[i], seen);
         if (problem && !settings->problem[0]) {
             char shown[128];
-            slingshot_copy_printable(shown, sizeof shown, argv[i], strlen(argv[i]));
+            slingshot_copy_printable(shown, sizeof shown, argv[i], length);
             snprintf(settings->problem, sizeof settings->problem, "bad argument \"%s\": %s", shown,
                      problem);
         }
     }
+    if (settings->auth_slurm)
+        settings->client.munge_socket = SLINGSHOT_AUTH_SLURM;
     if (!settings->client.servers && !settings->problem[0])
         snprintf(settings->problem, sizeof settings->problem, "missing argument server=HOST:PORT");
 }

@@ -1,0 +1,284 @@
+/* srun's side of the plugin: it asks for a grant, tells the nodes, and releases the step. */
+#include <slurm/slurmdb.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "inherited.h"
+#include "message.h"
+#include "plugin.h"
+#include "plugin_requests.h"
+#include "settings.h"
+#include "transport.h"
+
+/* Set by srun when the job is on another cluster. Weak, so that the plugin loads without it. */
+#pragma weak working_cluster_rec
+
+/* Slurm derives this name from the plugin's and the option's. */
+#define CARRIER_VARIABLE "_SLURM_SPANK_OPTION_slingshot_hwcoll_verdict"
+
+/* With this set, srun prints our arguments, for commands on a node that has no plugstack.conf. */
+#define SHOW_ARGUMENTS_VARIABLE "SLINGSHOT_SHOW_ARGUMENTS"
+
+/* A release gets this long even if the grant used up timeout_ms. */
+#define MIN_RELEASE_MS 100
+
+enum mode { MODE_UNSET, MODE_AUTO, MODE_OFF, MODE_REQUIRE };
+
+static struct {
+    struct settings settings;
+    enum mode mode;
+    uint32_t addrs;      /* --hwcoll-addrs, or 0 */
+    unsigned components; /* of the step, counted as their options are parsed */
+    struct slingshot_step step;
+    struct slingshot_grant grant;
+    char cluster[512];
+    pid_t holder;   /* the process that must release the grant, or 0 */
+    int unspent_ms; /* what the grant left of timeout_ms, for the release */
+    bool async;
+} srun;
+
+/*
+ * For each later component of a heterogeneous step, Slurm calls an option's function again with the
+ * value inherited from sbatch or salloc. That must not override srun's own.
+ */
+static bool is_inherited_again(enum inherited option, const char *argument)
+{
+    const char *inherited = inherited_value(option);
+    return srun.components > 0 && argument && inherited && strcmp(argument, inherited) == 0;
+}
+
+static int on_mode(int value, const char *argument, int remote)
+{
+    static const char *const names[] = {
+        [MODE_AUTO] = "auto", [MODE_OFF] = "off", [MODE_REQUIRE] = "require"};
+    if (remote)
+        return 0;
+    inherited_forget(INHERITED_MODE);
+    if (is_inherited_again(INHERITED_MODE, argument))
+        return 0;
+    for (enum mode mode = MODE_AUTO; argument && mode <= MODE_REQUIRE; mode++) {
+        if (strcmp(argument, names[mode]) == 0) {
+            srun.mode = mode;
+            return 0;
+        }
+    }
+    slurm_error("slingshot: --hwcoll takes auto, off or require");
+    return -1;
+}
+
+struct spank_option mode_option = {
+    .name = "hwcoll",
+    .arginfo = "auto|off|require",
+    .usage = "Use Slingshot hardware collectives if available (auto), never (off), "
+             "or fail the step without them (require).",
+    .has_arg = 1,
+    .cb = on_mode,
+};
+
+static int on_addrs(int value, const char *argument, int remote)
+{
+    inherited_forget(INHERITED_ADDRS);
+    if (remote || is_inherited_again(INHERITED_ADDRS, argument))
+        return 0;
+    if (slingshot_number(argument, &srun.addrs) && srun.addrs > 0)
+        return 0;
+    slurm_error("slingshot: --hwcoll-addrs takes a whole number above 0; for none, "
+                "use --hwcoll=off");
+    return -1;
+}
+
+struct spank_option addrs_option = {
+    .name = "hwcoll-addrs",
+    .arginfo = "N",
+    .usage = "Reserve N multicast addresses for the job's hardware collectives, "
+             "within the site's cap.",
+    .has_arg = 1,
+    .cb = on_addrs,
+};
+
+/*
+ * srun sets SLURM_CLUSTER_NAME for a job that it allocates, and inherits it inside a job. With
+ * --jobid from outside a job it is unset. With -M, Slurm before 26.05 leaves the local cluster's
+ * name in it, so working_cluster_rec comes first.
+ */
+static const char *cluster_name(void)
+{
+    if (&working_cluster_rec && working_cluster_rec && working_cluster_rec->name)
+        return working_cluster_rec->name;
+    const char *name = getenv("SLURM_CLUSTER_NAME");
+    return name ? name : "";
+}
+
+/* In a heterogeneous step, SPANK's items describe one component only, so use the environment. */
+static void describe_step(spank_t spank, struct slingshot_step *step)
+{
+    if (!slingshot_number(getenv("SLURM_JOB_ID"), &step->job))
+        spank_get_item(spank, S_JOB_ID, &step->job);
+    if (srun.components < 2 || !slingshot_number(getenv("SLURM_JOB_NUM_NODES"), &step->nodes))
+        spank_get_item(spank, S_JOB_NNODES, &step->nodes);
+}
+
+static enum slingshot_status request_grant(char *reason, size_t size)
+{
+    struct slingshot_client *client = &srun.settings.client;
+    if (srun.settings.problem[0]) {
+        snprintf(reason, size, "plugstack.conf: %s", srun.settings.problem);
+        return SLINGSHOT_INVALID;
+    }
+    snprintf(srun.cluster, sizeof srun.cluster, "%s", cluster_name());
+    if (srun.async) {
+        async_other_cluster(srun.cluster, sizeof srun.cluster);
+        if (!(srun.step.job = async_job())) {
+            snprintf(reason, size, "cannot find the job's own id; give that number to --jobid");
+            return SLINGSHOT_INVALID;
+        }
+    }
+    client->cluster = srun.cluster;
+    if (!client->timeout_ms)
+        client->timeout_ms = SLINGSHOT_DEFAULT_TIMEOUT_MS;
+
+    int64_t start_ms = slingshot_now_ms();
+    enum slingshot_status status =
+        (srun.async ? slingshot_grant_unnumbered : slingshot_grant_addrs)(
+            client, &srun.step, srun.addrs, &srun.grant, reason, size);
+    srun.unspent_ms = client->timeout_ms - (int)(slingshot_now_ms() - start_ms);
+    return status;
+}
+
+/* For the step in srun.step. Of an asynchronous one, only the size need be there. */
+static enum verdict decide(void)
+{
+    char reason[SLINGSHOT_ERROR_SIZE];
+    bool off = srun.mode == MODE_UNSET ? srun.settings.off_by_default : srun.mode == MODE_OFF;
+    if (off || srun.step.nodes < srun.settings.min_nodes)
+        return VERDICT_WITHOUT;
+    slingshot_number(getenv("SLURM_RESTART_COUNT"), &srun.step.restart);
+    srun.step.require = srun.mode == MODE_REQUIRE;
+
+    enum slingshot_status status = request_grant(reason, sizeof reason);
+    if (status == SLINGSHOT_OK) {
+        slurm_verbose("slingshot: hardware collectives granted as %s", srun.grant.name);
+        if (srun.grant.addrs < srun.addrs)
+            slurm_info("slingshot: running with %u multicast addresses, not %u: %s",
+                       srun.grant.addrs, srun.addrs, reason);
+        return VERDICT_GRANTED;
+    }
+    if (status == SLINGSHOT_SKIPPED)
+        return VERDICT_WITHOUT;
+    if (srun.step.require) {
+        slurm_error("slingshot: hardware collectives are required but not available: %s", reason);
+        return VERDICT_FAIL;
+    }
+    slurm_info("slingshot: running without hardware collectives: %s", reason);
+    return VERDICT_WITHOUT;
+}
+
+/*
+ * A variable set now would reach only one component of a heterogeneous step. But an option that
+ * spank_option_getopt has once found in the environment is sent to them all with the launch,
+ * and stays out of the tasks' environment.
+ */
+static void send_verdict(spank_t spank, enum verdict verdict)
+{
+    static const char prefix[] = CARRIER_VARIABLE "=";
+    char entry[sizeof prefix + CARRIER_SIZE], *copy;
+    strcpy(entry, prefix);
+    carrier_format(verdict, &srun.grant, entry + strlen(prefix));
+
+    /* Unlike setenv, putenv keeps no copy that we could not wipe. */
+    bool sent =
+        putenv(entry) == 0 && spank_option_getopt(spank, &carrier_option, &copy) == ESPANK_SUCCESS;
+    unsetenv(CARRIER_VARIABLE);
+    explicit_bzero(entry, sizeof entry);
+    if (!sent && verdict != VERDICT_WITHOUT)
+        slurm_error("slingshot: running without hardware collectives: cannot tell the nodes");
+}
+
+/*
+ * An asynchronous step has no id or size yet, and no later hook in srun. Its request is for the
+ * most nodes that it could have, and the nodes apply the threshold. Its launch carries no options,
+ * but slurmstepd also takes them from the step's environment, and then removes them.
+ */
+static void start_async_step(void)
+{
+    srun.async = true;
+    srun.step.nodes = async_most_nodes();
+    enum verdict verdict = decide();
+    /* No step exists yet, so this leaves nothing behind, and the user gets a status. */
+    if (verdict == VERDICT_FAIL)
+        exit(1);
+
+    uint32_t ours = srun.settings.min_nodes, daemons = srun.grant.min_nodes;
+    char text[CARRIER_SIZE];
+    carrier_format(verdict, &srun.grant, text);
+    carrier_mark_async(ours > daemons ? ours : daemons, text);
+    slingshot_wipe(&srun.grant);
+    setenv(CARRIER_VARIABLE, text, 1);
+    explicit_bzero(text, sizeof text);
+}
+
+static int set_own_variable(void *context, const char *name, const char *value)
+{
+    return value ? setenv(name, value, 1) : unsetenv(name);
+}
+
+void srun_init(spank_t spank, int argc, char **argv)
+{
+    settings_parse(argc, argv, &srun.settings);
+    spank_option_register(spank, &mode_option);
+    spank_option_register(spank, &addrs_option);
+    /*
+     * Keep an enclosing step's token out of salloc's shell, of the job that sbatch stores, and of
+     * tasks on a node that lacks the plugin. Later, srun has copied its environment.
+     */
+    slingshot_environment(NULL, 0, set_own_variable, NULL);
+    if (spank_context() == S_CTX_ALLOCATOR)
+        inherited_hold_back();
+    else if (getenv(SHOW_ARGUMENTS_VARIABLE))
+        for (int i = 0; i < argc; i++)
+            printf("slingshot-argument %s\n", argv[i]);
+}
+
+/* Slurm calls init_post_opt once for each component of a heterogeneous job or step. */
+void srun_options_parsed(spank_t spank)
+{
+    srun.components++;
+    inherited_pass_on(spank);
+    /* Slurm refuses an asynchronous step that has several components. */
+    if (srun.components == 1 && async_is_requested())
+        start_async_step();
+}
+
+void srun_start_step(spank_t spank)
+{
+    enum verdict verdict = VERDICT_WITHOUT;
+    if (get_ordinary_step(spank, &srun.step.id)) {
+        describe_step(spank, &srun.step);
+        verdict = decide();
+    }
+    /* Always sent: the nodes take the first verdict, which must not be one of the user's. */
+    send_verdict(spank, verdict);
+    if (verdict == VERDICT_GRANTED) {
+        srun.holder = getpid();
+        /* Tasks on a node that lacks the plugin get these with the rest of srun's environment. */
+        slingshot_environment(&srun.grant, srun.step.id, set_own_variable, NULL);
+    }
+    explicit_bzero(srun.grant.token, sizeof srun.grant.token);
+}
+
+void srun_exit(void)
+{
+    /* This runs from atexit, so a child of srun can get here too. */
+    if (srun.holder != getpid())
+        return;
+    srun.holder = 0;
+
+    char reason[SLINGSHOT_ERROR_SIZE];
+    struct slingshot_client client = srun.settings.client;
+    client.timeout_ms = srun.unspent_ms > MIN_RELEASE_MS ? srun.unspent_ms : MIN_RELEASE_MS;
+    if (slingshot_release(&client, &srun.grant, srun.step.id, reason, sizeof reason) !=
+        SLINGSHOT_OK)
+        slurm_verbose("slingshot: the step's release is left to the daemon's sweep: %s", reason);
+}
