@@ -1,13 +1,13 @@
 """HPE Slingshot hardware collectives for Slurm jobs.
 
-The names in `__all__` are the public interface; see docs/python.md. Submodules are internal,
+The names in `__all__` are the public interface; see docs/api.md. Submodules are internal,
 except for `sim` and `probe`.
 """
 
 import importlib
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from slingshot.collectives import Collectives

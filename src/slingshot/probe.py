@@ -14,14 +14,16 @@ from slingshot.errors import SlingshotError
 
 _TIMEOUT_S = 5  # libfabric's own, for each request
 _BUSY_PAUSE_S = 0.1
-_BUSY_TRIES = 20
+_BUSY_TRIES = 300  # libfabric never gives up, but a test must end
 _REPLY_LIMIT = 1 << 20
 _TREE_TIMEOUT_US = 20_000_000
-_ROOT = re.compile(r"00:00:00:0([0-9A-F]:[0-9A-F]{2}:[0-9A-F]{2})")
-_SHORTAGES = {
-    "01:": "job quota reached",
-    "02:": "the fabric has no address left",
-    "03:": "no root available",
+_OCTET = r"\s*(?:0[xX])?[0-9A-Fa-f]+"
+_ROOT = re.compile(rf"{_OCTET}(?::{_OCTET}){{2,5}}")
+_SHORTAGES = {1: "job quota reached", 2: "the fabric has no address left", 3: "no root available"}
+# libcurl takes the first of these that is set.
+_PROXY_VARIABLES = {
+    "http": ("http_proxy", "all_proxy", "ALL_PROXY"),
+    "https": ("https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"),
 }
 
 
@@ -44,7 +46,8 @@ def create_multicast(
     """Ask for a tree over `macs`, as X:XX:XX. The default is two made-up addresses.
 
     `cacert` overrides FI_CXI_COLL_FABRIC_MGR_CACERT. As in libfabric, the server is not
-    verified if there is neither.
+    verified if there is neither, and https_proxy and no_proxy are obeyed: those of `environ`,
+    or else this process's.
     """
     members = [mac.upper() for mac in macs or _made_up_macs()]
     request = {
@@ -58,8 +61,7 @@ def create_multicast(
     address, root = reply.get("mcastID"), str(reply.get("hwRoot"))
     if type(address) is not int or not 0 <= address < 8192:
         raise ProbeError("the fabric manager's reply has no mcastID from 0 to 8191")
-    member = _ROOT.fullmatch(root.upper())
-    if not member or member[1] not in members:
+    if _root_number(root) not in map(_nic_number, members):
         raise ProbeError("the fabric manager's reply has no hwRoot that is one of the members")
     return Multicast(address, root)
 
@@ -68,6 +70,25 @@ def delete_multicast(
     environ: Mapping[str, str], id: int, cacert: str | os.PathLike[str] | None = None
 ) -> None:
     _call(environ, cacert, "DELETE", f"/{id:d}", None)
+
+
+def check_reachable(url: str, cacert: str) -> None:
+    """Internal. Calls `url` directly and with no token. Any HTTP status will do."""
+    _send("GET", url, None, cacert, None, {})
+
+
+def _nic_number(mac: str) -> int | None:
+    if not re.fullmatch(rf"{_OCTET}(?::{_OCTET})*", mac):
+        return None
+    return sum(int(octet, 16) << 8 * place for place, octet in enumerate(mac.split(":")[::-1]))
+
+
+def _root_number(root: str) -> int:
+    """libfabric takes any padding and case. Of fewer than six octets it reads the wrong ones."""
+    if not (found := _ROOT.match(root)):
+        return -1
+    octets = found[0].split(":")
+    return _nic_number(":".join([*octets, "0", "0", "0"][:6][-len(octets) :])) or 0
 
 
 def _made_up_macs() -> list[str]:
@@ -98,28 +119,34 @@ def _call(
     for attempt in range(_BUSY_TRIES):
         if attempt:
             time.sleep(_BUSY_PAUSE_S)
-        status, reply = _send(method, url, token, trust, body)
+        status, reply = _send(method, url, token, trust, body, {**os.environ, **environ})
         if status != 409:
             break
     if status in (200, 201):
         return reply
     message = str(reply.get("message") or "").replace(token, "***")[:200]
     words = f": {message!r}" if message else ""
-    raise ProbeError(f"{method} {url}: {_reading(status, message)} (HTTP {status}{words})")
+    raise ProbeError(f"{method} {url}: {_meaning(status, message)} (HTTP {status}{words})")
 
 
-def _reading(status: int, message: str) -> str:
+def _meaning(status: int, message: str) -> str:
     if status == 400:
         return "root in use"
     if status == 409:
         return f"still busy after {_BUSY_TRIES} tries"
-    if status == 507 and message[:3] in _SHORTAGES:
-        return _SHORTAGES[message[:3]]
+    # libfabric reads the two characters before the first colon.
+    if status == 507 and (code := re.match(r"(?:[^:]*[0 ])?([123]):", message)):
+        return _SHORTAGES[int(code[1])]
     return "server error"
 
 
 def _send(
-    method: str, url: str, token: str, trust: str, body: str | None
+    method: str,
+    url: str,
+    token: str | None,
+    trust: str,
+    body: str | None,
+    environ: Mapping[str, str],
 ) -> tuple[int, dict[str, Any]]:
     received = bytearray()
 
@@ -128,15 +155,19 @@ def _send(
         return len(chunk) if len(received) <= _REPLY_LIMIT else 0
 
     headers = ["Accept: application/json", "Content-Type: application/json", "Expect:"]
+    headers += [f"Authorization: Bearer {token}"] if token else []
+    proxy = next(filter(environ.get, _PROXY_VARIABLES.get(url.partition(":")[0], ())), "")
     curl = pycurl.Curl()
     try:
         curl.setopt(pycurl.URL, url)
         curl.setopt(pycurl.PROTOCOLS, pycurl.PROTO_HTTP | pycurl.PROTO_HTTPS)
-        curl.setopt(pycurl.PROXY, "")
+        curl.setopt(pycurl.PROXY, os.fsencode(environ.get(proxy, "")))
+        exempt = environ.get("no_proxy") or environ.get("NO_PROXY", "")
+        curl.setopt(pycurl.NOPROXY, os.fsencode(exempt))
         curl.setopt(pycurl.NOSIGNAL, 1)
         curl.setopt(pycurl.TIMEOUT, _TIMEOUT_S)
         curl.setopt(pycurl.CUSTOMREQUEST, method)
-        curl.setopt(pycurl.HTTPHEADER, [*headers, f"Authorization: Bearer {token}"])
+        curl.setopt(pycurl.HTTPHEADER, headers)
         curl.setopt(pycurl.WRITEFUNCTION, receive)
         if body is not None:
             curl.setopt(pycurl.POSTFIELDS, body)
@@ -146,6 +177,8 @@ def _send(
     except pycurl.error as error:
         too_long = len(received) > _REPLY_LIMIT
         cause = f"the reply is over {_REPLY_LIMIT} bytes" if too_long else error.args[-1]
+        if proxy:  # its value may hold a password
+            cause += f" ({proxy} is set, and libfabric uses it unless no_proxy names the host)"
         raise ProbeError(f"{method} {url}: {cause}") from None
     finally:
         curl.close()
@@ -168,6 +201,6 @@ def _set_trust(curl: pycurl.Curl, trust: str) -> None:
         curl.setopt(pycurl.CAINFO, os.fsencode(trust))
     else:
         raise ProbeError(
-            f"the CA certificate {trust!r} is not visible here, which makes libfabric's join "
-            "hang; task_cacert must be yes, no, or a path that every task can read"
+            f"the CA certificate {trust!r} is not visible here, which makes libfabric's join hang",
+            remedy="set task_cacert to yes or to a path that every task can read, or leave it out",
         )

@@ -1,1 +1,1 @@
-"""The decisions behind `Collectives`: synchronous, with clocks and clients passed in. Internal."""
+"""The decisions, behind `service.Service`. The runtime and the clients are passed in. Internal."""
