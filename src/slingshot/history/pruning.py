@@ -1,0 +1,42 @@
+"""Keeps a history within its bounds. Call each function in a transaction."""
+
+import sqlite3
+
+# Anybody can ask about any job id, so rows that Slurm has not confirmed are limited for each user.
+MAX_UNCONFIRMED_PER_USER = 5000
+# A step's events wait while old rows go, so those go a few at a time.
+_RUNS_AT_ONCE = 5000
+
+
+def forget_before(database: sqlite3.Connection, time: float) -> bool:
+    """Returns whether more is left to forget."""
+    database.execute("DELETE FROM pool WHERE time < ?", [time])
+    count = database.execute(
+        "DELETE FROM runs WHERE id IN (SELECT id FROM runs WHERE last_seen < ? LIMIT ?)",
+        (time, _RUNS_AT_ONCE),
+    ).rowcount
+    return count == _RUNS_AT_ONCE
+
+
+def limit_unconfirmed(database: sqlite3.Connection) -> None:
+    """Keeps each user's latest, and of those first the ones that were refused."""
+    for (uid,) in database.execute(
+        "SELECT uid FROM runs WHERE NOT confirmed GROUP BY uid HAVING count(*) > ?",
+        [MAX_UNCONFIRMED_PER_USER],
+    ).fetchall():
+        database.execute(
+            "DELETE FROM runs WHERE id IN (SELECT id FROM runs WHERE NOT confirmed AND uid = ?"
+            " ORDER BY refusals IS NULL, id DESC LIMIT -1 OFFSET ?)",
+            (uid, MAX_UNCONFIRMED_PER_USER),
+        )
+
+
+def shrink_to(database: sqlite3.Connection, size: int) -> None:
+    """Forgets the oldest runs until the rest fit in `size` bytes."""
+    used = (
+        "SELECT (page_count - freelist_count) * page_size"
+        " FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
+    )
+    oldest = "DELETE FROM runs WHERE id IN (SELECT id FROM runs ORDER BY last_seen LIMIT 100)"
+    while database.execute(used).fetchone()[0] > size and database.execute(oldest).rowcount:
+        pass

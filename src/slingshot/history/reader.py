@@ -1,0 +1,99 @@
+"""Reads one history. `merge` joins what several have read."""
+
+import math
+import os
+import sqlite3
+import stat
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from slingshot.history import FILE_NAME
+from slingshot.history.rows import (
+    MAX_STEPS,
+    POOL_SAMPLE_SECONDS,
+    RUN_COLUMNS,
+    STEP_COLUMNS,
+    PoolSample,
+    Run,
+    Step,
+)
+from slingshot.history.schema import HistoryError, explained, open_for_reading
+
+MAX_RUNS_OF_JOB = 10
+
+# With a cluster given, its rows and those from before the daemon knew the cluster's name.
+_OF_CLUSTER = "(:cluster IS NULL OR cluster IN (:cluster, ''))"
+_OF_JOB = f"job = :job AND (:uid IS NULL OR uid = :uid) AND {_OF_CLUSTER}"
+
+
+@contextmanager
+def read_history(path: Path) -> Iterator["Reader"]:
+    """Never holds up the daemon. Raises HistoryError, also while rows are read in the block."""
+    try:
+        # Not `open`: closing any descriptor of a file drops SQLite's locks on it in this process.
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise HistoryError(f"{path} is not a file", remedy=f"name a {FILE_NAME}")
+        if not os.access(path, os.R_OK, effective_ids=True):
+            raise PermissionError
+    except FileNotFoundError:
+        remedy = "run this on the daemon's host, and check state_dir and history_days"
+        raise HistoryError(f"there is no history at {path}", remedy=remedy) from None
+    except PermissionError:
+        remedy = "run this as root or as the daemon's user"
+        raise HistoryError(f"may not read {path}", remedy=remedy) from None
+    except OSError as error:
+        raise HistoryError(f"cannot read {path}: {error.strerror}") from None
+    with explained(path, "read"), closing(open_for_reading(path)) as database:
+        yield Reader(database)
+
+
+class Reader:
+    def __init__(self, database: sqlite3.Connection, cluster: str | None = None) -> None:
+        self._database = database
+        self.cluster = cluster  # None reads every cluster's rows
+
+    @property
+    def created(self) -> float:
+        return float(self._database.execute("SELECT created FROM about").fetchone()[0])
+
+    def count(self) -> int:
+        """Runs of all periods and clusters: an upper bound, for showing progress."""
+        return int(self._database.execute("SELECT count(*) FROM runs").fetchone()[0])
+
+    def runs(self, since: float = 0, until: float = math.inf, after_job: int = 0) -> Iterator[Run]:
+        """Those that overlap the period, ordered by job id. It holds one at a time in memory."""
+        rows = self._database.execute(
+            f"SELECT {RUN_COLUMNS} FROM runs INDEXED BY runs_by_job WHERE job > :after"
+            f" AND last_seen >= :since AND first_seen < :until AND {_OF_CLUSTER} ORDER BY job",
+            {"after": after_job, "since": since, "until": until, "cluster": self.cluster},
+        )
+        return map(Run._make, rows)
+
+    def pool(self, since: float = 0, until: float = math.inf) -> Iterator[PoolSample]:
+        """Oldest first. While no daemon swept there are none."""
+        rows = self._database.execute(
+            "SELECT time, max(size), sum(records), sum(reserved), sum(in_use) FROM pool"
+            f" WHERE time > :since AND time < :until AND {_OF_CLUSTER} GROUP BY time ORDER BY time",
+            {"since": since - POOL_SAMPLE_SECONDS, "until": until, "cluster": self.cluster},
+        )
+        return map(PoolSample._make, rows)
+
+    def runs_of(self, job: int, uid: int | None) -> list[Run]:
+        """The job's latest runs, oldest first. `uid` None means anybody's."""
+        rows = self._database.execute(
+            f"SELECT {RUN_COLUMNS} FROM runs WHERE {_OF_JOB}"
+            f" ORDER BY confirmed DESC, id DESC LIMIT {MAX_RUNS_OF_JOB}",
+            {"job": job, "uid": uid, "cluster": self.cluster},
+        )
+        return sorted(map(Run._make, rows), key=lambda run: run.first_seen)
+
+    def steps_of(self, job: int, uid: int | None) -> list[tuple[int, Step]]:
+        """The job's latest steps with who asked, oldest first. `uid` None means anybody's."""
+        rows = self._database.execute(
+            f"SELECT uid, {STEP_COLUMNS} FROM runs JOIN steps ON run_id = id WHERE {_OF_JOB}"
+            f" ORDER BY time DESC, number DESC LIMIT {MAX_STEPS}",
+            {"job": job, "uid": uid, "cluster": self.cluster},
+        )
+        latest = [(asker, Step._make([*step, bool(released)])) for asker, *step, released in rows]
+        return latest[::-1]

@@ -1,0 +1,285 @@
+"""Turns a batch of events into rows. It remembers nothing, so others may write the file too."""
+
+import sqlite3
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from slingshot.events import (
+    Event,
+    Reclaimed,
+    Registered,
+    RunFacts,
+    Sighting,
+    StepAnswered,
+    StepReleased,
+    Swept,
+)
+from slingshot.history.rows import (
+    MAX_STEPS,
+    POOL_SAMPLE_SECONDS,
+    RUN_COLUMNS,
+    VANISHED,
+    Run,
+    Step,
+)
+from slingshot.model import MAX_ID, Job, RecordName
+from slingshot.text import printable
+
+Timed = tuple[float, Event]
+
+_MAX_NAME = 100
+_MAX_STEP_KEY = 24
+_PLACES = ", ".join("?" * len(Run._fields))
+
+
+@dataclass(slots=True)
+class _Row:
+    id: int | None  # None until it has been inserted
+    run: Run
+    stored: Run | None = None
+    new_steps: list[tuple[float, StepAnswered]] = field(default_factory=list)
+
+
+def record(database: sqlite3.Connection, events: Iterable[Timed], cluster: str = "") -> None:
+    """Call it in a transaction. `cluster` is for the steps that were refused without a name."""
+    recorder = _Recorder(database, cluster)
+    # A job may send thousands of steps a second, so those that are alike are recorded together.
+    alike: dict[object, list[tuple[float, StepAnswered]]] = defaultdict(list)
+    releases: dict[tuple[RecordName, int], dict[str, float]] = defaultdict(dict)
+    for time, event in events:
+        if isinstance(event, StepAnswered):
+            if event.facts:
+                recorder.add_steps([(time, event)])
+            else:
+                asked = event.request
+                alike[asked.job, asked.uid, event.outcome, event.detail].append((time, event))
+        elif isinstance(event, StepReleased):
+            releases[event.name, event.uid][event.step] = time
+        elif isinstance(event, Registered):
+            recorder.add_record(time, event)
+        elif isinstance(event, Reclaimed) and event.step is None:
+            recorder.add_deletion(time, event)
+        elif isinstance(event, Swept):
+            recorder.add_sweep(event)
+    for steps in alike.values():
+        recorder.add_steps(steps)
+    recorder.save()
+    for (name, uid), times in releases.items():
+        _mark_released(database, name, uid, times)
+
+
+class _Recorder:
+    def __init__(self, database: sqlite3.Connection, cluster: str) -> None:
+        self._database = database
+        self._cluster = cluster
+        self._rows: dict[int, list[_Row]] = {}  # by job id, oldest first
+
+    def add_steps(self, steps: list[tuple[float, StepAnswered]]) -> None:
+        """They have one job, uid and outcome."""
+        time, (asked, outcome, detail, _, facts) = steps[0]
+        if facts:
+            row = self._with_facts(time, facts)
+        elif outcome == "granted" and (name := RecordName.parse(detail, self._cluster)):
+            row = self._of_record(time, name, asked.uid)
+        else:
+            row = self._of_asker(time, asked.job, asked.uid, asked.restart_hint)
+        run = row.run._replace(last_seen=max(row.run.last_seen, steps[-1][0]))
+        if outcome == "granted":
+            run = run._replace(granted=run.granted + len(steps))
+            # The record has just been read, whoever made it. A lease may outlive its record.
+            row.run = _seen_held(run, time, facts.limit) if facts else run
+        elif outcome == "skipped":
+            row.run = run._replace(skipped=run.skipped + len(steps))
+        else:
+            refusals = run.refusals_plus({outcome: len(steps)})
+            row.run = run._replace(refusals=refusals, last_refusal=str(outcome))
+        row.new_steps += steps[-MAX_STEPS:]
+
+    def add_record(self, time: float, event: Registered) -> None:
+        row = self._with_facts(time, RunFacts(event.name, event.limit, event.job, event.rule))
+        row.run = _seen_held(row.run, time, event.limit)
+
+    def add_deletion(self, time: float, event: Reclaimed) -> None:
+        name = event.name
+        named = [row for row in self._of_job(name) if row.run.run == name.run and row.run.confirmed]
+        rows = [row for row in named if row.run.held] or [
+            row for row in named[-1:] if row.run.goes_on_at(time)
+        ]
+        for row in rows or [self._of_record(time, name, event.owner)]:
+            run = row.run
+            row.run = run._replace(
+                last_seen=max(run.last_seen, time),
+                reserved_until=run.reserved_at and max(run.reserved_until or 0, time),
+                held=False,
+                deleted_at=time,
+                deleted_by=str(event.by),
+                deleted_code=str(event.code),
+                deleted_reason=printable(event.reason),
+            )
+
+    def add_sweep(self, sweep: Swept) -> None:
+        self.save()
+        unknown, samples, gone = dict(sweep.records), [], []
+        for row_id, job, run, uid in self._database.execute(
+            "SELECT id, job, run, uid FROM runs WHERE held AND cluster = ?", [sweep.cluster]
+        ).fetchall():
+            name = RecordName(sweep.cluster, job, run)
+            if not (seen := sweep.records.get(name)):
+                gone.append((sweep.began, VANISHED, row_id))
+            elif not seen.job or seen.job.unreadable or seen.job.leader.owner == uid:
+                unknown.pop(name, None)
+                samples.append((sweep.began, _is_sample(name, seen), seen.in_use or 0, row_id))
+        self._database.executemany(
+            "UPDATE runs SET last_seen = max(last_seen, ?1), reserved_until = max(reserved_until,"
+            " ?1), samples = samples + ?2, peak_in_use = max(peak_in_use, ?3) WHERE id = ?4",
+            samples,
+        )
+        # A record that was made while the sweep ran is not in its listing.
+        self._database.executemany(
+            "UPDATE runs SET held = 0, deleted_at = ?1, deleted_by = NULL, deleted_code = ?2,"
+            " deleted_reason = NULL WHERE id = ?3 AND reserved_until < ?1",
+            gone,
+        )
+        for name, seen in unknown.items():
+            listed, limit, in_use = seen
+            if listed and not listed.unreadable:
+                row = self._of_record(sweep.began, name, listed.leader.owner)
+                run = _seen_held(_with_job(row.run, listed), sweep.began, limit or row.run.quota)
+                row.run = run._replace(
+                    samples=run.samples + _is_sample(name, seen),
+                    peak_in_use=max(run.peak_in_use, in_use or 0),
+                )
+        self._add_pool_sample(sweep)
+
+    def save(self) -> None:
+        for rows in self._rows.values():
+            for row in rows:
+                if row.id is None:
+                    insert = f"INSERT INTO runs ({RUN_COLUMNS}) VALUES ({_PLACES})"
+                    row.id = self._database.execute(insert, row.run).lastrowid
+                elif row.run != row.stored:
+                    update = f"UPDATE runs SET ({RUN_COLUMNS}) = ({_PLACES}) WHERE id = ?"
+                    self._database.execute(update, (*row.run, row.id))
+                if row.new_steps:
+                    self._save_steps(row)
+        self._rows.clear()
+
+    def _save_steps(self, row: _Row) -> None:
+        run, latest = row.run, sorted(row.new_steps, key=lambda pair: pair[0])[-MAX_STEPS:]
+        total = run.granted + run.skipped + sum(run.refusal_counts.values())
+        self._database.executemany(
+            "INSERT OR REPLACE INTO steps VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            [
+                (row.id, number, *_step(time, event))
+                for number, (time, event) in enumerate(latest, total - len(latest) + 1)
+            ],
+        )
+        if total > MAX_STEPS:
+            forget = "DELETE FROM steps WHERE run_id = ? AND number <= ?"
+            self._database.execute(forget, (row.id, total - MAX_STEPS))
+
+    def _add_pool_sample(self, sweep: Swept) -> None:
+        slot = int(sweep.began) // POOL_SAMPLE_SECONDS * POOL_SAMPLE_SECONDS
+        sizes = sweep.pool_size, len(sweep.records), min(sweep.reserved, MAX_ID), sweep.in_use
+        self._database.execute(
+            "INSERT INTO pool VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT (time, cluster) DO UPDATE"
+            " SET size = ?3, records = max(records, ?4), reserved = max(reserved, ?5),"
+            " in_use = max(in_use, ?6)",
+            (slot, sweep.cluster, *sizes),
+        )
+
+    def _with_facts(self, time: float, facts: RunFacts) -> _Row:
+        row = self._of_record(time, facts.name, facts.job.leader.owner)
+        run = _with_job(row.run, facts.job)
+        # Settings choose a run's rule and quota once. They may have changed since it was granted.
+        if not run.held:
+            run = run._replace(rule=facts.rule or "", quota=min(facts.limit, MAX_ID))
+        elif run.rule is None:
+            run = run._replace(rule=facts.rule or "")
+        row.run = run
+        return row
+
+    def _of_record(self, time: float, name: RecordName, uid: int | None) -> _Row:
+        """The row of a run that Slurm has confirmed."""
+        for row in reversed(self._of_job(name)):
+            run = row.run
+            may_be_it = run.run == name.run or not run.confirmed
+            if may_be_it and run.uid in (uid, None) and run.goes_on_at(time):
+                row.run = run._replace(
+                    run=name.run,
+                    uid=uid,
+                    cluster=name.cluster,
+                    first_seen=min(run.first_seen, time),
+                    confirmed=True,
+                )
+                return row
+        return self._add(Run(name.job, name.run, uid, name.cluster, time, time, confirmed=True))
+
+    def _of_asker(self, time: float, job: int, uid: int, restart_hint: int) -> _Row:
+        """The row for a step that was answered without Slurm's word on its job."""
+        for row in reversed(self._of_job(RecordName(self._cluster, job))):
+            if row.run.uid == uid and row.run.goes_on_at(time):
+                return row
+        return self._add(Run(job, restart_hint, uid, self._cluster, time, time))
+
+    def _of_job(self, name: RecordName) -> list[_Row]:
+        if name.job not in self._rows:
+            query = f"SELECT id, {RUN_COLUMNS} FROM runs WHERE job = ? ORDER BY id"
+            self._rows[name.job] = [
+                _Row(values[0], run := Run._make(values[1:]), run)
+                for values in self._database.execute(query, [name.job])
+            ]
+        rows = self._rows[name.job]
+        return [row for row in rows if not name.cluster or row.run.cluster in (name.cluster, "")]
+
+    def _add(self, run: Run) -> _Row:
+        self._rows[run.job].append(row := _Row(None, run))
+        return row
+
+
+def _is_sample(name: RecordName, seen: Sighting) -> bool:
+    """A record that outlasts its run says nothing about that run's use."""
+    job = seen.job
+    return seen.in_use is not None and job.holds_nodes and job.leader.restarts == name.run
+
+
+def _with_job(run: Run, job: Job) -> Run:
+    leader = job.leader
+    names = leader.user or run.user or "", leader.account, leader.partition, leader.qos
+    user, account, partition, qos = (printable(name, _MAX_NAME) or None for name in names)
+    nodes = max(run.nodes or 0, job.nodes)  # a job loses its nodes as it completes
+    return run._replace(user=user, account=account, partition=partition, qos=qos, nodes=nodes)
+
+
+def _seen_held(run: Run, time: float, quota: int | None) -> Run:
+    """Events may come out of order: a sighting from before the deletion does not undo that."""
+    deleted = run.deleted_at if run.deleted_code != VANISHED else None
+    return run._replace(
+        last_seen=max(run.last_seen, time),
+        quota=quota and min(quota, MAX_ID),
+        reserved_at=min(run.reserved_at or time, time),
+        reserved_until=max(run.reserved_until or 0, deleted or 0, time),
+        held=run.held or time > (run.deleted_at or 0),
+    )
+
+
+def _step(time: float, event: StepAnswered) -> Step:
+    asked = event.request
+    mode = "require" if asked.require else "auto"
+    key = asked.step[:_MAX_STEP_KEY]
+    return Step(time, key, asked.nodes, mode, str(event.outcome), event.detail)
+
+
+def _mark_released(
+    database: sqlite3.Connection, name: RecordName, uid: int, times: dict[str, float]
+) -> None:
+    granted = database.execute(
+        "SELECT run_id, number, step, time FROM runs JOIN steps ON run_id = id"
+        " WHERE job = ? AND uid = ? AND detail = ? AND NOT released",
+        (name.job, uid, str(name)),
+    ).fetchall()
+    database.executemany(
+        "UPDATE steps SET released = 1 WHERE run_id = ? AND number = ?",
+        [(run_id, number) for run_id, number, step, time in granted if times.get(step, 0) >= time],
+    )

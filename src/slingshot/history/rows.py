@@ -1,0 +1,148 @@
+"""What the history holds: runs, their steps, and samples of the pool."""
+
+import json
+from enum import StrEnum, auto
+from typing import NamedTuple
+
+from slingshot.errors import Code
+
+MAX_STEPS = 20  # of a run. Earlier ones are only counted.
+POOL_SAMPLE_SECONDS = 300
+# One sweep may come before a job's first collective, so it takes two to call the job unused.
+MIN_SAMPLES = 2
+# The `deleted_code` of a record that a sweep found missing, with nobody known to have deleted it.
+VANISHED = "vanished"
+
+# These say that the request was not a running job's, so they are no refusal of a job.
+NOT_A_JOB = frozenset({Code.NOT_OWNER, Code.NOT_RUNNING, Code.BAD_REQUEST, Code.WRONG_CLUSTER})
+# Slurm gives ids out again: after MaxJobId, or when slurmctld starts without its state. The same
+# id is taken for another job after this long a silence, or sooner if Slurm said that it had ended.
+_SILENCE_SECONDS = 7 * 86400
+_SILENCE_AFTER_END_SECONDS = 60
+_ENDED = "finished", "absent"
+
+
+class Use(StrEnum):
+    USED = auto()
+    UNUSED = auto()
+    TOO_SHORT = auto()  # too few sweeps saw the record to tell
+
+
+class Run(NamedTuple):
+    """One run of a job, for one uid, so that nobody can add to another user's story.
+
+    The fields are the columns of the table `runs`. What is unknown is None.
+    """
+
+    job: int
+    run: int  # counts requeues. Unless `confirmed`, it is only srun's word.
+    uid: int | None  # None for the deleted record of a job that nobody remembered
+    cluster: str  # empty if Slurm had not yet answered the daemon
+    first_seen: float
+    last_seen: float
+    confirmed: bool = False  # Slurm has said that the job is this uid's
+    user: str | None = None
+    account: str | None = None
+    partition: str | None = None
+    qos: str | None = None
+    nodes: int | None = None
+    rule: str | None = None  # empty if the global keys applied
+    quota: int | None = None  # its record's or, without one, what it would have had
+    granted: int = 0  # steps
+    skipped: int = 0
+    refusals: str | None = None  # JSON: see `refusal_counts`
+    last_refusal: str | None = None  # a Code
+    reserved_at: float | None = None
+    reserved_until: float | None = None  # the deletion, or else the last sweep that saw the record
+    held: bool = False  # the record was there when last heard of
+    samples: int = 0  # sweeps that read the record while the job held nodes
+    peak_in_use: int = 0
+    # The latest deletion. After `release --force`, the next step makes the record `held` again.
+    deleted_at: float | None = None
+    deleted_by: str | None = None  # a Deleter
+    deleted_code: str | None = None  # a code of `release --json`, or VANISHED
+    deleted_reason: str | None = None
+
+    @property
+    def was_granted(self) -> bool:
+        """A record counts too, since another daemon may have answered the steps.
+
+        It does not if steps were refused: a registration may end after its step has given up.
+        """
+        return bool(self.granted) or (self.reserved_at is not None and not self._own_refusal)
+
+    @property
+    def refusal(self) -> str | None:
+        """Why a run that asked was never granted: the code of its last refusal."""
+        return None if self.granted else self._own_refusal
+
+    @property
+    def _own_refusal(self) -> str | None:
+        if not self.refusals:
+            return None
+        if self.last_refusal not in NOT_A_JOB:
+            return self.last_refusal
+        return next((code for code in self.refusal_counts if code not in NOT_A_JOB), None)
+
+    @property
+    def asked(self) -> bool:
+        """False if all its steps were skipped, or if it only stands for a stray request."""
+        return self.was_granted or self.refusal is not None
+
+    @property
+    def refusal_counts(self) -> dict[str, int]:
+        """Refused steps, by code."""
+        return json.loads(self.refusals) if self.refusals else {}
+
+    @property
+    def use(self) -> Use | None:
+        """None if it was never granted."""
+        if self.peak_in_use:
+            return Use.USED
+        if not self.was_granted:
+            return None
+        return Use.UNUSED if self.samples >= MIN_SAMPLES else Use.TOO_SHORT
+
+    def refusals_plus(self, more: dict[str, int]) -> str | None:
+        counts = self.refusal_counts
+        for code, count in more.items():
+            counts[code] = counts.get(code, 0) + count
+        return json.dumps(counts) if counts else None
+
+    def goes_on_at(self, time: float) -> bool:
+        """Whether news of the same id and uid, at `time`, is still about this job."""
+        has_ended = self.deleted_code in _ENDED and not self.held
+        silence = _SILENCE_AFTER_END_SECONDS if has_ended else _SILENCE_SECONDS
+        return time - self.last_seen < silence
+
+
+RUN_COLUMNS = ", ".join(Run._fields)
+
+
+class Step(NamedTuple):
+    """One answer to a step."""
+
+    time: float
+    step: str
+    nodes: int
+    mode: str
+    outcome: str  # "granted", "skipped", or the code of a refusal
+    detail: str  # the record's name, or the reason
+    released: bool = False  # the fabric manager has accepted the step's release
+
+
+STEP_COLUMNS = ", ".join(f"steps.{field}" for field in Step._fields)
+
+
+class PoolSample(NamedTuple):
+    """The most of each that a sweep saw in the POOL_SAMPLE_SECONDS from `time`.
+
+    It covers the whole cluster, whichever daemon registered the jobs. A job that came and went
+    between two sweeps is missing here; the runs' reserved times have it.
+    """
+
+    time: int
+    size: int  # pool_size
+    records: int
+    reserved: int
+    in_use: int
