@@ -1,116 +1,147 @@
-"""Turns the protocol's requests into calls of `Collectives`."""
+"""Turns the protocol's requests into calls of the service."""
 
 import json
-import os
 import time
+from collections import deque
 from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TypeVar
 
-from slingshot import __version__, wire
-from slingshot.collectives import Collectives, Core
-from slingshot.daemon.history import Event, History
-from slingshot.errors import FabricError, ProtocolError, Refused, SlurmError
-from slingshot.logs import Trouble, log, printable
-from slingshot.metrics import Metrics
-from slingshot.model import Grant
-from slingshot.server import Deferred, refusal
-from slingshot.wire import Message
+from slingshot import __version__
+from slingshot.concurrency.deadline import Deadline
+from slingshot.concurrency.runtime import SYSTEM
+from slingshot.config import Config
+from slingshot.config.state import pause_file
+from slingshot.core.quota import JobFacts, choose_quota
+from slingshot.core.service import Service
+from slingshot.core.setup import Setup
+from slingshot.daemon.exchange import Deferred, refusal
+from slingshot.daemon.history import History
+from slingshot.daemon.pause import Pauses
+from slingshot.daemon.reload import Reloader
+from slingshot.errors import (
+    Code,
+    FabricError,
+    ProtocolError,
+    Refused,
+    SlingshotError,
+    SlurmError,
+    TryAgain,
+)
+from slingshot.events import Deleter, Reclaimed, RunFacts, StepAnswered
+from slingshot.history.schema import HistoryError
+from slingshot.history.store import Story
+from slingshot.logs import Trouble
+from slingshot.model import Grant, RecordName, StepRequest, cluster_of
+from slingshot.protocol import wire
+from slingshot.protocol.wire import Message
+
+T = TypeVar("T")
 
 _DEFAULT_WAIT_MS = 3000
 _MAX_WAIT_SECONDS = 600
 # Our reason is more use to the user than the client's own time-out would be.
 _REPLY_MARGIN_SECONDS = 0.1
+_HINTS_KEPT = 10_000
 _OK = {"status": "ok"}
 
 
 class Handler:
-    """Called on the server's event loop, so it never waits."""
+    """It never waits: an answer that needs Slurm or the fabric manager is deferred."""
 
-    def __init__(self, collectives: Collectives, core: Core | None, metrics: Metrics) -> None:
-        self._collectives = collectives
-        self._config = collectives.config
-        self._core = core
-        self._metrics = metrics
-        self._history = History()
-        if core:
-            core.releases.on_sent = self._history.mark_released
+    def __init__(self, service: Service, reloader: Reloader, history: History) -> None:
+        self._reloader = reloader
+        self._service = service
+        self._history = history
         self._started = time.time()
-        self._slurm_trouble = Trouble("asking Slurm about a step's job")
+        self._trouble = Trouble("a request")
+        self._hinted = deque[int](maxlen=_HINTS_KEPT)  # jobs, so that `verify` can test the epilog
+        pauses = Pauses(service, pause_file(service.config))
         self._operations: dict[str, Callable[[int, Message], Message | Deferred]] = {
-            "grant": self._grant,
             "release": self._release,
             "end": self._end,
+            "ended": self._ended,
+            "check": self._check,
+            "deleted": self._deleted,
             "explain": self._explain,
+            "history": self._history_page,
             "status": self._status,
+            "pause": lambda uid, request: pauses.pause(uid, request, _time_to_answer(request)),
+            "resume": lambda uid, request: pauses.resume(uid, _time_to_answer(request)),
         }
 
-    def __call__(self, uid: int, request: Message) -> Message | Deferred:
+    @property
+    def _config(self) -> Config:
+        return self._service.config
+
+    def __call__(self, uid: int, request: Message, age: float) -> Message | Deferred:
         try:
             if request.get("v") != wire.VERSION:
                 reason = f"the daemon speaks protocol version {wire.VERSION} only; upgrade it"
-                return refusal("unavailable", "version", reason)
-            operation = self._operations.get(request.get("op", ""))
-            if not operation:
-                return refusal("unavailable", "version", "the daemon does not know this request")
-            self._check_cluster(request)
-            return operation(uid, request)
+                return refusal("unavailable", Code.VERSION, reason)
+            op = request.get("op", "")
+            if op != "grant" and op not in self._operations:
+                return refusal("unavailable", Code.VERSION, "the daemon does not know this request")
+            self._service.check_cluster(request.get("cluster", ""))
+            if op == "grant":
+                return self._grant(uid, request, age)
+            return self._operations[op](uid, request)
         except ProtocolError as error:
-            return refusal("refused", "bad_request", str(error))
+            return refusal("refused", Code.BAD_REQUEST, str(error))
         except Refused as error:
             return _refusal_for(error)
 
-    def _check_cluster(self, request: Message) -> None:
-        ours, theirs = self._core and self._core.slurm.known_cluster, request.get("cluster")
-        if ours and theirs and theirs.lower() != ours.name:
-            reason = f"the daemon serves cluster {ours.name}, not {printable(theirs, 100)}"
-            raise Refused("wrong_cluster", reason)
+    def _grant(self, uid: int, message: Message, age: float) -> Message | Deferred:
+        service, arrived = self._service, time.monotonic() - age
+        request = StepRequest(
+            wire.number(message, "job"),
+            message.get("step", ""),
+            uid,
+            wire.number(message, "nodes"),
+            wire.number(message, "restart", 0),
+            message.get("mode") == "require",
+            message.get("cluster", ""),
+            wire.number(message, "addrs", 0),
+        )
 
-    def _is_admin(self, uid: int) -> bool:
-        cluster = self._core and self._core.slurm.known_cluster
-        return uid in (0, os.geteuid()) or bool(cluster and uid in cluster.admin_uids)
+        def answer(
+            outcome: Grant | SlingshotError | None, facts: RunFacts | None = None
+        ) -> Message:
+            reply = (
+                _no_grant(request, outcome)
+                if isinstance(outcome, SlingshotError)
+                else self._granted(outcome)
+            )
+            code, detail = (
+                reply.get("code") or reply["status"],
+                reply.get("name") or reply["reason"],
+            )
+            if facts and isinstance(outcome, Grant):
+                facts = facts._replace(limit=outcome.addrs)
+            seconds = time.monotonic() - arrived
+            service.events.publish(StepAnswered(request, code, detail, seconds, facts))
+            return reply
 
-    def _grant(self, uid: int, request: Message) -> Message | Deferred:
-        started = time.monotonic()
-        job, nodes = wire.number(request, "job"), wire.number(request, "nodes")
-        step, hint = request.get("step", ""), wire.number(request, "restart", 0)
-        mode = "require" if request.get("mode") == "require" else "auto"
+        if request.nodes < self._config.hwcoll_num_nodes:
+            return answer(None)
+        try:
+            if grant := service.grant_from_lease(request):
+                return answer(grant)
+            setup = service.set_up(request, _time_to_answer(message), age)
+        except Refused as error:
+            return answer(error)
+        return Deferred(
+            setup.outcome, setup.seconds_left, lambda: answer(self._outcome(setup), setup.facts)
+        )
 
-        def answered(reply: Message) -> None:
-            outcome = reply.get("code") or reply["status"]
-            detail = reply.get("name") or reply["reason"]
-            event = Event(time.time(), step[:24], nodes, mode, outcome, detail)
-            self._history.add(job, uid, event)
-            self._metrics.grant(outcome, time.monotonic() - started)
-            log.debug("step %d.%r of uid %d: %s: %s", job, event.step, uid, outcome, detail)
-
-        def set_up() -> Message:
-            try:
-                if self._core and nodes >= self._config.hwcoll_num_nodes:
-                    self._core.slurm.cluster()
-                    self._check_cluster(request)
-                grant = self._collectives.setup_step(
-                    job, step, uid=uid, nodes=nodes, restart_hint=hint
-                )
-            except Refused as error:
-                return _refusal_for(error)
-            except FabricError as error:
-                return refusal("unavailable", "fm_error", str(error))
-            except SlurmError as error:
-                self._slurm_trouble.report(error)
-                return refusal("unavailable", "slurm_error", str(error))
-            self._slurm_trouble.clear()
-            return self._granted(grant)
-
-        core = self._core
-        if not core or self._config.why_disabled or nodes < self._config.hwcoll_num_nodes:
-            reply = set_up()
-        elif grant := core.grants.from_lease(job, step, uid, hint):
-            core.releases.hurry(grant.name)
-            reply = self._granted(grant)
-        else:
-            seconds = _time_to_answer(request)
-            return Deferred(set_up, seconds, lambda: _too_late(core, job, seconds), answered)
-        answered(reply)
-        return reply
+    def _outcome(self, setup: Setup) -> Grant | SlingshotError | None:
+        try:
+            return setup.outcome.result() if setup.outcome.done() else setup.why_late()
+        except (Refused, TryAgain) as error:
+            return error
+        except Exception as error:
+            self._trouble.report(error)
+            return Refused(Code.INTERNAL, "the daemon met an error", remedy="see its log")
 
     def _granted(self, grant: Grant | None) -> Message:
         if not grant:
@@ -124,43 +155,99 @@ class Handler:
             "addrs": str(grant.addrs),
             "min_nodes": str(grant.min_nodes),
         }
+        if grant.shortfall:
+            reply["reason"] = grant.shortfall
         return reply | {"cacert": grant.cacert} if grant.cacert else reply
 
     def _release(self, uid: int, request: Message) -> Message:
         name = request.get("name", "")
         if not 0 < len(name) <= 128:
             raise ProtocolError("a release needs the name that was granted")
-        self._collectives.release_step(name, request.get("step", ""), uid=uid)
+        self._service.release_step(name, request.get("step", ""), uid)
         return _OK
 
     def _end(self, uid: int, request: Message) -> Message:
-        if not self._is_admin(uid):
-            raise Refused("not_admin", "only root and SlurmUser may report a job's end")
-        job, nodes = wire.number(request, "job"), wire.number(request, "nodes", 0)
-        # Most jobs are small, and never had a record. One that shrank is left to the sweep.
-        small = 0 < nodes < self._config.hwcoll_num_nodes
-        if not small or (self._core and self._core.leases.get(job)):
-            self._collectives.release_job(job)
+        if not self._service.is_admin(uid):
+            raise Refused(Code.NOT_ADMIN, "only root and SlurmUser may report a job's end")
+        self._service.release_job(wire.number(request, "job"), wire.number(request, "nodes", 0))
+        self._hinted.append(wire.number(request, "job"))
         return _OK
 
-    def _explain(self, uid: int, request: Message) -> Message:
-        job = wire.number(request, "job")
-        events = self._history.of(job, None if self._is_admin(uid) else uid)
-        listed = [{"uid": asker, **event._asdict()} for asker, event in events]
-        return self._with_document({**self._settings(), "events": listed})
+    def _ended(self, uid: int, request: Message) -> Message:
+        if not self._service.is_admin(uid):
+            raise Refused(Code.NOT_ADMIN, "only root and SlurmUser may report what has ended")
+        self._service.report_ended(wire.endings(request), uid)
+        return _OK
+
+    def _check(self, uid: int, request: Message) -> Message:
+        if not self._service.is_admin(uid):
+            raise Refused(Code.NOT_ADMIN, "only root and SlurmUser may report a step's end")
+        job, step = wire.number(request, "job"), wire.number(request, "step")
+        self._service.step_ending(job, request.get("name", ""), step)
+        return _OK
+
+    def _deleted(self, uid: int, request: Message) -> Message:
+        """`cleanup` or `release`, on a host without the history, has deleted a record."""
+        if not self._service.is_admin(uid):
+            raise Refused(Code.NOT_ADMIN, "only root and SlurmUser may report a deletion")
+        text, by = request.get("name", ""), request.get("by", "")
+        name = RecordName.parse(text, cluster := cluster_of(text) or "")
+        if not name or by not in list(Deleter):
+            raise ProtocolError("a deletion needs the record's name, and who deleted it")
+        self._service.check_cluster(cluster)
+        owner = wire.number(request, "owner") if "owner" in request else None
+        why = request.get("code", ""), request.get("reason", "")
+        self._history.add(Reclaimed(name, *why, owner=owner, by=Deleter(by)))
+        return _OK
+
+    def _history_page(self, uid: int, request: Message) -> Deferred:
+        if not self._service.is_admin(uid):
+            raise Refused(Code.NOT_ADMIN, "only root and SlurmUser may read the whole history")
+        bounds = [wire.number(request, key) for key in ("since", "until", "after")]
+        page = self._history.ask_for_page(request.get("table", ""), *bounds)
+        return _from_history(request, page, lambda packed: {**_OK, "page": packed})
+
+    def _explain(self, uid: int, request: Message) -> Deferred:
+        prospect = self._prospect(uid, request)
+
+        def reply(story: Story) -> Message:
+            runs, steps, since = story
+            found = {
+                "events": [{"uid": asker, **step._asdict()} for asker, step in steps],
+                "runs": [run._asdict() for run in runs],
+                "history_since": since,
+                "quota": prospect,
+            }
+            if self._service.is_admin(uid) or runs:
+                found["end_hint"] = wire.number(request, "job") in self._hinted
+            return self._with_document(self._settings() | found)
+
+        return _from_history(request, self._history.ask(wire.number(request, "job"), uid), reply)
+
+    def _prospect(self, uid: int, request: Message) -> dict[str, object] | None:
+        """What the settings would give the job that the caller describes. It decides nothing."""
+        config = self._config
+        if "nodes" not in request or not (config.rules or config.hwcoll_max_addrs_per_job):
+            return None
+        names = {key: request.get(key, "") for key in ("partition", "qos", "account", "user")}
+        owner = wire.number(request, "owner", uid) if self._service.is_admin(uid) else uid
+        nodes, licences = wire.number(request, "nodes"), wire.number(request, "licences", 0)
+        job = JobFacts(nodes, **names, uid=owner, licences=licences)
+        return choose_quota(config, job)._asdict()
 
     def _status(self, uid: int, request: Message) -> Message:
         document = self._settings()
-        if self._core and self._is_admin(uid):
-            document["leases"] = len(self._core.leases.jobs())
-            document["queued_releases"] = len(self._core.releases)
-            document["sweep"] = self._core.sweeper.health._asdict()
-            error = self._core.grants.gate.error
-            document["fm_error"] = error and str(error)
+        if self._service.is_admin(uid):
+            document["reload"] = self._reloader.state._asdict()
+            document["certificate_error"] = self._service.certificate_error
+        if self._config.fm_url and self._service.is_admin(uid):
+            health = self._service.health()
+            document |= health._asdict() | {"sweep": health.sweep._asdict()}
+            document["history"] = self._history.health()._asdict()
         return self._with_document(document)
 
     def _settings(self) -> dict[str, object]:
-        cluster = self._core and self._core.slurm.known_cluster
+        cluster = self._service.cluster
         return {
             "version": __version__,
             "started": self._started,
@@ -170,6 +257,7 @@ class Handler:
             "hwcoll_addrs_per_job": self._config.hwcoll_addrs_per_job,
             "cleanup_period": self._config.cleanup_period,
             "disabled": self._config.why_disabled,
+            "pause": pause._asdict() if (pause := self._service.pause) else None,
             "stock_plugin_active": bool(cluster and cluster.stock_plugin_active),
         }
 
@@ -178,18 +266,39 @@ class Handler:
         return {**_OK, "json": json.dumps(document)}
 
 
-def _refusal_for(error: Refused) -> Message:
+def _from_history(request: Message, found: Future[T], reply: Callable[[T], Message]) -> Deferred:
+    deadline = Deadline(_time_to_answer(request), SYSTEM)
+
+    def reply_or_refusal() -> Message:
+        if not found.done():
+            return refusal("unavailable", Code.TOO_SLOW, "its history did not answer in time")
+        try:
+            return reply(found.result())
+        except HistoryError as error:
+            return refusal("unavailable", Code.INTERNAL, error.problem)
+
+    return Deferred(found, lambda: deadline.remaining, reply_or_refusal)
+
+
+def _no_grant(request: StepRequest, error: SlingshotError) -> Message:
+    if isinstance(error, Refused) and error.code == Code.NO_QUOTA and not request.require:
+        return {"status": "skipped", "reason": str(error)}
+    return _refusal_for(error)
+
+
+def _refusal_for(error: SlingshotError) -> Message:
+    code = error.code if isinstance(error, Refused) else Code.TOO_SLOW
+    if isinstance(error, FabricError | SlurmError):
+        code = Code.FM_ERROR if isinstance(error, FabricError) else Code.SLURM_ERROR
     # Another daemon in the list could do better with these.
-    status = "unavailable" if error.code in ("busy", "wrong_cluster") else "refused"
-    return refusal(status, error.code, str(error))
+    elsewhere = isinstance(error, TryAgain) or code in (
+        Code.BUSY,
+        Code.WRONG_CLUSTER,
+        Code.INTERNAL,
+    )
+    return refusal("unavailable" if elsewhere else "refused", code, str(error))
 
 
 def _time_to_answer(request: Message) -> float:
     seconds = min(wire.number(request, "wait_ms", _DEFAULT_WAIT_MS) / 1000, _MAX_WAIT_SECONDS)
     return seconds - min(_REPLY_MARGIN_SECONDS, seconds / 5)
-
-
-def _too_late(core: Core, job: int, seconds: float) -> Message:
-    slow = "the fabric manager" if core.grants.is_registering(job) else "Slurm"
-    reason = f"{slow} did not answer within {seconds:.1f} s; a later step may have more luck"
-    return refusal("unavailable", "too_slow", reason)

@@ -1,49 +1,37 @@
 """Serves the daemon's metrics. No label names a job or a user, so the series are a fixed set."""
 
-import socket
-import threading
 from collections.abc import Iterator
-from http.server import ThreadingHTTPServer
 from pathlib import Path
-from typing import Any
 
 import prometheus_client as prometheus
+from prometheus_client.core import CounterMetricFamily, Metric
 from prometheus_client.core import GaugeMetricFamily as Gauge
 
-from slingshot import __version__, certificates, server
-from slingshot.collectives import Core
-from slingshot.config import Address, Config
-from slingshot.errors import SlingshotError
-from slingshot.logs import log
-from slingshot.metrics import Metrics
+from slingshot import __version__
+from slingshot.concurrency.runtime import SYSTEM
+from slingshot.config import Address
+from slingshot.core.policy import Why
+from slingshot.core.service import Service
+from slingshot.daemon import server
+from slingshot.daemon.history import History
+from slingshot.daemon.monitor.readiness import Readiness
+from slingshot.daemon.monitor.series import HealthSeries
+from slingshot.daemon.monitor.web import WebServer
+from slingshot.daemon.reload import Reloader
+from slingshot.errors import Code, FmFault, SlingshotError
+from slingshot.events import Event, FmFailed, Reclaimed, StepAnswered
+from slingshot.fabric import certificates
+from slingshot.logs import dropped_lines, log
+from slingshot.protocol.auth import Authenticator
 
-OUTCOMES = (
-    *("granted", "skipped", "pool_full", "licensed_only", "impossible", "disabled"),
-    *("stock_plugin", "not_owner", "not_running", "bad_request", "wrong_cluster"),
-    *("fm_error", "slurm_error", "too_slow", "busy", "internal"),
-)
-DELETION_REASONS = "finished", "absent", "requeued", "superseded", "stuck"
-# Each kind, with the beginnings of the causes that belong to it. The first match counts.
-FM_ERROR_KINDS = {
-    "timeout": ("timed_out", "http_408"),
-    "network": ("name_not_found", "refused", "unreachable", "dropped"),
-    "tls": ("server_cert", "client_cert", "ca_unusable", "handshake", "closed_after_handshake"),
-    "auth": ("credentials", "login", "http_401", "http_403"),
-    "pool_full": ("http_507",),
-    "conflict": ("http_409",),
-    "http": ("http_",),
-    "bad_reply": ("bad_", "no_token", "too_large"),
-    "other": ("",),
-}
+# Only a request that is not for a grant can end in the other codes.
+OUTCOMES = "granted", "skipped", *(c for c in Code if c not in (Code.NOT_ADMIN, Code.VERSION))
+DELETION_REASONS = Why.FINISHED, Why.ABSENT, Why.REQUEUED, Why.SUPERSEDED, Why.STUCK, Why.REASSIGNED
 # From a grant out of a lease, up to and past srun's default timeout_ms.
 _BUCKETS = 0.0001, 0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2, 3, 10
 
-# Scrapers share the daemon's descriptors with srun, and must not use them up.
-MAX_SCRAPES = 32
-_SCRAPE_SECONDS = 5
 
-
-class PrometheusMetrics(Metrics):
+class Metrics:
     def __init__(self) -> None:
         prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
         self._registry = prometheus.CollectorRegistry()
@@ -52,7 +40,7 @@ class PrometheusMetrics(Metrics):
             "grants", "Requests for a grant, by their answer.", "outcome", OUTCOMES
         )
         self._fm_errors = self._counter(
-            "fm_errors", "Failed requests to the fabric manager.", "kind", tuple(FM_ERROR_KINDS)
+            "fm_errors", "Failed requests to the fabric manager.", "kind", tuple(FmFault)
         )
         self._deletions = self._counter(
             "deletions", "Records that this daemon deleted.", "reason", DELETION_REASONS
@@ -64,28 +52,43 @@ class PrometheusMetrics(Metrics):
             registry=self._registry,
         )
 
-    def grant(self, outcome: str, seconds: float) -> None:
-        self._grants.labels(outcome).inc()
-        self._latency.observe(seconds)
+    def on_event(self, event: Event) -> None:
+        match event:
+            case StepAnswered(_, outcome, _, seconds):
+                self._grants.labels(outcome).inc()
+                self._latency.observe(seconds)
+            case FmFailed(fault):
+                self._fm_errors.labels(fault).inc()
+            case Reclaimed(_, code, _, None):
+                self._deletions.labels(code).inc()
 
-    def fm_error(self, cause: str) -> None:
-        kind = next(kind for kind, causes in FM_ERROR_KINDS.items() if cause.startswith(causes))
-        self._fm_errors.labels(kind).inc()
-
-    def deleted(self, reason: str) -> None:
-        self._deletions.labels(reason).inc()
-
-    def serve(self, address: Address, config: Config, core: Core | None) -> None:
+    def serve(
+        self,
+        address: Address,
+        service: Service,
+        reloader: Reloader,
+        history: History,
+        readiness: Readiness,
+        auth: Authenticator,
+    ) -> None:
         """Answers scrapes on a thread of its own, until the process ends."""
         try:
             listener = server.listen(address)
         except SlingshotError as error:
-            cause = str(error).rpartition("; ")[0]
-            raise SlingshotError(f"{cause}; set metrics_listen to a free address") from None
-        self._registry.register(_State(config, core))
-        http = _HttpServer(listener, self._registry)
-        threading.Thread(target=http.serve_forever, name="metrics", daemon=True).start()
+            raise SlingshotError(
+                error.problem, remedy="set metrics_listen to a free address"
+            ) from None
+        service.events.subscribers.append(self.on_event)
+        self._registry.register(_State(service, reloader, history))
+        health = HealthSeries(service, readiness, auth, self._requests)
+        self._registry.register(health)
+        health.start()
+        http = WebServer(listener, self._registry, service, readiness)
+        SYSTEM.spawn(http.serve_forever, "metrics")
         log.info("serving metrics on %s", address)
+
+    def _requests(self) -> float:
+        return sum(sample.value for family in self._grants.collect() for sample in family.samples)
 
     def _counter(
         self, name: str, meaning: str, label: str, values: tuple[str, ...]
@@ -100,29 +103,51 @@ class PrometheusMetrics(Metrics):
 class _State:
     """What is read at each scrape. None of it waits for Slurm or the fabric manager."""
 
-    def __init__(self, config: Config, core: Core | None) -> None:
-        self._config = config
-        self._core = core
+    def __init__(self, service: Service, reloader: Reloader, history: History) -> None:
+        self._service = service
+        self._reloader = reloader
+        self._history = history
 
-    def collect(self) -> Iterator[Gauge]:
+    def collect(self) -> Iterator[Metric]:
         build = Gauge("slingshot_build_info", "The daemon's version.", labels=["version"])
         build.add_metric([__version__], 1)
         yield build
         for name, meaning, value in self._values():
             yield Gauge(f"slingshot_{name}", meaning, value)
         yield self._certificates()
+        meaning = "Lines that were lost because the log could not be written."
+        yield CounterMetricFamily("slingshot_log_lines_dropped", meaning, dropped_lines())
+        error, lost, damaged, _ = self._history.health()
+        yield Gauge(
+            "slingshot_history_failing", "1 while history.db cannot be written.", bool(error)
+        )
+        meaning = "Events that will never be in history.db."
+        yield CounterMetricFamily("slingshot_history_events_lost", meaning, lost)
+        meaning = "Times that history.db was found damaged, and set aside."
+        yield CounterMetricFamily("slingshot_history_files_damaged", meaning, damaged)
 
     def _values(self) -> Iterator[tuple[str, str, float]]:
-        config, core = self._config, self._core
+        config = self._service.config
         yield "enabled", "1 unless slingshot.conf switches grants off.", not config.why_disabled
-        if not core:
+        pause = self._service.pause
+        yield "paused", "1 from `slingshot-admin pause` until `resume`.", bool(pause)
+        since = pause.since if pause else 0
+        yield "paused_since_timestamp_seconds", "When the pause began, or 0.", since
+        loaded, error, waiting = self._reloader.state
+        yield "config_last_reload_successful", "0 if the latest reload was refused.", not error
+        yield "config_loaded_timestamp_seconds", "When the settings in force were read.", loaded
+        yield "config_keys_needing_restart", "Changed keys that are not in force.", len(waiting)
+        if not config.fm_url:
             return
-        health = core.sweeper.health
+        if config.fm_mtls_cert:
+            meaning = "1 while an earlier client certificate stands in for unusable files."
+            yield "certificate_fallback", meaning, bool(self._service.certificate_error)
+        _, queued_releases, health, _ = self._service.health()
         yield "pool_addresses", "Multicast addresses of the whole fabric.", config.pool_size
         yield "records", "This cluster's records at the last sweep.", health.records
         yield "addresses_reserved", "The sum of those records' quotas.", health.addresses_reserved
         yield "addresses_in_use", "Addresses that their steps held.", health.addresses_in_use
-        yield "queued_releases", "Ended steps that are still to be released.", len(core.releases)
+        yield "queued_releases", "Ended steps that are still to be released.", queued_releases
         yield "sweep_period_seconds", "The setting cleanup_period.", config.cleanup_period
         yield (
             "last_good_sweep_timestamp_seconds",
@@ -136,7 +161,8 @@ class _State:
             "When a certificate file runs out, or 0 if it cannot be read.",
             labels=["certificate"],
         )
-        for label, path in ("client", self._config.fm_mtls_cert), ("ca", self._config.fm_mtls_ca):
+        config = self._service.config
+        for label, path in ("client", config.fm_mtls_cert), ("ca", config.fm_mtls_ca):
             if path:
                 gauge.add_metric([label], _expiry(path))
         return gauge
@@ -148,28 +174,3 @@ def _expiry(path: Path) -> float:
     except SlingshotError as error:
         log.debug("%s", error)
         return 0  # a missing series would silence the alert
-
-
-class _HttpServer(ThreadingHTTPServer):
-    """prometheus_client's own server keeps any number of idle connections for ever."""
-
-    def __init__(self, listener: socket.socket, scraped: prometheus.CollectorRegistry) -> None:
-        class Handler(prometheus.MetricsHandler):
-            registry = scraped
-            timeout = _SCRAPE_SECONDS
-
-        super().__init__(listener.getsockname(), Handler, bind_and_activate=False)
-        self.socket.close()
-        self.socket = listener
-        self._places = threading.Semaphore(MAX_SCRAPES)
-
-    def verify_request(self, request: Any, client_address: Any) -> bool:
-        return self._places.acquire(blocking=False)
-
-    def finish_request(self, request: Any, client_address: Any) -> None:
-        try:
-            super().finish_request(request, client_address)
-        except OSError:
-            pass  # the scraper gave up
-        finally:
-            self._places.release()

@@ -1,56 +1,84 @@
-"""Starts the daemon's parts, and stops them in order on a signal."""
+"""Starts the daemon's parts, reloads on SIGHUP, and stops them in order on SIGTERM."""
 
 import asyncio
-import os
+import faulthandler
 import resource
 import signal
 import socket
-from contextlib import suppress
+from pathlib import Path
 
-from slingshot import __version__, server
-from slingshot.collectives import Collectives, Core, make_core
-from slingshot.config import Config
+from slingshot import __version__
+from slingshot.config import Config, load_config
+from slingshot.config.state import prepare_state_dir
+from slingshot.core.service import Service
+from slingshot.daemon import server, systemd
+from slingshot.daemon.comments import Comments
 from slingshot.daemon.handler import Handler
+from slingshot.daemon.history import History
+from slingshot.daemon.monitor.readiness import Readiness
+from slingshot.daemon.reload import Reloader
+from slingshot.daemon.watchdog import Watchdog
 from slingshot.logs import log
-from slingshot.metrics import Metrics
-from slingshot.native.munge import Munge
+from slingshot.protocol.auth import Authenticator
+from slingshot.text import printable
 
 # Descriptors for everything but clients: the fabric manager, Slurm's commands, metrics.
 _SPARE_FILES = 512
 _FINISH_ANSWERS_SECONDS = 3
 
 
-def serve(config: Config) -> None:
+def serve(file: Path) -> None:
     """Returns after SIGTERM or SIGINT, once the queued releases have been sent."""
-    listener = server.listen(config.listen)
-    metrics, core = _metered_core(config)
-    with Collectives(config, _core=core) as collectives:
-        asyncio.run(_answer(config, listener, Handler(collectives, core, metrics)))
+    # The watchdog ends the daemon with SIGABRT. The log then shows where each thread stood.
+    faulthandler.enable()
+    reloader = Reloader(file)
+    # Not the event loop's handler: SIGHUP must not end the daemon while it starts or stops.
+    signal.signal(signal.SIGHUP, lambda *_: reloader.request())
+    config = load_config(file, check_files=True)
+    listener = server.listen(config.listen, from_systemd=True)
+    state_dir = prepare_state_dir(config)
+    service = Service(config)
+    history = History(service, state_dir)
+    handler = Handler(service, reloader, history)
+    auth = Authenticator(config.auth, config.munge_socket)
+    readiness = Readiness(service)
+    if config.metrics_listen:
+        from slingshot.daemon.prometheus import Metrics  # slow to import
+
+        Metrics().serve(config.metrics_listen, service, reloader, history, readiness, auth)
+    history.start()
+    Comments(service).start()
+    service.start()
+    reloader.start(service, lambda outcome: systemd.notify(f"STATUS={printable(outcome, 1000)}"))
+    try:
+        asyncio.run(_answer(config, listener, handler, auth, readiness))
+    finally:
+        service.stop()
+        history.stop()
     log.info("stopped")
 
 
-def _metered_core(config: Config) -> tuple[Metrics, Core | None]:
-    if not config.metrics_listen:
-        nothing = Metrics()
-        return nothing, make_core(config, nothing)
-    from slingshot.daemon.prometheus import PrometheusMetrics  # slow to import
-
-    metrics = PrometheusMetrics()
-    core = make_core(config, metrics)
-    metrics.serve(config.metrics_listen, config, core)
-    return metrics, core
-
-
-async def _answer(config: Config, listener: socket.socket, handler: Handler) -> None:
+async def _answer(
+    config: Config,
+    listener: socket.socket,
+    handler: Handler,
+    auth: Authenticator,
+    readiness: Readiness,
+) -> None:
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
     for number in signal.SIGTERM, signal.SIGINT:
         loop.add_signal_handler(number, stop.set)
-    loop.add_signal_handler(signal.SIGHUP, log.info, "SIGHUP ignored: restart to reread settings")
-    edge = server.Server(listener, Munge(config.munge_socket), handler, _connection_limit())
+    period = systemd.watchdog_seconds()
+    watchdog = Watchdog(handler, period)
+    edge = server.Server(listener, auth, watchdog, _connection_limit())
+    readiness.start()
     log.info("slurm-slingshot %s is listening on %s", __version__, config.listen)
-    _tell_systemd("READY=1")
+    systemd.notify("READY=1")
+    beating = loop.create_task(watchdog.beat(listener)) if period else None
     await stop.wait()
-    _tell_systemd("STOPPING=1")
+    if beating:
+        beating.cancel()
+    systemd.notify("STOPPING=1")
     await edge.close(_FINISH_ANSWERS_SECONDS)
 
 
@@ -62,9 +90,3 @@ def _connection_limit() -> int:
     if limit < server.MAX_CONNECTIONS:
         log.warning("serving only %d connections at once; raise the open-file limit", limit)
     return limit
-
-
-def _tell_systemd(state: str) -> None:
-    if address := os.environ.get("NOTIFY_SOCKET"):
-        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd, suppress(OSError):
-            systemd.sendto(state.encode(), "\0" + address[1:] if address[0] == "@" else address)
