@@ -1,0 +1,65 @@
+"""One sweep without a daemon, as from cron. Internal."""
+
+import fcntl
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+
+from slingshot import slurm
+from slingshot.admin.deletions import Deletions, record_deletions
+from slingshot.concurrency.fan_out import Progress
+from slingshot.config import Config
+from slingshot.config.live import LiveConfig
+from slingshot.core.reconcile import Reconciler, Report
+from slingshot.errors import ConfigError, TryAgain, on_os_error
+from slingshot.events import Deleter, Event, Events, Reclaimed
+from slingshot.fabric import Fabric
+from slingshot.logs import log
+from slingshot.text import printable
+
+
+def sweep_once(config: Config, dry_run: bool, progress: Progress) -> Report:
+    """Raises TryAgain if another cleanup is running, or if the sweep could not begin."""
+    with nullcontext() if dry_run else _exclusive(config.lock_file):
+        sides = LiveConfig(config), Fabric(config), slurm.connect(config)
+        deletions: Deletions = []
+
+        def note(event: Event) -> None:
+            if isinstance(event, Reclaimed) and event.step is None:
+                deletions.append((time.time(), event._replace(by=Deleter.CLEANUP)))
+
+        try:
+            return Reconciler(
+                *sides, dry_run=dry_run, events=Events(note), progress=progress
+            ).sweep()
+        finally:
+            for warning in record_deletions(config, deletions):
+                log.warning("%s", warning)
+
+
+@contextmanager
+def _exclusive(path: Path) -> Iterator[None]:
+    """Keeps cron's runs from piling up. Nothing relies on it for safety."""
+    remedy = "name a file that this user can write"
+    with on_os_error(ConfigError, f"lock_file: cannot open {path}", remedy):
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise TryAgain(f"another cleanup{_holder(descriptor)} holds {path}") from None
+    else:
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _holder(descriptor: int) -> str:
+    """Asks the kernel, so that we never write to a file that `lock_file` names by mistake."""
+    status = os.fstat(descriptor)
+    file = f"{os.major(status.st_dev):02x}:{os.minor(status.st_dev):02x}:{status.st_ino}"
+    for line in Path("/proc/locks").read_text().splitlines():
+        if file in (words := line.split()):
+            return f" (pid {printable(words[words.index(file) - 1])})"
+    return ""

@@ -1,0 +1,85 @@
+"""Puts what `cleanup` and `release` have deleted into a history, with or without a daemon.
+
+cron runs `cleanup` often, so SQLite and the daemon's client are each imported only when needed.
+"""
+
+import os
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from slingshot.config import Config
+from slingshot.config.state import state_path
+from slingshot.errors import ConfigError, SlingshotError, SlurmError
+from slingshot.events import Reclaimed
+from slingshot.history import FILE_NAME
+from slingshot.text import printable
+
+if TYPE_CHECKING:
+    from slingshot.protocol.discovery import Overrides
+
+Deletions = list[tuple[float, Reclaimed]]  # each with its time
+
+
+def record_deletions(
+    config: Config, deletions: Deletions, overrides: "Overrides | None" = None
+) -> list[str]:
+    """Returns warnings. One history is enough, since `explain` and `report` join them all."""
+    if not deletions or not config.history_days:
+        return []
+    path = state_path(config) / FILE_NAME
+    # Without a file the daemon is probably on another host, or has another folder.
+    if not (is_here := os.path.exists(path)):
+        if _tell_a_daemon(config, overrides, deletions) or not os.path.isdir(path.parent):
+            return []
+        _create_for_daemon(path)
+    try:
+        _write(path, deletions)
+    except SlingshotError as error:
+        if not (is_here and _tell_a_daemon(config, overrides, deletions)):
+            return [f"the history lacks these deletions: {error}"]
+    return []
+
+
+def _write(path: Path, deletions: Deletions) -> None:
+    from slingshot.history.file import HistoryFile
+    from slingshot.history.recorder import record
+
+    with closing(HistoryFile(path)) as file, file.writing() as database:
+        record(database, deletions)
+
+
+def _create_for_daemon(path: Path) -> None:
+    """Cron runs as root, and the daemon may be SlurmUser: the file gets its folder's owner."""
+    with suppress(OSError):  # opening it then says what is wrong
+        folder = path.parent.stat()
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        try:
+            os.fchown(descriptor, folder.st_uid, folder.st_gid)
+        finally:
+            os.close(descriptor)
+
+
+def _tell_a_daemon(config: Config, overrides: "Overrides | None", deletions: Deletions) -> bool:
+    """Returns whether each deletion was heard."""
+    from slingshot.protocol import discovery
+    from slingshot.protocol.client import Client
+    from slingshot.protocol.wire import ReplyStatus
+
+    overrides, local = overrides or discovery.Overrides(), discovery.local_daemon(config)
+    try:
+        try:
+            client = Client(discovery.find(overrides, local))
+        except (ConfigError, SlurmError):
+            client = Client(overrides.apply(local))
+        replies = (client.ask("deleted", persist=False, **_fields(one)) for _, one in deletions)
+        return all(reply["status"] == ReplyStatus.OK for reply in replies)
+    except SlingshotError:
+        return False
+
+
+def _fields(deletion: Reclaimed) -> dict[str, object]:
+    fields: dict[str, object] = {"name": deletion.name, "by": deletion.by, "code": deletion.code}
+    if deletion.owner is not None:
+        fields["owner"] = deletion.owner
+    return fields | {"reason": printable(deletion.reason)}

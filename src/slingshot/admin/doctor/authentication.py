@@ -1,0 +1,66 @@
+"""Checks that what proves a caller's uid works here, and that all the settings agree on it."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from slingshot.admin.doctor.facts import Facts, Unavailable
+from slingshot.admin.findings import Finding, Status, failure, ok
+from slingshot.errors import SlingshotError
+from slingshot.model import Auth
+from slingshot.slurm.auth_type import auth_for
+
+
+def check_munge(facts: Facts) -> Iterator[Finding]:
+    if Auth.MUNGE not in facts.config.auth:
+        raise Unavailable("auth=slurm does without MUNGE")
+    try:
+        facts.try_auth(Auth.MUNGE)
+    except SlingshotError as error:
+        remedy = "start munged, or name its socket in munge_socket"
+        yield failure("munge", str(error), _follow_slurm(facts, Auth.MUNGE) or remedy)
+    else:
+        yield ok("munge", "munged makes and reads a credential")
+
+
+def check_auth(facts: Facts) -> Iterator[Finding]:
+    accepted = facts.config.auth
+    setting = f"auth={','.join(accepted)}"
+    if Auth.SLURM in accepted:
+        try:
+            facts.try_auth(Auth.SLURM)
+        except SlingshotError as error:
+            remedy = "auth=slurm needs libsodium, and sackd, slurmd or slurmctld on this host"
+            yield failure("auth", error.problem, _follow_slurm(facts, Auth.SLURM) or remedy)
+            return
+    used = accepted[0]
+    with suppress(Unavailable):
+        used = facts.plugin_settings().auth
+    if used not in accepted:
+        detail = f"the plugin has auth={used}, which a daemon with {setting} refuses"
+        yield failure("auth", detail, _set_everywhere(_of_slurm(facts) or accepted[0]))
+    elif change := _follow_slurm(facts, used):
+        needed = "munged" if used is Auth.MUNGE else "a sack socket"
+        detail = f"auth={used} needs {needed} wherever srun runs, though Slurm itself does not"
+        yield Finding("auth", Status.INFO, detail, change)
+    else:
+        tried = ", and Slurm signs and verifies a sealed reply" if Auth.SLURM in accepted else ""
+        yield ok("auth", f"the daemon has {setting}{tried}")
+
+
+def _of_slurm(facts: Facts) -> Auth | None:
+    try:
+        return auth_for(facts.slurm_settings().get("authtype", ""))
+    except Unavailable:
+        return None
+
+
+def _follow_slurm(facts: Facts, ours: Auth) -> str | None:
+    """The remedy, if Slurm itself uses the other method."""
+    theirs = _of_slurm(facts)
+    if theirs is None or theirs is ours:
+        return None
+    return f"as Slurm has AuthType=auth/{theirs}, {_set_everywhere(theirs)}"
+
+
+def _set_everywhere(auth: Auth) -> str:
+    return f"set auth={auth} in slingshot.conf, on the plugin's line and in the epilog"

@@ -1,0 +1,162 @@
+"""Asks each daemon how it is, as srun would ask."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+
+from slingshot import __version__
+from slingshot.admin.doctor.background import Background
+from slingshot.admin.doctor.facts import Facts, Unavailable
+from slingshot.admin.doctor.pause import pause_findings
+from slingshot.admin.findings import (
+    Finding,
+    Status,
+    as_warning,
+    failure,
+    from_error,
+    ok,
+    skipped,
+    warning,
+)
+from slingshot.config import Address
+from slingshot.errors import AuthError, SlingshotError, TryAgain
+from slingshot.model import Auth
+from slingshot.protocol import discovery
+from slingshot.protocol.client import Client
+from slingshot.protocol.health import Document, Sweeps, judge_sweeps, pending_changes
+from slingshot.slurm.plugstack import PluginSettings
+
+_START = "start `slingshot-admin serve` there, or check listen, server= and firewalls"
+_ALIGN = "{} that daemon; if it is on another host, give it the same slingshot.conf"
+
+
+def check_daemons(facts: Facts) -> Iterator[Finding]:
+    client = Client(_how_to_ask(facts))
+    # Let the client time out first, as its message is better. Only DNS or MUNGE can outlast it.
+    patience = facts.options.timeout + 1
+    asked = {
+        server: Background(partial(client.document, server, "status"), str(server), patience)
+        for server in client.servers
+    }
+    documents: dict[Address, Document] = {}
+    answers = []
+    for server, answer in asked.items():
+        try:
+            document = documents[server] = answer.result()
+        except AuthError as error:
+            remedy = "correct auth= or munge_socket= in plugstack.conf"
+            answers.append(failure("daemon.answers", f"cannot ask {server}: {error}", remedy))
+        except TryAgain as error:
+            answers.append(from_error("daemon.answers", error, _START))
+        else:
+            answers.append(ok("daemon.answers", f"{server} runs version {document['version']}"))
+    yield from _one_is_enough(answers)
+    if not documents:
+        checks = "daemon.settings", "daemon.sweeps", "daemon.history", "daemon.pause"
+        yield from skipped("needs an answer from a daemon", *checks)
+        return
+    yield from (_settings(facts, *pair) for pair in documents.items())
+    yield from _one_is_enough([sweep_finding(*pair) for pair in documents.items()])
+    yield from (history_finding(*pair) for pair in documents.items())
+    yield from pause_findings(facts, documents)
+
+
+def _how_to_ask(facts: Facts) -> PluginSettings:
+    overrides, config = facts.options.overrides, facts.valid_config
+    try:
+        settings = facts.plugin_settings()
+    except Unavailable:
+        # A host away from the cluster has no plugstack.conf, but its own daemon can be asked.
+        if not (config or overrides.server):
+            raise
+        settings = discovery.local_daemon(config, "localhost") if config else PluginSettings()
+        user = config.slurm_user if config and config.slurm_user != "root" else "slurm"
+        settings = settings._replace(daemon_user=str(os.geteuid() or user))
+    settings = overrides.apply(settings)
+    same_signer = config and (
+        settings.auth is Auth.SLURM or settings.munge_socket == config.munge_socket
+    )
+    if config and same_signer and settings.auth in config.auth:
+        try:
+            facts.try_auth(settings.auth)
+        except SlingshotError:
+            raise Unavailable(f"needs auth={settings.auth} to work") from None
+    return settings._replace(timeout_ms=round(facts.options.timeout * 1000))
+
+
+def _one_is_enough(findings: list[Finding]) -> list[Finding]:
+    """While one daemon does the work, another's failure stops nothing."""
+    one_works = any(finding.status is Status.OK for finding in findings)
+    return [*map(as_warning, findings)] if one_works else findings
+
+
+def _settings(facts: Facts, server: Address, document: Document) -> Finding:
+    check, config = "daemon.settings", facts.valid_config
+    if not config:
+        return Finding(check, Status.SKIPPED, "needs a valid slingshot.conf")
+    with suppress(TryAgain):
+        if document["cluster"] not in (None, ours := facts.cluster().name):
+            detail = f"{server} serves cluster {document['cluster']}, not {ours}"
+            return failure(check, detail, "name this cluster's daemon in server=")
+    for problem, remedy in pending_changes(document):
+        return warning(check, f"{server}: {problem}", remedy)
+    differences = [
+        f"{key}={document[key]:.10g} (the file has {getattr(config, key):.10g})"
+        for key in ("hwcoll_num_nodes", "hwcoll_addrs_per_job", "cleanup_period")
+        if document[key] != getattr(config, key)
+    ]
+    # Released daemons cannot reload, and neither fm_url nor the version changes that way.
+    reloads = differences and "reload" in document and document["version"] == __version__
+    if not differences and document["disabled"] != config.why_disabled:
+        differences.append("no fm_url" if config.fm_url else "an fm_url that the file lacks")
+    if document["version"] != __version__:
+        differences.append(f"version {document['version']} (this is {__version__})")
+    if differences:
+        remedy = _ALIGN.format("reload" if reloads else "restart")
+        return warning(check, f"{server} runs with {', '.join(differences)}", remedy)
+    # The daemon does not report its other settings, so go by when the file was written.
+    # Ages are compared, not times, because the two clocks may differ.
+    loaded = document.get("reload", {}).get("loaded", document["started"])
+    for file in facts.config_files:
+        if time.time() - file.stat().st_mtime < document["now"] - loaded:
+            detail = f"{server} read its settings before {file} was last written"
+            return Finding(check, Status.INFO, detail, "reload it if a setting has changed")
+    return ok(check, f"{server} has the file's threshold, quota and period")
+
+
+def sweep_finding(server: Address, document: Document) -> Finding:
+    check = "daemon.sweeps"
+    remedy = "read that daemon's log, and run doctor on its host as its user"
+    verdict, age = judge_sweeps(document)
+    if verdict is Sweeps.UNREPORTED:
+        why = document["disabled"] or "it shows them only to root and SlurmUser"
+        return Finding(check, Status.SKIPPED, f"{server} reports no sweeps: {why}")
+    if verdict is Sweeps.PAUSED:
+        return Finding(check, Status.INFO, f"{server} is paused, and has not swept for {age:.0f} s")
+    if verdict is Sweeps.FAILED:
+        detail = f"the last sweep of {server} failed: {document['sweep']['error']}"
+        return failure(check, detail, remedy)
+    if verdict is Sweeps.OVERDUE:
+        return failure(check, f"{server} has finished no sweep for {age:.0f} s", remedy)
+    if verdict is Sweeps.NONE_YET:
+        return Finding(check, Status.SKIPPED, f"{server} has not finished its first sweep yet")
+    queued = document["queued_releases"]
+    return ok(check, f"{server} swept {age:.0f} s ago, and has {queued} release(s) queued")
+
+
+def history_finding(server: Address, document: Document) -> Finding:
+    check = "daemon.history"
+    if not (history := document.get("history")):
+        return Finding(check, Status.SKIPPED, f"{server} does not report on its history")
+    if history["error"]:
+        detail = f"{server} cannot keep its history, though grants still work"
+        return warning(check, detail, history["error"])
+    if history["damaged_files"]:
+        detail = f"{server} found its history damaged, and has begun a new one"
+        return warning(check, detail, "its log says where the old file is")
+    if not history["is_stored"]:
+        why = "history_days is 0, or state_dir cannot be written"
+        return Finding(check, Status.INFO, f"{server} keeps its history only in memory: {why}")
+    return ok(check, f"{server} keeps its history")

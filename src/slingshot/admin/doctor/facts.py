@@ -1,0 +1,120 @@
+"""What more than one check needs to know, each asked once."""
+
+import os
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from slingshot import slurm
+from slingshot.admin.doctor.background import Background
+from slingshot.config import Config, config_path, load_config
+from slingshot.config.lines import Source
+from slingshot.config.reader import read_config
+from slingshot.errors import ConfigError, TryAgain
+from slingshot.model import Auth, Cluster
+from slingshot.protocol.auth import try_out
+from slingshot.protocol.discovery import Overrides
+from slingshot.slurm.plugstack import (
+    PluginLine,
+    PluginSettings,
+    arguments_from_srun,
+    plugin_lines,
+    plugstack_path,
+)
+from slingshot.slurm.run import show_config
+
+_SIGNERS = {Auth.MUNGE: "munged", Auth.SLURM: "Slurm's sack socket"}
+
+
+class Options(NamedTuple):
+    config: str | None
+    timeout: float  # for each answer
+    jobs_per_node: int
+    overrides: Overrides
+
+
+class Unavailable(Exception):
+    """A check lacks something that it needs. Another check reports that, if it is a fault."""
+
+
+class Facts:
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.config_file = config_path(options.config)
+        self.config_error: ConfigError | None = None
+        self.valid_config: Config | None = None
+        self._settings = Background(show_config, "scontrol", options.timeout)
+        source = Source(self.config_file)
+        try:
+            self.valid_config = read_config(source)
+            load_config(self.config_file, check_files=True)
+        except ConfigError as error:
+            self.config_error = error
+        self.config_files = [self.config_file, *source.included]
+        if config := self.valid_config:
+            self.slurm = slurm.connect(config)
+            self._cluster = Background(self.slurm.cluster, "Slurm", options.timeout)
+            trial = partial(try_out, munge_socket=config.munge_socket, seconds=options.timeout)
+            self._trials = {
+                auth: Background(partial(trial, auth), _SIGNERS[auth], options.timeout)
+                for auth in config.auth
+            }
+
+    def require_config(self) -> Config:
+        if not self.valid_config:
+            raise Unavailable("needs a valid slingshot.conf")
+        return self.valid_config
+
+    @property
+    def config(self) -> Config:
+        return self.require_config()
+
+    def fm_config(self) -> Config:
+        """The settings, if they are enough to call the fabric manager."""
+        if not self.config.fm_url:
+            raise Unavailable("fm_url is not set")
+        if self.config_error:
+            raise Unavailable("needs the files that slingshot.conf names")
+        return self.config
+
+    def cluster(self) -> Cluster:
+        """As the daemon would see it. Raises TryAgain if Slurm does not say."""
+        self.require_config()
+        return self._cluster.result()
+
+    def try_auth(self, auth: Auth) -> None:
+        """Raises SlingshotError unless this one of the daemon's methods works here."""
+        self.require_config()
+        self._trials[auth].result()
+
+    def slurm_settings(self) -> dict[str, str]:
+        try:
+            return self._settings.result()
+        except TryAgain:
+            raise Unavailable("needs `scontrol show config`, which does not work here") from None
+
+    def plugstack(self) -> tuple[Path, list[PluginLine]]:
+        """The file, and its lines for our plugin. Raises ConfigError if it is unreadable."""
+        try:
+            path = plugstack_path(self.slurm_settings())
+        except Unavailable:
+            # The usual place is only a guess, so finding nothing there proves nothing.
+            conf = os.environ.get("SLURM_CONF") or "/etc/slurm/slurm.conf"
+            path = Path(conf).with_name("plugstack.conf")
+            if not plugin_lines(path):
+                raise
+        if not (lines := plugin_lines(path)) and arguments_from_srun():
+            raise Unavailable("srun here fetches plugstack.conf: check it on slurmctld's host")
+        return path, lines
+
+    def plugin_line(self) -> PluginLine:
+        try:
+            return self.plugstack()[1][0]
+        except (ConfigError, IndexError):
+            raise Unavailable("needs the plugin's line in plugstack.conf") from None
+
+    def plugin_settings(self) -> PluginSettings:
+        settings = self.plugin_line().settings
+        if settings.problems:
+            raise Unavailable("needs valid arguments for the plugin")
+        return settings

@@ -1,0 +1,162 @@
+"""Checks that each rule can match a job, and that Slurm has what it names."""
+
+import pwd
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import islice, product
+
+from slingshot.admin.doctor.background import Background
+from slingshot.admin.doctor.facts import Facts, Unavailable
+from slingshot.admin.findings import Finding, Status, ok, warning
+from slingshot.config import Config
+from slingshot.config.rules import Rule
+from slingshot.errors import TryAgain
+from slingshot.slurm import names
+from slingshot.slurm.nodes import count_by_state
+from slingshot.text import counted, printable
+
+_MAX_SHOWN = 20
+# A rule with more combinations of names than this is taken to have one that gets through.
+_MAX_COMBINATIONS = 10_000
+
+
+def check_order(facts: Facts) -> Iterator[Finding]:
+    config, found = facts.config, []
+    for rule in config.rules:
+        if earlier := hidden_by(config, rule):
+            found.append(
+                warning(
+                    "rules.order",
+                    f"{_named(rule)} can never match: all its jobs go to {', '.join(earlier)}",
+                    "move it up, since the first matching rule wins, or remove it",
+                )
+            )
+    count = counted(len(config.rules), "rule")
+    good = f"of {count}, none is hidden by earlier ones" if config.rules else "there are no rules"
+    yield from _at_most(found) or [ok("rules.order", good)]
+
+
+def hidden_by(config: Config, rule: Rule) -> list[str]:
+    """The earlier rules that, between them, take every job that `rule` fits. Else nothing."""
+    # Fewest nodes, and a name that no list has, are the likeliest to slip past those rules.
+    nodes = max(rule.min_nodes, config.hwcoll_num_nodes)
+    lists = [sorted(one) or [""] for one in (rule.partitions, rule.qos, rule.accounts, rule.users)]
+    jobs = product(*lists)
+    winners: dict[str, None] = {}
+    for partition, qos, account, user in islice(jobs, _MAX_COMBINATIONS):
+        winner = config.rule_index.first_match(partition, qos, account, user, None, nodes)
+        if not winner or winner is rule:
+            return []
+        winners[winner.name] = None
+    return [] if next(jobs, None) else list(winners)
+
+
+def check_names(facts: Facts) -> Iterator[Finding]:
+    rules = facts.config.rules
+    if not rules:
+        yield ok("rules.names", "there are no rules")
+        return
+    try:
+        facts.cluster()
+    except TryAgain:
+        raise Unavailable("needs an answer from Slurm") from None
+    checks = _partitions, _sizes, _qos_and_accounts, _users
+    running = [
+        Background(partial(_collect, one, facts), "Slurm", facts.options.timeout) for one in checks
+    ]
+    found = []
+    for outcome in running:
+        try:
+            found += outcome.result()
+        except (TryAgain, Unavailable) as error:
+            found.append(
+                Finding("rules.names", Status.SKIPPED, f"some names could not be checked: {error}")
+            )
+    yield from found or [ok("rules.names", "every name in the rules is known to Slurm")]
+
+
+def _collect(check: Callable[[Facts], Iterator[Finding]], facts: Facts) -> list[Finding]:
+    return _at_most(list(check(facts)))
+
+
+def _partitions(facts: Facts) -> Iterator[Finding]:
+    existing = sorted(names.partitions(facts.slurm))
+    yield from _lacking(facts, "a partition", lambda rule: rule.partitions, set(existing))
+    named = {name for rule in facts.config.rules for name in rule.partitions}
+    for name in sorted(named):
+        if len(twins := [one for one in existing if one.lower() == name]) > 1:
+            detail = f"rules ignore case, so {' and '.join(twins)} are one partition to them"
+            yield warning("rules.names", printable(detail), "rename one, if they should differ")
+
+
+def _sizes(facts: Facts) -> Iterator[Finding]:
+    if sized := [rule for rule in facts.config.rules if rule.min_nodes]:
+        nodes = sum(count_by_state(facts.slurm).values())
+        for rule in sized:
+            if rule.min_nodes > nodes:
+                detail = f"{_named(rule)} can never match: the cluster has only {nodes} nodes"
+                yield warning("rules.names", detail, f"lower its MinNodes={rule.min_nodes}")
+
+
+def _qos_and_accounts(facts: Facts) -> Iterator[Finding]:
+    by_qos = [rule for rule in facts.config.rules if rule.qos]
+    by_account = [rule for rule in facts.config.rules if rule.accounts]
+    if not (by_qos or by_account):
+        return
+    settings = facts.slurm_settings()
+    has_slurmdbd = "slurmdbd" in settings.get("accountingstoragetype", "")
+    if by_qos and has_slurmdbd:
+        yield from _lacking(facts, "a QOS", lambda rule: rule.qos, names.qos())
+    elif by_qos:
+        for rule in by_qos:
+            detail = f"{_named(rule)} can never match: without slurmdbd, jobs have no QOS"
+            yield warning("rules.names", detail, "go by Partition or User instead")
+    if by_account and "associations" in settings.get("accountingstorageenforce", ""):
+        yield from _lacking(facts, "an account", lambda rule: rule.accounts, names.accounts())
+    elif by_account:
+        yield Finding(
+            "rules.names",
+            Status.INFO,
+            f"any user can name any account, and so choose {_named(by_account[0])}",
+            "set AccountingStorageEnforce=associations in slurm.conf, if that matters",
+        )
+
+
+def _users(facts: Facts) -> Iterator[Finding]:
+    named = {name for rule in facts.config.rules for name in rule.users}
+    known = {name for name in named if name.isdecimal()}
+    for name in named - known:
+        with suppress(KeyError):
+            known.add(pwd.getpwnam(name).pw_name)
+    if named - known:  # the rules' names are in lower case, and an account's may not be
+        known |= {entry.pw_name for entry in pwd.getpwall()}
+    yield from _lacking(facts, "a user", lambda rule: rule.users, known, "this host")
+
+
+def _lacking(
+    facts: Facts,
+    kind: str,
+    listed: Callable[[Rule], frozenset[str]],
+    existing: set[str],
+    who: str = "Slurm",
+) -> Iterator[Finding]:
+    folded = {name.lower() for name in existing}
+    for rule in facts.config.rules:
+        if missing := listed(rule) - folded:
+            effect = "can never match, as it " if missing == listed(rule) else ""
+            shown = printable(", ".join(sorted(missing)), 100)
+            detail = f"{_named(rule)} {effect}names {kind} that {who} lacks: {shown}"
+            hint = "; to match all, leave the key out" if "all" in missing else ""
+            yield warning("rules.names", detail, f"correct or remove the name{hint}")
+
+
+def _at_most(findings: list[Finding]) -> list[Finding]:
+    if len(findings) <= _MAX_SHOWN:
+        return findings
+    more = f"and {len(findings) - _MAX_SHOWN:,} more like these"
+    return [*findings[:_MAX_SHOWN], warning(findings[0].check, more, "fix those above first")]
+
+
+def _named(rule: Rule) -> str:
+    return f"rule {rule.name} ({rule.place})"

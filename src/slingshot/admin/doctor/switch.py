@@ -1,0 +1,93 @@
+"""Checks the optional switch plugin, as Slurm on this host would find it."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from slingshot.admin.doctor.facts import Facts, Unavailable
+from slingshot.admin.doctor.plugin import how_to_open
+from slingshot.admin.findings import Finding, Status, failure, ok, warning
+from slingshot.slurm.plugstack import SWITCH_PLUGIN
+from slingshot.slurm.releases import (
+    SWITCH_RELEASES,
+    installed_slurm_version,
+    release_in,
+    switch_built_for,
+)
+
+SWITCH_TYPE = "switch/slingshot_hwcoll"
+_CHECK = "plugin.switch"
+_WRAPPED = "switch_hpe_slingshot.so"
+
+
+def is_selected(facts: Facts) -> bool:
+    return facts.slurm_settings().get("switchtype") == SWITCH_TYPE
+
+
+def check_switch(facts: Facts) -> Iterator[Finding]:
+    selected, files = is_selected(facts), _in_plugin_dir(facts, SWITCH_PLUGIN)
+    if not files:
+        yield _missing(facts) if selected else ok(_CHECK, f"the optional {SWITCH_TYPE} is not used")
+        return
+    if not (installed := installed_slurm_version()):
+        raise Unavailable(f"found {files[0]}, but no srun here tells its version")
+
+    # srun and slurmd try every switch plugin in PluginDir, and use the first copy that loads.
+    faults = [fault for path in files if (fault := _fault(path, installed))]
+    if selected and len(faults) == len(files):
+        for problem, remedy in faults:
+            yield failure(_CHECK, f"{problem}, so Slurm cannot start here", remedy)
+    elif faults:
+        for problem, remedy in faults:
+            yield warning(_CHECK, f"{problem}, so srun may print errors", f"delete it, or {remedy}")
+    elif not selected:
+        detail = f"SwitchType does not name {files[0]}, which srun will complain of after an update"
+        yield Finding(_CHECK, Status.INFO, detail, f"set SwitchType={SWITCH_TYPE}, or delete it")
+    else:
+        yield _in_use(facts, installed)
+
+
+def _in_plugin_dir(facts: Facts, name: str) -> list[Path]:
+    folders = dict.fromkeys(facts.slurm_settings().get("plugindir", "").split(":"))
+    return [
+        Path(folder, name) for folder in folders if folder and os.path.exists(Path(folder, name))
+    ]
+
+
+def _missing(facts: Facts) -> Finding:
+    folders = facts.slurm_settings().get("plugindir")
+    return failure(
+        _CHECK,
+        f"SwitchType is {SWITCH_TYPE}, but PluginDir={folders} has no {SWITCH_PLUGIN} on this host",
+        "run `slingshot-admin build-plugin --switch DIR` with one of those folders",
+    )
+
+
+def _fault(path: Path, installed: str) -> tuple[str, str] | None:
+    """What keeps Slurm from loading the file, and the remedy."""
+    if chmod := how_to_open(path):
+        return f"ordinary users cannot read {path}", chmod
+    built = switch_built_for(path)
+    if built == installed:
+        return None
+    remedy = f"rebuild it with `slingshot-admin build-plugin --switch {path.parent}`, on every host"
+    if release_in(installed) not in SWITCH_RELEASES:
+        remedy = (
+            f"stop using {SWITCH_TYPE}, which cannot be built for Slurm {release_in(installed)}"
+        )
+    if not built:
+        return f"{path} is not a build of this plugin", remedy
+    return f"{path} was built for Slurm {built}, not exactly {installed}", remedy
+
+
+def _in_use(facts: Facts, installed: str) -> Finding:
+    built = f"built for Slurm {installed}, which is installed"
+    if _in_plugin_dir(facts, _WRAPPED):
+        return ok(_CHECK, f"{built}; it wraps switch/hpe_slingshot")
+    if facts.slurm_settings().get("switchparameters", "(null)") != "(null)":
+        return warning(
+            _CHECK,
+            f"SwitchParameters is set, but this host has no {_WRAPPED} to wrap: jobs get no VNIs",
+            f"install {_WRAPPED} in PluginDir on every host, or remove SwitchParameters",
+        )
+    return ok(_CHECK, f"{built}; there is no switch/hpe_slingshot to wrap")

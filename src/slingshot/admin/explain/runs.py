@@ -1,0 +1,80 @@
+"""What the daemons' histories say of a job's runs, joined into one account of each."""
+
+from dataclasses import dataclass
+
+from slingshot.history.merge import merge_job
+from slingshot.history.rows import Run, Use
+from slingshot.model import RecordName
+from slingshot.protocol.health import Answer
+from slingshot.text import user_name
+
+
+@dataclass
+class Deletion:
+    """The fields are keys of `explain --json`."""
+
+    time: float
+    by: str | None  # None if a sweep found the record missing
+    code: str
+    reason: str | None
+
+
+@dataclass
+class RunAccount:
+    """The fields are keys of `explain --json`."""
+
+    record: str
+    uid: int | None
+    user: str | None
+    account: str | None
+    partition: str | None
+    qos: str | None
+    nodes: int | None
+    rule: str | None
+    quota: int | None
+    steps_granted: int
+    steps_skipped: int
+    steps_refused: dict[str, int]
+    reserved_at: float | None
+    held: bool
+    use: Use | None
+    samples: int
+    peak_in_use: int
+    deletion: Deletion | None
+
+
+def merge_run_accounts(answers: list[Answer]) -> list[RunAccount]:
+    """Oldest first. Requests that Slurm never tied to the job show only as steps."""
+    rows = [
+        # A later release's daemon may send more.
+        Run(**{field: row[field] for field in Run._fields})
+        for answer in answers
+        for row in answer.document.get("runs", ())
+    ]
+    return [_account_of(run) for run in merge_job(rows) if run.confirmed]
+
+
+def _account_of(run: Run) -> RunAccount:
+    deletion = None
+    if run.deleted_at and run.deleted_code:
+        deletion = Deletion(run.deleted_at, run.deleted_by, run.deleted_code, run.deleted_reason)
+    return RunAccount(
+        str(RecordName(run.cluster, run.job, run.run)),
+        run.uid,
+        run.user or (None if run.uid is None else user_name(run.uid)),
+        run.account,
+        run.partition,
+        run.qos,
+        run.nodes,
+        run.rule or None,
+        run.quota,
+        run.granted,
+        run.skipped,
+        run.refusal_counts,
+        run.reserved_at,
+        bool(run.held),
+        run.use,
+        run.samples,
+        run.peak_in_use,
+        deletion,
+    )

@@ -1,0 +1,102 @@
+"""Fits the files of slurm-conf/, which are written for the packages, to one installation."""
+
+import re
+import shutil
+import socket
+import sys
+from pathlib import Path
+
+from slingshot.admin.install.files import DATA
+from slingshot.config import Address, Config
+from slingshot.config.listening import listen_stream
+from slingshot.config.reader import DEFAULT_PATH
+from slingshot.errors import UsageError
+from slingshot.model import Auth
+from slingshot.text import printable
+
+COMMAND = "bin/slingshot-admin"
+COMPLETIONS = {
+    "bash": "share/bash-completion/completions/slingshot-admin.bash",
+    "zsh": "share/zsh/site-functions/_slingshot-admin",
+}
+LIB = "lib/slurm-slingshot"
+SHARE = "share/slurm-slingshot"
+EPILOG = "slingshot-epilog"
+PLUGSTACK = "plugstack.conf"
+UNIT = "slurm-slingshot.service"
+SOCKET = "slurm-slingshot.socket"
+CRON = "slurm-slingshot.cron"
+
+_ADMIN = "slingshot-admin"
+_SEARCH_PATH = "/usr/local/bin:/usr/bin:/bin"
+
+
+def plain(path: Path | str, what: str) -> str:
+    """plugstack.conf has no quoting, and sh, systemd and cron each have their own."""
+    if not re.fullmatch(r"[\w/.,+@=-]+", str(path)):
+        raise UsageError(
+            f'{what} "{printable(str(path))}" cannot be named in plugstack.conf, a unit or a '
+            "crontab",
+            remedy="use a path of letters, digits and / . , + @ = _ -",
+        )
+    return str(path)
+
+
+def default_server(config: Config) -> Address:
+    host, port = config.listen
+    return Address(socket.gethostname() if host in ("", "0.0.0.0", "::") else host, port)
+
+
+def render(
+    prefix: Path,
+    config_file: Path,
+    config: Config,
+    servers: str,
+    slurm_prefix: Path | None,
+    auth: Auth,
+) -> dict[str, str]:
+    """Each sample's text, by its name."""
+    daemon = f"server={servers}"
+    if auth is Auth.SLURM:
+        daemon += " auth=slurm"
+    elif config.munge_socket:
+        daemon += f" munge_socket={plain(config.munge_socket, 'munge_socket')}"
+    changes = {
+        f"/usr/{LIB}": plain(prefix / LIB, "the folder"),
+        f"/usr/bin/{_ADMIN}": _own_command(),
+        str(DEFAULT_PATH): plain(config_file.absolute(), "the configuration file"),
+        f"PATH={_SEARCH_PATH}": f"PATH={_search_path(slurm_prefix)}",
+        "server=DAEMON-HOST:6825": daemon,
+        "ListenStream=6825": f"ListenStream={_listen_stream(config)}",
+        "min_nodes=64": f"min_nodes={config.hwcoll_num_nodes or 1}",
+    }
+    if auth is Auth.SLURM:
+        changes["#auth=munge"] = "auth=slurm"
+    shipped = re.compile("|".join(map(re.escape, changes)))
+    return {
+        path.name: shipped.sub(lambda match: changes[match[0]], path.read_text(encoding="utf-8"))
+        for path in sorted((DATA / "slurm-conf").iterdir())
+    }
+
+
+def _own_command() -> str:
+    script = Path(sys.argv[0])
+    if script.name == _ADMIN:
+        return plain(script.absolute(), "this command")
+    return f"{plain(sys.executable, 'this Python')} -m slingshot"
+
+
+def _listen_stream(config: Config) -> str:
+    try:
+        return listen_stream(config.listen)
+    except OSError:
+        # Only the daemon's host need know the name. The daemon warns if the socket is wrong.
+        return str(config.listen.port)
+
+
+def _search_path(slurm_prefix: Path | None) -> str:
+    squeue = shutil.which("squeue", path=slurm_prefix / "bin" if slurm_prefix else None)
+    folder = Path(squeue).parent.absolute() if squeue else None
+    if folder is None or str(folder) in _SEARCH_PATH.split(":"):
+        return _SEARCH_PATH
+    return f"{plain(folder, 'the folder of squeue')}:{_SEARCH_PATH}"

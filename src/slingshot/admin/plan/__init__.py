@@ -1,0 +1,1 @@
+"""Replays past jobs against the settings, to help a site choose them."""

@@ -1,0 +1,215 @@
+"""Deletes records by hand, under the sweep's own rules unless forced. Internal."""
+
+import time
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from enum import StrEnum, auto
+
+from slingshot.admin.deletions import Deletions
+from slingshot.concurrency.fan_out import Progress
+from slingshot.config import Config
+from slingshot.config.live import LiveConfig
+from slingshot.core.bulk import Bulk
+from slingshot.core.policy import Fate, Verdict, Why
+from slingshot.core.reconcile import Reconciler, Survey
+from slingshot.errors import (
+    ConfigError,
+    FabricError,
+    Refused,
+    SlingshotError,
+    SlurmError,
+    UsageError,
+)
+from slingshot.events import Deleter, Reclaimed
+from slingshot.fabric import Fabric
+from slingshot.model import RecordName, cluster_of
+from slingshot.protocol.client import Client
+from slingshot.protocol.wire import ReplyStatus
+from slingshot.slurm import Slurm
+from slingshot.slurm.job_ids import WrittenJob, locate, why_not_located
+from slingshot.text import printable
+
+
+@dataclass(frozen=True)
+class OddRecord:
+    """A record whose name shows no cluster, such as the bare job id of Slurm 23.11's plugin."""
+
+    name: str
+
+    def __str__(self) -> str:
+        return printable(self.name)
+
+
+# A job, a record's name, or None for all of our records.
+Target = WrittenJob | OddRecord | str | None
+
+_UNCHECKED = Verdict(Fate.KEEP, Why.UNKNOWN, "Slurm gave no usable answer")
+
+
+class Action(StrEnum):
+    DELETE = auto()
+    REFUSE = auto()
+
+
+@dataclass
+class Decision:
+    """The fields are keys of `release --json`."""
+
+    name: str
+    job: int | None  # None if the name does not show that it is a job of ours
+    action: Action
+    forced: bool
+    code: Why
+    reason: str
+    error: str | None = None
+
+
+def parse_target(text: str) -> Target:
+    if job := WrittenJob.parse(text):
+        return job
+    if cluster_of(text):
+        return text
+    raise UsageError(
+        f'"{printable(text, 60)}" is neither a job, such as 4711, 44_3 or 51+1, nor the name of '
+        "a Slurm job's record, such as prod-4711",
+        remedy="for a record with another kind of name, use --record",
+    )
+
+
+def parse_record(text: str) -> Target:
+    if not (name := text.strip()):
+        raise UsageError("--record needs a name", remedy="`slingshot-admin status` lists them")
+    return name if cluster_of(name) else OddRecord(name)
+
+
+class ManualRelease:
+    def __init__(self, config: Config, slurm: Slurm, *, force: bool) -> None:
+        if not config.fm_url:
+            raise ConfigError(
+                "fm_url is not set in slingshot.conf", remedy="set it to the fabric manager"
+            )
+        self._config = config
+        self._slurm = slurm
+        self._force = force
+        self._fabric = Fabric(config)
+        self._reconciler = Reconciler(LiveConfig(config), self._fabric, slurm)
+        self._survey: Survey | None = None  # that the plan rests on
+
+    def plan(
+        self, target: Target, remembered_cluster: Callable[[], str | None]
+    ) -> tuple[str, list[Decision]]:
+        """Returns the cluster's name too. `remembered_cluster` stands in for a silent Slurm."""
+        try:
+            cluster = self._slurm.cluster().name
+            if isinstance(target, OddRecord):
+                return cluster, self._plan_odd(target, self._describe(target))
+            verdicts = self._judge(target, cluster)
+        except SlurmError as error:
+            if not self._force or (isinstance(target, WrittenJob) and target.element is not None):
+                raise SlurmError(f"deleted nothing, because Slurm must be asked: {error}") from None
+            known = self._slurm.known_cluster
+            if not (named := known.name if known else remembered_cluster()):
+                raise SlurmError(
+                    "deleted nothing: even --force needs the cluster's name, and neither Slurm "
+                    f"nor this host's daemon gave it: {error}"
+                ) from None
+            cluster = named
+            if isinstance(target, OddRecord):
+                return cluster, self._plan_odd(target, _UNCHECKED.reason)
+            verdicts = dict.fromkeys(self._list_unchecked(target, cluster), _UNCHECKED)
+        return cluster, [self._decide(name, verdicts[name]) for name in sorted(verdicts)]
+
+    def apply(self, decisions: list[Decision], progress: Progress) -> None:
+        """A delete that fails leaves its `error` in the decision."""
+        chosen = {one.name: one for one in decisions if one.action is Action.DELETE}
+        outcomes = Bulk(self._config, self._fabric, progress).each(
+            "DELETE", self._fabric.delete, list(chosen)
+        )
+        for name, outcome in outcomes.items():
+            if isinstance(outcome, FabricError):
+                chosen[name].error = str(outcome)
+
+    def deletions(self, decisions: list[Decision], cluster: str) -> Deletions:
+        """What `apply` has just deleted of our jobs' records, for the history."""
+        deletions = []
+        for one in decisions:
+            name = RecordName.parse(one.name, cluster)
+            if name and one.action is Action.DELETE and not one.error:
+                reason = f"forced, though {one.reason}" if one.forced else one.reason
+                owner = self._survey.owner(name) if self._survey else None
+                event = Reclaimed(name, one.code, reason, owner=owner, by=Deleter.RELEASE)
+                deletions.append((time.time(), event))
+        return deletions
+
+    def _plan_odd(self, record: OddRecord, reason: str) -> list[Decision]:
+        """Any cluster on the fabric may have made it, so only force deletes it."""
+        if record.name not in self._fabric.names():
+            return []
+        action = Action.DELETE if self._force else Action.REFUSE
+        return [Decision(record.name, None, action, self._force, Why.UNKNOWN, reason)]
+
+    def _describe(self, record: OddRecord) -> str:
+        reason = "its name does not say which cluster made it"
+        written = WrittenJob.parse(record.name)
+        if not written or written.element is not None:
+            return reason
+        job = self._slurm.job(written.number)
+        here = f"job {written.number} is {job.leader.state}" if job else "Slurm knows no such job"
+        return f"{reason}; here, {here}"
+
+    def _judge(self, target: WrittenJob | str | None, cluster: str) -> dict[RecordName, Verdict]:
+        if isinstance(target, str):
+            name = _our_name(target, cluster)
+            survey = self._survey = self._reconciler.survey({name.job})
+            # With its content known, an earlier run's record can go while the job runs on.
+            record = self._fabric.get(target) if name in survey.ours else None
+            return {name: self._reconciler.judge(survey, name, record)} if record else {}
+        survey = self._survey = self._reconciler.survey({self._raw_id(target)} if target else None)
+        return {name: self._reconciler.judge(survey, name) for name in survey.ours}
+
+    def _raw_id(self, written: WrittenJob) -> int:
+        """Only says which records are meant. Their fate comes from a later Slurm query."""
+        if written.element is None:
+            job = self._slurm.job(written.number)
+            return job.leader.leader if job else written.number
+        if located := locate(written):
+            return located.job
+        raise SlingshotError(why_not_located(written))
+
+    def _list_unchecked(self, target: WrittenJob | str | None, cluster: str) -> list[RecordName]:
+        wanted = _our_name(target, cluster) if isinstance(target, str) else None
+        ours = filter(None, (RecordName.parse(text, cluster) for text in self._fabric.names()))
+        if isinstance(target, WrittenJob):
+            return [name for name in ours if name.job == target.number]
+        return [name for name in ours if wanted in (None, name)]
+
+    def _decide(self, name: RecordName, verdict: Verdict) -> Decision:
+        guarded = verdict.fate is not Fate.DELETE
+        action = Action.REFUSE if guarded and not self._force else Action.DELETE
+        forced = guarded and self._force
+        return Decision(str(name), name.job, action, forced, verdict.code, verdict.reason)
+
+
+def drop_leases(client: Client, jobs: Collection[int]) -> list[str]:
+    """Stops the daemons from handing out these jobs' old tokens. Returns what went wrong."""
+    problems = []
+    for server in client.servers:
+        try:
+            for job in jobs:
+                reply = client.ask_server(server, "end", job=job)
+                if reply["status"] != ReplyStatus.OK:
+                    raise SlingshotError(f"the daemon at {server} refused: {reply.get('reason')}")
+        except SlingshotError as error:
+            problems.append(str(error))
+    return problems
+
+
+def _our_name(text: str, cluster: str) -> RecordName:
+    if name := RecordName.parse(text, cluster):
+        return name
+    raise Refused(
+        "foreign",
+        f"{printable(text)} is not a record of this cluster, {cluster}, so not even --force "
+        "deletes it",
+        remedy="release it on the cluster that made it",
+    )

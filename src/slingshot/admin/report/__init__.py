@@ -1,0 +1,1 @@
+"""Sums up the history of the cluster's daemons."""

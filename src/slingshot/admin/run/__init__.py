@@ -1,0 +1,1 @@
+"""`slingshot-admin run`: collectives for a launcher other than srun."""

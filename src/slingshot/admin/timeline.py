@@ -1,0 +1,30 @@
+"""A quantity over time, reduced to few enough points for a chart."""
+
+from collections.abc import Iterable
+
+POINTS = 300
+
+
+def peaks_over_time(
+    levels: Iterable[tuple[float, int]], since: float, until: float
+) -> list[tuple[float, int]]:
+    """The start of each of POINTS equal slices of the period, and the highest level within it.
+
+    `levels` are in order of time. Each holds until the next, and the level before the first is 0.
+    """
+    width = max(until - since, 1) / POINTS
+    peaks: list[int] = []
+    current = 0
+    for time, level in levels:
+        if time >= until:
+            break
+        if time >= since:
+            place, into = divmod(time - since, width)
+            if place >= len(peaks):
+                peaks += [current] * (int(place) - len(peaks))
+                peaks.append(current if into else 0)
+            if level > peaks[-1]:
+                peaks[-1] = level
+        current = level
+    peaks += [current] * (POINTS - len(peaks))
+    return [(since + place * width, peak) for place, peak in enumerate(peaks[:POINTS])]

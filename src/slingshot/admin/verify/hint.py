@@ -1,0 +1,38 @@
+"""Checks that the epilog's hint of the job's end reached a daemon."""
+
+from collections.abc import Callable
+
+from slingshot.admin.epilog import notify_calls
+from slingshot.admin.findings import Finding, Status, ok, warning
+from slingshot.admin.verify.waiting import wait
+from slingshot.protocol.health import Document
+from slingshot.slurm.plugstack import NOTIFY
+from slingshot.slurm.run import show_config
+
+CHECK = "end_hint"
+# The job has left COMPLETING, so its epilog has run, unless Slurm is slow to start it.
+_PATIENCE_SECONDS = 3
+
+
+def check_hint(explain: Callable[[], list[Document]]) -> Finding:
+    """`explain` asks every daemon about the job."""
+
+    def heard() -> bool:
+        return any(document.get("end_hint") for document in explain())
+
+    calls = notify_calls(show_config())
+    if wait(heard, _PATIENCE_SECONDS if calls else 0):
+        return ok(CHECK, "EpilogSlurmctld told the daemon of the job's end")
+    if not all("end_hint" in document for document in explain()):
+        return Finding(CHECK, Status.SKIPPED, "a daemon does not say whether a hint came")
+    restart = "before Slurm 23.11, restart slurmctld after adding a first EpilogSlurmctld"
+    if not calls:
+        detail = (
+            f"no hint came, and this host sees no {NOTIFY} in EpilogSlurmctld, which is optional"
+        )
+        return Finding(CHECK, Status.INFO, detail)
+    return warning(
+        CHECK,
+        f"{calls[0][0]} calls {NOTIFY}, but no hint came, so records wait for the next sweep",
+        f"{restart}; otherwise check its arguments, and that SlurmUser can run it",
+    )

@@ -1,0 +1,126 @@
+"""Judges each node's plugin by what its task reported, and names the nodes by their fault."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from enum import StrEnum, auto
+from pathlib import Path
+from typing import NamedTuple
+
+from slingshot import __version__
+from slingshot.admin.findings import Finding, Status
+from slingshot.admin.remedies import PACKAGED, how_to_get_plugin
+from slingshot.admin.verify.task import Task
+from slingshot.errors import ConfigError
+from slingshot.protocol import discovery
+from slingshot.slurm import hostlists
+from slingshot.slurm.nodes import Node
+from slingshot.slurm.plugstack import (
+    PLUGIN,
+    PluginSettings,
+    find_plugin,
+    parse_arguments,
+    plugin_lines,
+    plugstack_path,
+)
+from slingshot.slurm.releases import release_in
+from slingshot.slurm.run import show_config
+from slingshot.text import counted, printable
+
+
+class Kind(StrEnum):
+    MISSING = auto()
+    STALE = auto()
+    DIFFERENT = auto()
+    UNREADABLE_CA = auto()
+
+
+class Fault(NamedTuple):
+    kind: Kind
+    detail: str
+    remedy: str
+    still_works: bool = False
+
+
+class Reference(NamedTuple):
+    """This host's plugin, which every node's should equal."""
+
+    path: Path
+    settings: PluginSettings
+
+
+def find_reference(fallback: PluginSettings) -> Reference:
+    """Options such as --server are left out: they say nothing about the nodes."""
+    slurm, path = show_config(), PACKAGED / PLUGIN
+    with suppress(ConfigError):
+        if lines := plugin_lines(plugstack_path(slurm)):
+            path = find_plugin(lines[0].path, slurm)
+        return Reference(path, discovery.find(discovery.Overrides()))
+    return Reference(path, fallback)
+
+
+def plugin_faults(task: Task, reference: Reference, slurm_version: str) -> Iterator[Fault]:
+    """`slurm_version` is that of the node's slurmd, or empty."""
+    update = f"{how_to_get_plugin(reference.path)}, for those nodes"
+    align = "give those nodes this host's line of plugstack.conf"
+    if task.plugin:
+        version, *arguments = task.plugin
+        if version != __version__:
+            detail = f"the plugin's version is {printable(version, 40)}, not {__version__}"
+            yield Fault(Kind.STALE, detail, update, still_works=True)
+        settings = parse_arguments(arguments)
+        if settings.problems:  # an srun on that node, as in a batch script, gets no collectives
+            yield Fault(
+                Kind.DIFFERENT, f"plugstack.conf has a {settings.problems[0].problem}", align
+            )
+        elif changes := _differences(settings, reference.settings):
+            yield Fault(Kind.DIFFERENT, f"plugstack.conf has {changes}", align, still_works=True)
+    elif task.file_marks is None:
+        yield Fault(Kind.MISSING, f"{reference.path} does not exist", update)
+    elif not (built := task.file_marks.get("slingshot-built-for-slurm")):
+        yield Fault(Kind.MISSING, f"{reference.path} is unreadable, or not this plugin", update)
+    elif slurm_version and built != (running := release_in(slurm_version)):
+        yield Fault(Kind.STALE, f"the plugin is built for Slurm {built}, not {running}", update)
+    elif "slingshot-plugin-version" not in task.file_marks:
+        detail = "the plugin is too old to tell its version"
+        yield Fault(Kind.STALE, detail, update, still_works=True)
+    else:
+        detail = f"{reference.path} is there, but Slurm does not load it"
+        yield Fault(Kind.MISSING, detail, f"{align}; if they have it, read their slurmd's log")
+
+
+def ca_fault(task_cacert: str | None) -> Fault:
+    remedy = "put it there, open to all users; a folder needs the links of `openssl rehash`"
+    return Fault(Kind.UNREADABLE_CA, f"{task_cacert} (task_cacert) is unreadable", remedy)
+
+
+def nodes_by_fault(
+    tasks: Iterable[Task], reference: Reference, nodes: Mapping[str, Node]
+) -> dict[Fault, list[str]]:
+    alike = defaultdict[tuple[str, str], list[Task]](list)
+    for task in tasks:
+        slurm_version = nodes[task.node].version if task.node in nodes else ""
+        alike[repr((task.plugin, task.file_marks)), slurm_version].append(task)
+    found = defaultdict[Fault, list[str]](list)
+    for (_, slurm_version), group in alike.items():
+        for fault in plugin_faults(group[0], reference, slurm_version):
+            found[fault] += [task.node for task in group]
+    return dict(sorted(found.items()))
+
+
+def on_nodes(check: str, status: Status, detail: str, remedy: str, names: list[str]) -> Finding:
+    hostlist = hostlists.fold(names)
+    detail = f"{detail} on {counted(len(names), 'node')}: {hostlist}"
+    return Finding(check, status, detail, remedy, {"nodes": hostlist, "count": len(names)})
+
+
+def _differences(theirs: PluginSettings, ours: PluginSettings) -> str:
+    return ", ".join(
+        f"{key}={_shown(value)} (here {_shown(wanted)})"
+        for key, value, wanted in zip(PluginSettings._fields, theirs, ours, strict=True)
+        if key != "problems" and value != wanted
+    )
+
+
+def _shown(value: object) -> str:
+    return ",".join(map(str, value)) if isinstance(value, tuple) else str(value or "unset")
