@@ -22,14 +22,8 @@ async def _report_ready(_: Controls) -> None:
     print("ready", flush=True)
 
 
-def main() -> int:
-    try:
-        serve(Path(sys.argv[1]), Options(**json.loads(sys.stdin.readline())), _report_ready)
-    except (SimulatorError, OSError) as error:
-        print(error)
-        return 1
-    return 0
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+try:
+    serve(Path(sys.argv[1]), Options(**json.loads(sys.stdin.readline())), _report_ready)
+except (SimulatorError, OSError) as error:
+    print(error)
+    sys.exit(1)

@@ -1,4 +1,4 @@
-"""The REST interface of a fabric manager in good health."""
+"""The fabric manager's REST interface, as it answers when no fault is injected."""
 
 import heapq
 import re

@@ -90,6 +90,9 @@ class Controls:
             records.remove(each)
             deleted.discard(each)
 
+    def silence_connections(self) -> None:
+        self._manager.silence_connections()
+
     def expire_tokens(self) -> None:
         self._manager.auth.expire_tokens()
 

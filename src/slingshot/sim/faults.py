@@ -13,7 +13,7 @@ from slingshot.sim.api import ROUTES, Target
 from slingshot.sim.options import SimulatorError, check_choice, check_number
 from slingshot.sim.replies import error_reply, json_reply
 
-_SELECTORS = ("method", "route", "times", "probability")
+_SELECTORS = ("method", "route", "name", "times", "probability")
 _ERROR = ("status", "style", "text", "retry_after")
 KINDS = {
     "status": _ERROR,
@@ -26,7 +26,7 @@ KINDS = {
     "oversized": ("size",),
     "redirect": ("location", "status"),
 }
-_TEXT_SETTINGS = ("method", "route", "style", "text", "body", "location", "retry_after")
+_TEXT_SETTINGS = ("method", "route", "name", "style", "text", "body", "location", "retry_after")
 
 
 @dataclass
@@ -45,6 +45,7 @@ class Fault:
     act_first: bool = False
     size: int = 64 << 20
     location: str = "/redirected"
+    name: str | None = None  # of the one record that it hits
 
     def __post_init__(self) -> None:
         if self.method is not None:
@@ -111,10 +112,13 @@ class Faults:
         for cleared in self._hung:
             cleared.set()
 
-    def pick(self, method: str, target: Target) -> Fault | None:
+    def pick(self, method: str, target: Target, body: object) -> Fault | None:
         """The first fault that hits this request, in the order they were added."""
+        name = target.name or (body.get("jobID") if isinstance(body, dict) else None)
         for fault in self._active:
             if fault.method not in (None, method) or fault.route not in (None, target.route):
+                continue
+            if fault.name is not None and (target.route, name) != ("job", fault.name):
                 continue
             if fault.kind == "no_token" and not _may_return_token(method, target, fault):
                 continue

@@ -131,6 +131,10 @@ class Handle(ABC):
         """Lose one record, or all, as if it had never been made."""
         self._call("forget", name=name)
 
+    def silence_connections(self) -> None:
+        """Never answer again on the connections that are open now, as if a firewall forgot them."""
+        self._call("silence_connections")
+
     def expire_tokens(self) -> None:
         """End every OAuth access token. Session tokens last as long as their records."""
         self._call("expire_tokens")

@@ -37,7 +37,8 @@ def new_loop() -> asyncio.AbstractEventLoop:
 class _AlertingTls(ssl.SSLObject):
     """asyncio closes a failed handshake without sending the alert that tells the client why.
 
-    It does send what is pending when asked to wait for input, so the failure is put off once.
+    asyncio does flush its output when TLS wants more input. So the first failure is reported as
+    SSLWantReadError, which sends the alert, and the real error is raised on the next call.
     """
 
     _failure: ssl.SSLError | None = None
@@ -74,7 +75,7 @@ class _HttpServer(web.Server):
     def __init__(self, handler: Handler, traffic: Traffic) -> None:
         super().__init__(handler, handler_cancellation=True, access_log=None)
         self._traffic = traffic
-        self._transports: dict[object, asyncio.Transport] = {}
+        self.transports: dict[object, asyncio.Transport] = {}
         self._shut = False
 
     def accept(self) -> asyncio.Protocol:
@@ -83,21 +84,21 @@ class _HttpServer(web.Server):
 
     def connection_made(self, handler: Any, transport: asyncio.Transport) -> None:
         super().connection_made(handler, transport)
-        self._transports[handler] = transport
+        self.transports[handler] = transport
         self._traffic.open_connections.rise()
         if self._shut:  # its handshake was under way at the time
             transport.abort()
 
     def connection_lost(self, handler: Any, exc: BaseException | None = None) -> None:
         super().connection_lost(handler, exc)
-        if self._transports.pop(handler, None):
+        if self.transports.pop(handler, None):
             self._traffic.open_connections.fall()
 
     async def drop_all(self) -> None:
         self._shut = True
-        for transport in list(self._transports.values()):
+        for transport in list(self.transports.values()):
             transport.abort()
-        while self._transports:
+        while self.transports:
             await asyncio.sleep(0)
 
 
@@ -105,8 +106,8 @@ class Listener:
     def __init__(self, host: str, port: int, traffic: Traffic) -> None:
         self._traffic = traffic
         self._serving: tuple[asyncio.Server, _HttpServer] | None = None
-        # Bound but never listening: while we are shut, it refuses connections and keeps the
-        # kernel from giving our port to somebody else.
+        # Bound but never listening. During a simulated outage it refuses connections, and keeps
+        # the kernel from giving our port to another program.
         placeholder = _bind(host, port)
         self.release = weakref.finalize(self, placeholder.close)
         self.host = host
@@ -119,6 +120,9 @@ class Listener:
                 http.accept, sock=_bind(self.host, self.port), ssl=context, backlog=1024
             )
             self._serving = server, http
+
+    def transports(self) -> set[asyncio.Transport]:
+        return set(self._serving[1].transports.values()) if self._serving else set()
 
     async def shut(self) -> None:
         if self._serving is not None:

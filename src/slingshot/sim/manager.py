@@ -27,6 +27,7 @@ class Manager:
         self.traffic = Traffic(options.log_size)
         self.records = Records(options.pool)
         self.faults = Faults(options.seed)
+        self._silenced: set[asyncio.Transport] = set()
         self._listener = Listener(options.host, options.port, self.traffic)
         self._task_listener = Listener(options.host, options.task_port, self.traffic)
         self._base_path = f"/{options.base_path.strip('/')}".rstrip("/")
@@ -55,6 +56,9 @@ class Manager:
     async def stop(self) -> None:
         await self._listener.shut()
         await self._task_listener.shut()
+
+    def silence_connections(self) -> None:
+        self._silenced = self._listener.transports()
 
     def release_ports(self) -> None:
         self._listener.release()
@@ -85,7 +89,9 @@ class Manager:
     async def _answer(
         self, request: BaseRequest, target: Target | None, body: Any
     ) -> Response | None:
-        fault = self.faults.pick(request.method, target) if target else None
+        if request.transport in self._silenced:
+            await asyncio.Event().wait()  # until the client gives up
+        fault = self.faults.pick(request.method, target, body) if target else None
         if fault is None:
             return self.api.answer(request, target, body)
         self.traffic.faults += 1

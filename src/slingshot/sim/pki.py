@@ -17,6 +17,7 @@ from slingshot.sim.options import SimulatorError
 
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _DAYS = 3650
+_Key = rsa.RSAPrivateKey
 
 
 class Identity(NamedTuple):
@@ -68,32 +69,26 @@ class Pki:
         key = _new_key()
         # Two CAs of one name would turn "unknown issuer" into "bad signature".
         subject = _subject(f"slingshot simulator CA {os.urandom(4).hex()}")
-        draft = (
-            _draft(subject, key, _DAYS, is_ca=True)
-            .issuer_name(subject)
-            .add_extension(_authority_id(key), critical=False)
-        )
-        _save(self._paths("ca"), draft.sign(key, hashes.SHA256()), key)
+        _sign(self._paths("ca"), _draft(subject, key, _DAYS, is_ca=True), key, subject, key)
 
     def _issue(
         self, name: str, days: float, purpose: x509.ObjectIdentifier, *more: x509.ExtensionType
     ) -> Identity:
         authority, authority_key = self._load_authority()
         key = _new_key()
-        draft = _draft(_subject(name), key, days, is_ca=False).issuer_name(authority.subject)
-        for extension in (_authority_id(authority_key), x509.ExtendedKeyUsage([purpose]), *more):
+        draft = _draft(_subject(name), key, days, is_ca=False)
+        for extension in (x509.ExtendedKeyUsage([purpose]), *more):
             draft = draft.add_extension(extension, critical=False)
-        identity = self._paths(name)
-        _save(identity, draft.sign(authority_key, hashes.SHA256()), key)
-        return identity
+        _sign(self._paths(name), draft, key, authority.subject, authority_key)
+        return self._paths(name)
 
-    def _load_authority(self) -> tuple[x509.Certificate, rsa.RSAPrivateKey]:
+    def _load_authority(self) -> tuple[x509.Certificate, _Key]:
         try:
             certificate = x509.load_pem_x509_certificate(self.ca.read_bytes())
             key = serialization.load_pem_private_key(self.ca_key.read_bytes(), None)
         except (TypeError, ValueError):
             key = None
-        if not isinstance(key, rsa.RSAPrivateKey):
+        if not isinstance(key, _Key):
             raise SimulatorError(
                 f"the CA in {self.directory} is unusable; remove that directory to get a new one"
             )
@@ -104,16 +99,12 @@ def _exists(identity: Identity) -> bool:
     return identity.cert.exists() and identity.key.exists()
 
 
-def _new_key() -> rsa.RSAPrivateKey:
+def _new_key() -> _Key:
     return rsa.generate_private_key(public_exponent=65537, key_size=2048)
 
 
 def _subject(name: str) -> x509.Name:
     return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)])
-
-
-def _authority_id(key: rsa.RSAPrivateKey) -> x509.AuthorityKeyIdentifier:
-    return x509.AuthorityKeyIdentifier.from_issuer_public_key(key.public_key())
 
 
 def _general_name(host: str) -> x509.GeneralName:
@@ -123,9 +114,7 @@ def _general_name(host: str) -> x509.GeneralName:
         return x509.DNSName(host)
 
 
-def _draft(
-    subject: x509.Name, key: rsa.RSAPrivateKey, days: float, *, is_ca: bool
-) -> x509.CertificateBuilder:
+def _draft(subject: x509.Name, key: _Key, days: float, *, is_ca: bool) -> x509.CertificateBuilder:
     """With the extensions that strict verification, Python's default from 3.13, insists on."""
     now = datetime.now(UTC)
     end = now + timedelta(days=days)
@@ -153,8 +142,13 @@ def _draft(
     )
 
 
-def _save(identity: Identity, certificate: x509.Certificate, key: rsa.RSAPrivateKey) -> None:
+def _sign(
+    identity: Identity, draft: x509.CertificateBuilder, key: _Key, issuer: x509.Name, signer: _Key
+) -> None:
+    """Saves the certificate, and its `key`, as the files of `identity`."""
+    signer_id = x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key())
+    draft = draft.issuer_name(issuer).add_extension(signer_id, critical=False)
     pem = serialization.Encoding.PEM
     plain = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
     replace_file(identity.key, plain)
-    replace_file(identity.cert, certificate.public_bytes(pem), 0o644)
+    replace_file(identity.cert, draft.sign(signer, hashes.SHA256()).public_bytes(pem), 0o644)

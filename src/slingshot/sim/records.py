@@ -46,13 +46,11 @@ class Records:
         self.peak = max(self.peak, len(self.jobs))
         return job
 
-    def remove(self, name: str) -> Job | None:
-        job = self.jobs.pop(name, None)
-        if job:
+    def remove(self, name: str) -> None:
+        if job := self.jobs.pop(name, None):
             del self.by_token[job.token]
             self._in_use.difference_update(*job.steps.values())
             self.reserved -= job.limit
-        return job
 
     def release_step(self, job: Job, step: str) -> bool:
         """Returns whether the record changed."""

@@ -5,10 +5,15 @@ import socket
 from pathlib import Path
 from typing import Self
 
-from slingshot.demo.processes import Daemons, find_program
 from slingshot.errors import SlingshotError
+from slingshot.sandbox.processes import Daemons, find_program
 
-LONGEST_SOCKET_PATH = 107
+_LONGEST_SOCKET_PATH = 107
+
+
+def check_socket_fits(directory: Path, name: str) -> None:
+    if len(bytes(directory / name)) > _LONGEST_SOCKET_PATH:
+        raise SlingshotError(f"{directory} is too long to hold sockets", remedy="use a shorter one")
 
 
 class Munged:
@@ -17,6 +22,12 @@ class Munged:
     def __init__(self, directory: Path) -> None:
         self.directory = Path(directory).absolute()
         self.socket = self.directory / "munge.sock"
+        self.settings = {"munge_socket": self.socket}  # for slingshot.conf and plugstack.conf alike
+        self.slurm_lines = [
+            "AuthType=auth/munge",
+            # A requeued job waits out cred_expire, and a step must be launched within it.
+            f"AuthInfo=socket={self.socket},cred_expire=10",
+        ]
         self._daemon: Daemons | None = None
 
     def __enter__(self) -> Self:
@@ -26,17 +37,10 @@ class Munged:
     def __exit__(self, *_: object) -> None:
         self.stop()
 
-    @property
-    def pid(self) -> int:
-        if self._daemon is None:
-            raise SlingshotError("munged is not running")
-        return self._daemon.pids[0]
-
     def start(self) -> None:
         if self._daemon is not None:
             return
-        if len(bytes(self.socket)) > LONGEST_SOCKET_PATH:
-            raise SlingshotError(f"{self.directory} is too long to hold sockets; use a shorter one")
+        check_socket_fits(self.directory, self.socket.name)
         self.directory.mkdir(parents=True, exist_ok=True)
         self.directory.chmod(0o755)
         key = self.directory / "munge.key"
@@ -54,6 +58,7 @@ class Munged:
             f"--seed-file={self.directory}/munge.seed",
         ]
         self._daemon = Daemons([command], self.directory / "munged.log")
+        (self.pid,) = self._daemon.pids
         try:
             self._daemon.wait_until(self._is_listening)
         except BaseException:

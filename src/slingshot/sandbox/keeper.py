@@ -3,8 +3,8 @@
 slurmstepd detaches from slurmd, so neither a process group nor a parent-death signal reaches it
 or its tasks. As a subreaper, the keeper inherits them instead.
 
-Run as a script: the arguments are the owner's pid and the seconds between SIGTERM and SIGKILL. A
-JSON list of commands comes on stdin, and their pids go to stdout.
+Run as a script: the arguments are the owner's pid, the seconds between SIGTERM and SIGKILL, and a
+JSON list of commands. Their pids go to stdout.
 It imports nothing of this package.
 """
 
@@ -28,7 +28,7 @@ def main() -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
     daemons: list[subprocess.Popen[bytes]] = []
     try:
-        for argv in json.load(sys.stdin):
+        for argv in json.loads(sys.argv[3]):
             daemons.append(_start(argv))
         print(json.dumps([daemon.pid for daemon in daemons]), flush=True)
         # The owner is polled because PR_SET_PDEATHSIG fires when the starting thread ends.

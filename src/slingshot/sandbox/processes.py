@@ -40,7 +40,9 @@ def find_program(name: str) -> str:
     if path := shutil.which(name, path=os.pathsep.join(folders)):
         return path
     package = _DEBIAN_PACKAGES.get(name, name)
-    raise SlingshotError(f"{name} is not installed; on Debian it is in the package {package}")
+    raise SlingshotError(
+        f"{name} is not installed", remedy=f"on Debian it is in the package {package}"
+    )
 
 
 def account(name: str) -> pwd.struct_passwd:
@@ -84,8 +86,8 @@ class Daemons:
         with output.open("ab") as log:
             # Its own session keeps Ctrl-C from the daemons, so that they are stopped in order.
             self._keeper = subprocess.Popen(
-                [sys.executable, "-I", "-S", keeper, str(os.getpid()), str(grace)],
-                stdin=subprocess.PIPE,
+                [sys.executable, "-I", "-S", keeper, str(os.getpid()), str(grace), wrapped],
+                stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=log,
                 cwd=output.parent,
@@ -94,10 +96,7 @@ class Daemons:
                 start_new_session=True,
             )
         try:
-            assert self._keeper.stdin
             assert self._keeper.stdout
-            with self._keeper.stdin as request:
-                request.write(wrapped)
             with self._keeper.stdout as reply:
                 line = reply.readline()
             if not line:
@@ -107,14 +106,12 @@ class Daemons:
             self.stop()
             raise
 
-    def check(self) -> None:
-        """Raises, with their last words, if one of the daemons has ended."""
-        if not all(Path("/proc", str(pid)).exists() for pid in self.pids):
-            raise SlingshotError(f"{self._name} ended unexpectedly:\n{tail(self._output)}")
-
     def wait_until(self, ready: Callable[[], object]) -> None:
+        """Raises, with the end of their log, if one of the daemons ends first."""
+
         def alive_and_ready() -> object:
-            self.check()
+            if not all(Path("/proc", str(pid)).exists() for pid in self.pids):
+                raise SlingshotError(f"{self._name} ended unexpectedly:\n{tail(self._output)}")
             return ready()
 
         try:

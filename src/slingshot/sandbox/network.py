@@ -6,13 +6,15 @@ cannot clash with those of a real cluster or of another run.
 
 import ctypes
 import fcntl
+import functools
 import itertools
 import os
 import socket
 import struct
+from contextlib import suppress
 from pathlib import Path
 
-from slingshot.errors import SlingshotError
+from slingshot.errors import SlingshotError, on_os_error
 
 _CLONE_NEWUSER = 0x10000000
 _CLONE_NEWNET = 0x40000000
@@ -23,37 +25,21 @@ _IFF_UP = 1
 _IFREQ_FLAGS = struct.Struct("16sH22x")
 _IFREQ_ADDRESS = struct.Struct("16sH2x4s16x")
 
-_original_namespace: int | None = None
+_GET_NAMESPACES = (
+    "run as root (in a container, with CAP_SYS_ADMIN and CAP_NET_ADMIN), or allow "
+    "unprivileged user namespaces"
+)
 # Below the range from which the kernel picks, so no other socket takes one by chance.
 _ports = itertools.cycle(range(17000, 32000))
 
 
+@functools.cache
 def enter_private_network() -> None:
     """Moves this process, and all that it starts from now on. Call it before starting threads."""
-    global _original_namespace
-    if _original_namespace is not None:
-        return
-    original = os.open("/proc/self/ns/net", os.O_RDONLY)
-    try:
-        if os.geteuid() == 0:
-            _libc("unshare", _CLONE_NEWNET)
-        else:
-            _unshare_as_ordinary_user()
+    problem = "cannot make a network namespace for the private cluster"
+    with on_os_error(SlingshotError, problem, _GET_NAMESPACES):
+        _unshare_network()
         _configure_loopback()
-    except OSError as error:
-        os.close(original)
-        raise SlingshotError(
-            f"cannot make a network namespace for the private cluster: {error.strerror}; "
-            "run as root (in a container, with CAP_SYS_ADMIN and CAP_NET_ADMIN), "
-            "or allow unprivileged user namespaces"
-        ) from error
-    _original_namespace = original
-
-
-def outside_network() -> None:
-    """A `preexec_fn` that puts one child back on the machine's network. Needs root."""
-    if _original_namespace is not None:
-        _libc("setns", _original_namespace, _CLONE_NEWNET)
 
 
 def only_loopback_is_up() -> bool:
@@ -67,20 +53,21 @@ def free_port() -> int:
     """A port that is neither in use nor was handed out lately."""
     while True:
         port = next(_ports)
-        with socket.socket() as probe:
-            try:
-                probe.bind(("", port))
-            except OSError:
-                continue
-        return port
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("", port))
+            return port
 
 
-def _unshare_as_ordinary_user() -> None:
+def _unshare_network() -> None:
+    """An ordinary user also needs a user namespace, and keeps the same ids in it."""
     uid, gid = os.geteuid(), os.getegid()
-    _libc("unshare", _CLONE_NEWUSER | _CLONE_NEWNET)
-    Path("/proc/self/uid_map").write_text(f"{uid} {uid} 1")
-    Path("/proc/self/setgroups").write_text("deny")
-    Path("/proc/self/gid_map").write_text(f"{gid} {gid} 1")
+    # The os module has unshare only from Python 3.12.
+    if ctypes.CDLL(None, use_errno=True).unshare(_CLONE_NEWNET | (_CLONE_NEWUSER if uid else 0)):
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    if uid:
+        Path("/proc/self/uid_map").write_text(f"{uid} {uid} 1")
+        Path("/proc/self/setgroups").write_text("deny")
+        Path("/proc/self/gid_map").write_text(f"{gid} {gid} 1")
 
 
 def _configure_loopback() -> None:
@@ -95,10 +82,3 @@ def _configure_loopback() -> None:
 def _flags(control: socket.socket, interface: str) -> int:
     reply = fcntl.ioctl(control, _SIOCGIFFLAGS, _IFREQ_FLAGS.pack(interface.encode(), 0))
     return int(_IFREQ_FLAGS.unpack(reply)[1])
-
-
-def _libc(function: str, *arguments: int) -> None:
-    # The os module has unshare and setns only from Python 3.12.
-    if getattr(ctypes.CDLL(None, use_errno=True), function)(*arguments) != 0:
-        code = ctypes.get_errno()
-        raise OSError(code, os.strerror(code))

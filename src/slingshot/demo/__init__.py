@@ -1,1 +1,0 @@
-"""A private Slurm cluster on this machine, for the demo and the tests."""
