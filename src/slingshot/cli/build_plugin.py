@@ -1,11 +1,15 @@
 """Compile the SPANK plugin and slingshot-notify for the installed Slurm.
 
 Writes spank_slingshot.so and slingshot-notify to DIR, with
-libslingshot_client.a and slingshot_client.h for switch plugins. It is safe to
+libslingshot_client.a and slingshot_client.h for other launchers. It is safe to
 run while jobs do. Run it again whenever Slurm moves to another major.minor
 release.
 
-Needs a C compiler and the headers of Slurm and MUNGE, but no slingshot.conf.
+--switch adds the optional switch/slingshot_hwcoll, which most sites do not
+need. Slurm loads it only if it was built for the very same version, so it must
+be rebuilt for every update of Slurm. Read docs/switch.md first.
+
+Needs a C compiler and Slurm's headers, but no slingshot.conf.
 Honours CC, AR, CPPFLAGS, CFLAGS and LDFLAGS.
 
 example:
@@ -15,20 +19,19 @@ example:
 import argparse
 from pathlib import Path
 
-from slingshot.install.build import build_plugin
+from slingshot.admin.install.build import build_plugin
+from slingshot.cli import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("directory", metavar="DIR", type=Path, help="made if it does not exist")
     parser.add_argument(
-        "--slurm-prefix",
-        metavar="PREFIX",
-        type=Path,
-        help="the folder with Slurm's bin and include (default: that of the srun on PATH)",
+        "--switch", action="store_true", help="also write switch_slingshot_hwcoll.so to DIR"
     )
+    options.add_slurm_prefix(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    for path in build_plugin(args.directory, args.slurm_prefix):
+    for path in build_plugin(args.directory, args.slurm_prefix, switch=args.switch):
         print(path)
     return 0

@@ -1,8 +1,8 @@
-"""Sweep once: delete the records of ended jobs, and free what dead steps hold.
+"""Sweep once: delete the records of ended jobs, and free ended steps' addresses.
 
-This is the daemon's own sweep, and needs no daemon. It prints nothing when
-there is nothing to do. It exits 75 if another cleanup holds the lock, or if
-Slurm or the fabric manager gave no usable answer.
+This is the daemon's own sweep, and needs no daemon. Unless it is a dry run,
+it prints nothing when there is nothing to do. It exits 75 if another cleanup
+holds the lock, or if Slurm or the fabric manager gave no usable answer.
 
 example:
   slingshot-admin cleanup --dry-run
@@ -11,16 +11,18 @@ example:
 import argparse
 import json
 import logging
+import os
+import sys
 from collections import Counter
-from contextlib import nullcontext
 
-from slingshot import lock, slurm
+from slingshot.admin.cleanup import sweep_once
 from slingshot.cli.progress import progress_bar
-from slingshot.config import Config, load_config
-from slingshot.core.reconcile import Action, Reconciler, Report
-from slingshot.errors import TryAgain
-from slingshot.fabric import Fabric
+from slingshot.config import load_config
+from slingshot.config.state import pause_file
+from slingshot.core.reconcile import Action, Report
+from slingshot.errors import FabricError, TryAgain
 from slingshot.logs import log, log_to_stderr
+from slingshot.text import counted
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,28 +38,31 @@ def run(args: argparse.Namespace) -> int:
         log.warning("there is nothing to sweep: %s", config.why_disabled)
     report = None
     try:
-        report = _sweep(config, args.dry_run) if config.fm_url else None
-        errors = Counter(map(str, report.errors if report else ()))
+        if config.fm_url:
+            with progress_bar("Sweeping") as show:
+                report = sweep_once(config, args.dry_run, show)
+        failures = report.errors if report else []
     except TryAgain as error:
-        errors = Counter([str(error)])
+        failures = [error]
+    errors = Counter(map(str, failures))
     if args.json:
         print(json.dumps(_document(report, list(errors), args.dry_run), indent=2))
     elif report and report.done:
         print("\n".join(_line(action, args.dry_run) for action in _in_order(report.done)))
+    elif report and args.dry_run and not errors:
+        records = counted(len(report.kept), "record")
+        print(
+            "nothing to do: Slurm and the fabric manager answered, and "
+            f"cluster {report.survey.cluster} has {records} to keep"
+        )
     if errors:
+        expected = all(isinstance(failure, FabricError) for failure in failures)
+        if expected and os.path.exists(pause_file(config)) and not sys.stderr.isatty():
+            return os.EX_TEMPFAIL  # cron would mail every word, all through the maintenance
         first = next(iter(errors))
         more = errors.total() - 1
         raise TryAgain(first + (f" (and {more} more failed; run it again)" if more else ""))
     return 0
-
-
-def _sweep(config: Config, dry_run: bool) -> Report:
-    with (
-        nullcontext() if dry_run else lock.exclusive(config.lock_file),
-        progress_bar("Sweeping") as show,
-    ):
-        sides = Fabric(config), slurm.connect(config)
-        return Reconciler(config, *sides, dry_run=dry_run, progress=show).sweep()
 
 
 def _in_order(actions: list[Action]) -> list[Action]:

@@ -1,4 +1,32 @@
-"""Write a slingshot.conf from the SwitchParameters of Slurm's own plugin.
+"""Check slingshot.conf, or write one from the settings of Slurm's own plugin.
+
+examples:
+  slingshot-admin config check
+  slingshot-admin config import
+"""
+
+import argparse
+import sys
+from pathlib import Path
+
+from slingshot.admin.check_config import check_config
+from slingshot.admin.install import stock
+from slingshot.cli.output import print_json, print_warnings
+from slingshot.config import config_path
+from slingshot.config.reader import config_text
+from slingshot.errors import UsageError
+from slingshot.text import printable
+
+_CHECK = """Say whether the daemon would accept slingshot.conf: exit 0 if so, else 78.
+
+It reads the file, those that it includes, and the certificates and secrets
+that they name. It uses no network. Run it as root or as the daemon's user.
+
+examples:
+  slingshot-admin config check
+  slingshot-admin config check /tmp/draft --as /etc/slurm/slingshot.conf
+"""
+_IMPORT = """Write a slingshot.conf from the SwitchParameters of Slurm's own plugin.
 
 It asks the running slurmctld, or reads the slurm.conf that you name. It says
 which keys to take out of slurm.conf, but does not edit it, and never
@@ -9,26 +37,29 @@ examples:
   slingshot-admin config import /etc/slurm/slurm.conf --output -
 """
 
-import argparse
-import sys
-from pathlib import Path
-
-from slingshot.cli.output import print_json
-from slingshot.config import config_path
-from slingshot.install import stock
-from slingshot.logs import printable
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s import [SLURM_CONF] [--output FILE] [--json]"
-    actions = parser.add_subparsers(metavar="ACTION", required=True, prog=parser.prog)
-    action = actions.add_parser(
-        "import",
-        help="write slingshot.conf",
-        description=__doc__,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
+    parser.usage = (
+        "%(prog)s check [FILE] [--as PATH]\n"
+        "       %(prog)s import [SLURM_CONF] [--output FILE] [--json]"
     )
+    actions = parser.add_subparsers(metavar="ACTION", required=True, prog=parser.prog)
+    action = actions.add_parser("check", help="find mistakes in it", description=_CHECK)
+    action.set_defaults(action=_check)
+    action.add_argument(
+        "file", metavar="FILE", nargs="?", type=Path, help="default: where slingshot.conf is read"
+    )
+    action.add_argument(
+        "--as",
+        dest="meant_as",
+        metavar="PATH",
+        type=Path,
+        help="where FILE will be installed: slingshot.conf, or a file that --config includes",
+    )
+    action.add_argument("--config", default=argparse.SUPPRESS, help=argparse.SUPPRESS)
+
+    action = actions.add_parser("import", help="write slingshot.conf", description=_IMPORT)
+    action.set_defaults(action=_import)
     action.add_argument(
         "slurm_conf", metavar="SLURM_CONF", nargs="?", type=Path, help="default: ask slurmctld"
     )
@@ -40,7 +71,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    imported = stock.translate(stock.find_switch_parameters(args.slurm_conf))
+    return int(args.action(args))
+
+
+def _check(args: argparse.Namespace) -> int:
+    if args.meant_as and not args.file:
+        raise UsageError("--as says where FILE will be installed", remedy="name FILE too")
+    file = args.file or config_path(args.config)
+    main = Path(args.config) if args.config and args.meant_as else None
+    config = check_config(file, args.meant_as, main)
+    print(f"{printable(str(file), 1000)} is valid.")
+    if config.why_disabled:
+        print_warnings([f"nothing is granted: {config.why_disabled}"])
+    return 0
+
+
+def _import(args: argparse.Namespace) -> int:
+    imported = stock.translate(*stock.read_stock(args.slurm_conf))
     path = None if args.output == "-" else config_path(args.output or args.config)
     written = path is not None and stock.write_config(imported, path)
     if args.json:
@@ -61,16 +108,15 @@ def run(args: argparse.Namespace) -> int:
     else:
         print(imported.text, end="")
     print(_advice(imported), file=sys.stdout if path else sys.stderr)
-    for warning in imported.warnings:
-        print(f"warning: {warning}", file=sys.stderr)
+    print_warnings(imported.warnings)
     return 0
 
 
 def _advice(imported: stock.Imported) -> str:
-    line = printable(stock.switch_parameters_line(imported.remaining), 10_000)
+    line = printable(config_text({"SwitchParameters": imported.remaining}), 10_000)
     rest = f"That leaves:\n  {line}" if imported.remaining else "That leaves none: delete the line."
     return (
         f"Once the daemon runs, take these keys out of SwitchParameters ({imported.place}):\n"
         f"  {', '.join(imported.remove)}\n{rest}\n"
-        "Then restart slurmctld and slurmd, and only then add the plugin to plugstack.conf."
+        "Restart every slurmd, then slurmctld, and only then add the plugin to plugstack.conf."
     )

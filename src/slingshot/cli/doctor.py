@@ -1,4 +1,4 @@
-"""Check the installation, and say how to mend what is wrong.
+"""Check the installation, and say how to fix what is wrong.
 
 It changes nothing and starts no job. Run it on the daemon's host, as the
 daemon's user. It exits 1 if something stops grants or sweeps, 78 if
@@ -11,87 +11,30 @@ example:
 
 import argparse
 import os
-from collections import Counter
-from collections.abc import Callable, Sequence
 
-from rich.text import Text
-
-from slingshot.cli import daemons
-from slingshot.cli.output import print_json, print_table
+from slingshot.admin.doctor.examine import examine
+from slingshot.admin.doctor.facts import Options
+from slingshot.admin.findings import Status
+from slingshot.cli.findings import report
+from slingshot.cli.options import add_daemon_options, add_number, overrides
 from slingshot.cli.progress import progress_bar
-from slingshot.doctor.examine import examine
-from slingshot.doctor.facts import Options
-from slingshot.doctor.findings import Finding, Status
-from slingshot.logs import printable
-
-_STYLES = {Status.OK: "green", Status.WARNING: "yellow", Status.FAILURE: "bold red"}
+from slingshot.protocol.discovery import server_option
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print a JSON document")
-    parser.add_argument(
-        "--timeout",
-        type=whole_number(1, 3600),
-        default=15,
-        metavar="SECONDS",
-        help="how long to wait for each answer (default: %(default)s)",
-    )
-    parser.add_argument(
-        "--jobs-per-node",
-        type=whole_number(1, 10_000),
-        default=1,
-        metavar="N",
-        help="how many jobs with collectives may share a node, for sizing (default: %(default)s)",
-    )
-    daemons.add_arguments(parser)
+    add_number(parser, "--timeout SECONDS", (1, 3600), 15, "how long to wait for each answer")
+    sharing = "how many jobs with collectives may share a node, for sizing"
+    add_number(parser, "--jobs-per-node N", (1, 10_000), 1, sharing)
+    add_daemon_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    servers = daemons.server_option(args.server) if args.server else None
-    options = Options(
-        args.config, args.timeout, args.jobs_per_node, servers, args.munge_socket, args.daemon_user
-    )
+    if args.server:
+        server_option(args.server)  # a mistake in it is a usage error, not a finding
+    chosen = Options(args.config, args.timeout, args.jobs_per_node, overrides(args))
     with progress_bar("Checking") as show:
-        findings = examine(options, show)
+        findings = examine(chosen, show)
     report(findings, as_json=args.json)
     failed = {finding.check for finding in findings if finding.status is Status.FAILURE}
     return os.EX_CONFIG if "config" in failed else int(bool(failed))
-
-
-def whole_number(low: int, high: int) -> Callable[[str], int]:
-    def parse(text: str) -> int:
-        if not (text.isdecimal() and len(text) < 20 and low <= int(text) <= high):
-            raise argparse.ArgumentTypeError(f"write a whole number from {low} to {high}")
-        return int(text)
-
-    return parse
-
-
-def report(findings: Sequence[Finding], *, as_json: bool, **more: object) -> None:
-    """Prints the findings of doctor or verify. `more` goes into the JSON document."""
-    counts = Counter(finding.status for finding in findings)
-    if as_json:
-        checks = [
-            {
-                "id": finding.check,
-                "status": finding.status,
-                "detail": finding.detail,
-                "remedy": finding.remedy,
-                "data": finding.data or {},
-            }
-            for finding in findings
-        ]
-        print_json({"ok": not counts[Status.FAILURE], **more, "checks": checks})
-        return
-    print_table(("Result", "Check", "Detail"), map(_row, findings))
-    print(
-        f"\n{counts[Status.OK]} passed, {counts[Status.FAILURE]} failed, "
-        f"{counts[Status.WARNING]} warned, {counts[Status.SKIPPED]} not checked"
-    )
-
-
-def _row(finding: Finding) -> tuple[Text, str, Text]:
-    text = Text(printable(finding.detail, 1000))
-    if finding.remedy:
-        text.append(f"\nremedy: {printable(finding.remedy, 1000)}", "bold")
-    return Text(finding.status.value, _STYLES.get(finding.status, "dim")), finding.check, text

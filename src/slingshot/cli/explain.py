@@ -1,8 +1,9 @@
-"""Say what a job's recent steps were given or refused, and why.
+"""Say what a job's steps were given or refused, and why.
 
 JOB is a job id, an array element (44_3) or a part of a heterogeneous job
-(51+1). Where the daemons remember nothing, it says what can be told from the
-job and the settings.
+(51+1). The answer comes from the daemons' history, so it works after restarts
+and after Slurm has forgotten the job. If no step asked for collectives, it
+says what follows from the job's size and the site's settings.
 
 Users may ask about their own jobs; root and SlurmUser about any. It needs no
 slingshot.conf.
@@ -14,41 +15,48 @@ example:
 import argparse
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 
 from rich.text import Text
 
-from slingshot.cli import daemons
+from slingshot.admin.explain.account import Account, account_for
+from slingshot.admin.explain.evidence import Attempt, Step, ask_slurm, facts_for_rules
+from slingshot.admin.explain.runs import Deletion, RunAccount
+from slingshot.cli import options
 from slingshot.cli.output import console, print_json, print_table
+from slingshot.concurrency.runtime import SYSTEM
 from slingshot.errors import ConfigError, SlingshotError, SlurmError, TryAgain, UsageError
-from slingshot.explain.account import Account, account_for
-from slingshot.explain.evidence import Attempt, Step, ask_slurm
-from slingshot.logs import printable
+from slingshot.events import Deleter
+from slingshot.history.rows import Use
+from slingshot.model import MAX_ID
+from slingshot.protocol import discovery
+from slingshot.protocol.client import Client
+from slingshot.protocol.health import ask_all
+from slingshot.protocol.wire import ReplyStatus
 from slingshot.slurm.job_ids import WrittenJob
-from slingshot.status.daemons import ask_all
-from slingshot.status.records import user_name
-from slingshot.status.view import counted
+from slingshot.slurm.plugstack import PluginSettings
+from slingshot.text import counted, printable, user_name
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("job", metavar="JOB", help="such as 4711, 44_3 or 51+1")
     parser.add_argument("--json", action="store_true", help="print a JSON document")
-    daemons.add_arguments(parser)
+    options.add_daemon_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     written = WrittenJob.parse(args.job)
     if not written:
-        raise UsageError(f'"{printable(args.job, 60)}" is not a job; write 4711, 44_3 or 51+1')
-    # Both ask Slurm, and if it is down one wait is enough.
-    with ThreadPoolExecutor(1) as pool:
-        finding = pool.submit(daemons.find, args)
-        view = ask_slurm(written)
-    answers, line, plugin_problem = [], None, None
+        raise UsageError(
+            f'"{printable(args.job, 60)}" is not a job', remedy="write 4711, 44_3 or 51+1"
+        )
+    # Both of these ask Slurm. Side by side, an outage costs one wait and not two.
+    finding = SYSTEM.background(lambda: discovery.find(options.overrides(args)), "discovery")
+    view = ask_slurm(written)
+    answers, plugin, plugin_problem = [], PluginSettings(), None
     try:
-        client, line = finding.result()
-        answers = ask_all(client, "explain", job=view.job)
+        plugin = finding.result()
+        answers = ask_all(Client(plugin), "explain", job=view.job, **facts_for_rules(view))
     except ConfigError as error:
         plugin_problem = f"from this host, srun cannot ask for collectives: {error}"
     except SlurmError as error:
@@ -56,32 +64,39 @@ def run(args: argparse.Namespace) -> int:
             f"cannot find the daemon without Slurm, so name it with --server: {error}"
         ) from None
 
-    account = account_for(view, answers, line, plugin_problem)
+    account = account_for(view, answers, plugin, plugin_problem)
     if args.json:
         print_json(asdict(account))
     else:
         _show(account)
-    if account.state or account.steps:
+    if account.state or account.steps or account.runs:
         return 0
     if view.error or any(answer.error for answer in answers):
         raise TryAgain(f"found nothing on job {written}, but not every source answered")
-    raise SlingshotError(f"found nothing on job {written}; check the id")
+    raise SlingshotError(f"found nothing on job {written}", remedy="check the id")
 
 
 def _show(account: Account) -> None:
     out = console()
     title = Text(f"Job {account.job}", style="bold")
     element = f" ({account.array_element})" if account.array_element else ""
-    facts = f" of {account.user}: {account.state}, {counted(account.nodes or 0, 'node')}"
-    out.print(Text.assemble(title, element, f" {printable(facts)}" if account.state else ""))
+    facts = [account.state, None if account.nodes is None else counted(account.nodes, "node")]
+    whose = f"of {account.user}: {', '.join(filter(None, facts))}".removesuffix(": ")
+    out.print(Text.assemble(title, element, f" {printable(whose)}" if account.user else ""))
     if account.record:
-        made = any(step.granted for step in account.steps)
+        made = any(step.granted for step in account.steps) or any(
+            run.reserved_at or run.deletion for run in account.runs
+        )
         out.print(f"Record{'' if made else ', if it has one'}: {printable(account.record)}")
     out.print(account.summary)
     if account.steps:
         out.print()
         _show_steps(account)
         out.print("Steps below min_nodes or with --hwcoll=off get none, and are not counted.")
+    for past in account.runs:
+        out.print(Text(f"\nRun {printable(past.record)}", style="bold"))
+        for label, text in _run_lines(past):
+            out.print(f"  {label:<9}{printable(text, 600)}")
     for note in account.notes:
         out.print(f"\n{printable(note.text, 2000)}")
 
@@ -98,8 +113,8 @@ def _show_steps(account: Account) -> None:
                 result.append(f" [{attempt.daemon}]", "dim")
             if account.user not in (None, user):
                 result.append(f" [asked by {printable(user)}]", "dim")
-            when = time.strftime("%b %d %H:%M:%S", time.localtime(attempt.time))
-            yield [when, step.step, step.nodes, step.mode, result]
+            nodes = "?" if step.nodes == MAX_ID else step.nodes  # srun --async may not know
+            yield [_when(attempt.time), step.step, nodes, step.mode, result]
 
     print_table(columns, (row for step in account.steps for row in rows(step)))
 
@@ -108,5 +123,46 @@ def _result(attempt: Attempt) -> Text:
     if attempt.record:
         released = ", released" if attempt.released else ""
         return Text.assemble(("granted", "green"), f" {printable(attempt.record)}{released}")
-    word = ("skipped", "yellow") if attempt.outcome == "skipped" else ("refused", "red")
+    word = ("skipped", "yellow") if attempt.outcome == ReplyStatus.SKIPPED else ("refused", "red")
     return Text.assemble(word, f": {printable(attempt.reason or '', 600)}")
+
+
+def _run_lines(run: RunAccount) -> Iterator[tuple[str, str]]:
+    names = {"user": run.user, "account": run.account, "partition": run.partition, "QOS": run.qos}
+    if known := [f"{label} {name}" for label, name in names.items() if name]:
+        yield "Job", ", ".join(known)
+    if run.quota is not None:
+        addresses = f"{run.quota} address{'' if run.quota == 1 else 'es'}"
+        yield "Quota", addresses + (f", by rule {run.rule}" if run.rule else "")
+    answers = {"granted": run.steps_granted, "skipped": run.steps_skipped}
+    answers |= {f"refused ({code})": count for code, count in run.steps_refused.items()}
+    if counts := [f"{count:,} {word}" for word, count in answers.items() if count]:
+        yield "Steps", ", ".join(counts)
+    if run.use:
+        sweeps = counted(run.samples, "sweep")
+        uses = {
+            Use.USED: f"at most {run.peak_in_use} seen in use, in {sweeps}",
+            Use.UNUSED: f"none seen in use, in {sweeps}",
+            Use.TOO_SHORT: f"too short to tell: seen by {sweeps}",
+        }
+        yield "Use", uses[run.use]
+    if run.reserved_at:
+        yield "Reserved", _when(run.reserved_at) + (", and still held" if run.held else "")
+    if run.deletion:
+        again = "; registered again since" if run.held else ""
+        yield "Deleted", _deletion(run.deletion) + again
+
+
+def _deletion(deletion: Deletion) -> str:
+    if not deletion.by:
+        return (
+            f"before {_when(deletion.time)}, when a sweep found it missing; who did it is unknown"
+        )
+    who = "the daemon" if deletion.by == Deleter.DAEMON else f"`{deletion.by}`"
+    return f"{_when(deletion.time)} by {who}: {deletion.reason}"
+
+
+def _when(moment: float) -> str:
+    then = time.localtime(moment)
+    year = "" if then.tm_year == time.localtime().tm_year else " %Y"
+    return time.strftime(f"%b %d{year} %H:%M:%S", then)

@@ -1,12 +1,13 @@
 """Build the plugin for this Slurm, write the samples, and print the lines to add.
 
-Programs go to DIR/lib/slurm-slingshot, and samples to
+DIR/bin gets a slingshot-admin that works whatever a user's PYTHONHOME or
+LD_LIBRARY_PATH. Other programs go to DIR/lib/slurm-slingshot, and samples to
 DIR/share/slurm-slingshot, with this installation's paths and the values of
 slingshot.conf filled in. Nothing outside DIR is touched, and nothing is
 started. Run it again after an upgrade: it replaces the files that nobody has
 changed, and keeps the others, with the new version beside them as NAME.new.
 
-Needs a C compiler and the headers of Slurm and MUNGE, as build-plugin does.
+Needs a C compiler and Slurm's headers, as build-plugin does.
 
 example:
   slingshot-admin install --prefix /opt/slingshot
@@ -15,18 +16,30 @@ example:
 import argparse
 import os
 import stat
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from slingshot.cli.daemons import server_option
-from slingshot.cli.output import print_json, print_table
+from slingshot.admin.install import authentication, build, launcher, samples
+from slingshot.admin.install.manifest import Action, File, Installation, Outcome
+from slingshot.admin.install.samples import (
+    COMMAND,
+    CRON,
+    EPILOG,
+    LIB,
+    PLUGSTACK,
+    SHARE,
+    SOCKET,
+    UNIT,
+)
+from slingshot.cli import options
+from slingshot.cli.output import print_json, print_table, print_warnings
 from slingshot.cli.progress import progress_bar
+from slingshot.cli.shells import completion_script
 from slingshot.config import Config, config_path, load_config
-from slingshot.errors import SlingshotError
-from slingshot.install import build, samples
-from slingshot.install.manifest import File, Installation, Outcome
-from slingshot.install.samples import CRON, EPILOG, LIB, PLUGSTACK, SHARE, UNIT
+from slingshot.errors import SlingshotError, on_os_error
+from slingshot.protocol.discovery import server_option
+from slingshot.slurm.plugstack import PLUGIN
+from slingshot.slurm.releases import built_for, release_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,12 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="HOST:PORT[,...]",
         help="the daemons, as nodes reach them (default: listen in slingshot.conf, or this host)",
     )
-    parser.add_argument(
-        "--slurm-prefix",
-        metavar="PREFIX",
-        type=Path,
-        help="the folder with Slurm's bin and include (default: that of the srun on PATH)",
-    )
+    options.add_slurm_prefix(parser)
     parser.add_argument("--json", action="store_true", help="print a JSON document")
 
 
@@ -51,26 +59,31 @@ def run(args: argparse.Namespace) -> int:
     prefix = Path(os.path.abspath(samples.plain(args.prefix, "--prefix")))
     config_file = config_path(args.config)
     config = load_config(config_file) if config_file.exists() else Config()
-    servers = _servers(args.server, config)
-    texts = samples.render(prefix, config_file, config, servers, args.slurm_prefix)
+    daemons = (
+        [samples.default_server(config)] if args.server is None else server_option(args.server)
+    )
+    servers = ",".join(map(str, daemons))
+    choice = authentication.choose(config_file, config, args.slurm_prefix)
+    texts = samples.render(prefix, config_file, config, servers, args.slurm_prefix, choice.auth)
     installation = Installation(prefix)
     with progress_bar("Compiling the plugin"):
         built = build.compile_plugin(args.slurm_prefix)
+        command = launcher.launcher_for_this_python()
 
     files = {f"{LIB}/{name}": File(built[name], mode) for name, mode in build.MODES.items()}
+    files[COMMAND] = File(command, 0o755)
+    for shell, name in samples.COMPLETIONS.items():
+        files[name] = File(completion_script(shell).encode(), 0o644)
     for name, text in texts.items():
         files[f"{SHARE}/{name}"] = File(text.encode(), 0o755 if name == EPILOG else 0o644)
-    try:
+    remedy = "fix that or name another --prefix, and run install again"
+    with on_os_error(SlingshotError, f"cannot write under {prefix}", remedy):
         outcomes = installation.install(files)
-    except OSError as error:
-        raise SlingshotError(
-            f"cannot write under {prefix}: {error.strerror}; mend that or name another --prefix, "
-            "and run install again"
-        ) from None
 
-    release = build.release_of(built[build.PLUGIN])
+    release = release_of(built[PLUGIN])
     line = texts[PLUGSTACK].splitlines()[-1]
     warnings = list(_warnings(prefix, config_file, config, outcomes))
+    warnings += filter(None, [choice.warning])
     if args.json:
         print_json(
             {
@@ -82,19 +95,14 @@ def run(args: argparse.Namespace) -> int:
         )
     else:
         print_table(["Result", "File"], [(action, path) for path, action in outcomes])
-        print(_next_steps(prefix / SHARE, config_file, release, line))
-        for warning in warnings:
-            print(f"warning: {warning}", file=sys.stderr)
-    plugin = prefix / LIB / build.PLUGIN
-    if build.built_for(plugin) != release:
-        raise SlingshotError(f"Slurm {release} cannot load {plugin}; move {plugin}.new over it")
+        print(_next_steps(prefix, config_file, release, line))
+        print_warnings(warnings)
+    plugin = prefix / LIB / PLUGIN
+    if built_for(plugin) != release:
+        raise SlingshotError(
+            f"Slurm {release} cannot load {plugin}", remedy=f"move {plugin}.new over it"
+        )
     return 0
-
-
-def _servers(text: str | None, config: Config) -> str:
-    if text is None:
-        return str(samples.default_server(config))
-    return ",".join(map(str, server_option(text)))
 
 
 def _warnings(
@@ -102,7 +110,7 @@ def _warnings(
 ) -> Iterator[str]:
     paths = {outcome.path for outcome in outcomes}
     for path, action in outcomes:
-        if action == "kept":
+        if action is Action.KEPT:
             ours = Path(f"{path}.new")
             state = f"compare it with {ours.name}" if ours in paths else "it is no longer needed"
             yield f"{path} is not as install wrote it, and was kept; {state}"
@@ -118,16 +126,20 @@ def _warnings(
             yield f"not every user may enter {folder}, so their srun cannot load the plugin"
 
 
-def _next_steps(share: Path, config_file: Path, release: str | None, line: str) -> str:
+def _next_steps(prefix: Path, config_file: Path, release: str | None, line: str) -> str:
+    share = prefix / SHARE
     copy_config = f"  cp {share}/slingshot.conf {config_file}  # and edit it\n"
     return f"""
 The plugin is built for Slurm {release}. On the daemon's host:
 {"" if config_file.exists() else copy_config}\
   install -m 644 {share}/{UNIT} /etc/systemd/system/
+  install -m 644 {share}/{SOCKET} /etc/systemd/system/
   install -m 644 {share}/{CRON} /etc/cron.d/slurm-slingshot
-  systemctl daemon-reload && systemctl enable --now slurm-slingshot
+  systemctl daemon-reload && systemctl enable --now {SOCKET} slurm-slingshot
 Add to plugstack.conf on every login and compute node:
   {line}
+Put this on users' PATH, for `run` and `explain`:
+  {prefix / COMMAND}
 Optionally add to slurm.conf (the script can also run your present one):
   EpilogSlurmctld={share}/{EPILOG}
 Then run `slingshot-admin doctor` and `slingshot-admin verify`."""

@@ -5,38 +5,22 @@ Its docstring is its --help text. Only the module that runs is imported.
 """
 
 import argparse
-import gc
-import importlib
 import os
 import signal
 import sys
 from collections.abc import Sequence
-from types import ModuleType
 
-from slingshot import __version__
+from slingshot.cli.commands import (
+    COMMANDS,
+    PROGRAM,
+    Parser,
+    add_config_option,
+    add_global_options,
+    import_command,
+)
 from slingshot.errors import ConfigError, SlingshotError, TryAgain, UsageError
 
-PROGRAM = "slingshot-admin"
-
-COMMANDS = {
-    "serve": "answer srun's requests and sweep up ended jobs",
-    "cleanup": "sweep once, as from cron",
-    "status": "show the pool, our records and the daemons",
-    "explain": "say what a job's steps were given or refused, and why",
-    "release": "delete a job's record by hand",
-    "run": "give a command other than srun the job's collectives",
-    "doctor": "check the installation, and say how to mend it",
-    "verify": "run a real step as a smoke test",
-    "config": "import the settings of Slurm's own plugin",
-    "install": "build the plugin and write the sample files",
-    "uninstall": "remove what install wrote",
-    "build-plugin": "compile the SPANK plugin and slingshot-notify",
-    "sim": "run a simulated fabric manager",
-    "demo": "show a job's life on a private Slurm cluster",
-}
-
 _EXIT_CODES = {UsageError: 2, TryAgain: os.EX_TEMPFAIL, ConfigError: os.EX_CONFIG}
-_CONFIG_HELP = "default: $SLINGSHOT_CONF, else /etc/slurm/slingshot.conf"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -50,8 +34,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Python flushes stdout again at exit, and would complain there.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
+    except ModuleNotFoundError as error:
+        from slingshot.admin.remedies import how_to_get_module
+
+        remedy = how_to_get_module()
+        print(f"{PROGRAM}: this needs the Python package {error.name}; {remedy}", file=sys.stderr)
+        return 1
     except (SlingshotError, OSError) as error:
-        print(f"{PROGRAM}: {error}", file=sys.stderr)
+        from slingshot.logs import print_error  # `logging` would slow every command's start
+
+        print_error(f"{PROGRAM}: {error}")
         return next((code for kind, code in _EXIT_CODES.items() if isinstance(error, kind)), 1)
 
 
@@ -63,40 +55,21 @@ def _dispatch(argv: Sequence[str]) -> int:
     name, *rest = top.command
     if name not in COMMANDS:
         parser.error(f"unknown command {name!r}; choose from {', '.join(COMMANDS)}")
-    command = _import_command(name)
-    parser = argparse.ArgumentParser(
-        prog=f"{PROGRAM} {name}",
-        description=command.__doc__,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
-    )
-    parser.add_argument("--config", metavar="FILE", default=top.config, help=_CONFIG_HELP)
+    command = import_command(name)
+    parser = Parser(f"{PROGRAM} {name}", description=command.__doc__)
+    add_config_option(parser, top.config)
     command.add_arguments(parser)
-    status: int = command.run(parser.parse_args(rest))
-    return status
-
-
-def _import_command(name: str) -> ModuleType:
-    # Collecting among what imports make, then and again at exit, is a seventh of our start-up.
-    gc.disable()
-    try:
-        return importlib.import_module(f"slingshot.cli.{name.replace('-', '_')}")
-    finally:
-        gc.freeze()
-        gc.enable()
+    return int(command.run(parser.parse_args(rest)))
 
 
 def _top_parser() -> argparse.ArgumentParser:
     listing = "\n".join(f"  {name:<14}{summary}" for name, summary in COMMANDS.items())
-    parser = argparse.ArgumentParser(
-        prog=PROGRAM,
+    parser = Parser(
+        PROGRAM,
         usage="%(prog)s [--config FILE] COMMAND ...",
         description="HPE Slingshot hardware collectives for Slurm jobs.",
         epilog=f"commands:\n{listing}\n\nexample:\n  {PROGRAM} cleanup --dry-run",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
     )
-    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
-    parser.add_argument("--config", metavar="FILE", help=_CONFIG_HELP)
+    add_global_options(parser)
     parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     return parser

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from slingshot.logs import printable
+from slingshot.text import printable
 
 # Wide enough that a pipe never gets a row wrapped or cut.
 _PIPE_WIDTH = 10_000
@@ -34,12 +34,18 @@ def console() -> Console:
     )
 
 
-def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """A cell may be a `Text`, for colour. Anything else is made safe for a terminal."""
+def print_table(
+    columns: Sequence[str], rows: Iterable[Sequence[object]], numbers_from: int | None = None
+) -> None:
+    """A cell may be a `Text`, for colour. Anything else is made safe for a terminal.
+
+    The column at `numbers_from` and those after it are aligned to the right.
+    """
     out = console()
     table = Table(box=box.SIMPLE_HEAD if out.is_terminal else None, show_edge=False, pad_edge=False)
-    for column in columns:
-        table.add_column(column, overflow="fold")
+    for place, column in enumerate(columns):
+        is_number = numbers_from is not None and place >= numbers_from
+        table.add_column(column, overflow="fold", justify="right" if is_number else "left")
     for row in rows:
         table.add_row(*(c if isinstance(c, Text) else printable(str(c), 2000) for c in row))
     with out.capture() as capture:
@@ -49,3 +55,7 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
 
 def print_json(document: object) -> None:
     print(json.dumps(document, indent=2))
+
+
+def print_warnings(warnings: Iterable[str]) -> None:
+    sys.stderr.writelines(f"warning: {warning}\n" for warning in warnings)

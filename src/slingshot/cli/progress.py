@@ -29,7 +29,11 @@ def progress_bar(title: str) -> Iterator[Show]:
         def show(done: int, planned: int, doing: str = "") -> None:
             description = f"{title}: {doing}" if doing else title
             progress.update(
-                task, completed=done, total=planned, description=description, refresh=bool(doing)
+                task,
+                completed=done,
+                total=planned or None,
+                description=description,
+                refresh=bool(doing),
             )
 
         yield show

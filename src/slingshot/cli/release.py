@@ -5,12 +5,17 @@ record's name as `status` prints it. A job that holds nodes, is still
 completing, or is in an unknown state is refused (exit 1) without --force.
 Another cluster's record is never deleted.
 
+--record also accepts a name without a cluster in it, such as the bare job id
+that the plugin of Slurm 23.11 and 24.05 used. Any cluster on the fabric may
+have made such a record, so deleting it always needs --force.
+
 --force breaks the collectives of steps that are running. The job's next step
 registers afresh.
 
 examples:
   slingshot-admin release 4711
   slingshot-admin release --all --dry-run
+  slingshot-admin release --record 4711 --force
 """
 
 import argparse
@@ -18,42 +23,55 @@ import sys
 from dataclasses import asdict
 
 from slingshot import slurm
-from slingshot.cli import daemons
-from slingshot.cli.output import print_json
+from slingshot.admin.deletions import record_deletions
+from slingshot.admin.release import (
+    Action,
+    Decision,
+    ManualRelease,
+    OddRecord,
+    Target,
+    drop_leases,
+    parse_record,
+    parse_target,
+)
+from slingshot.cli import options
+from slingshot.cli.output import print_json, print_warnings
 from slingshot.cli.progress import progress_bar
-from slingshot.cli.status import find_daemons, local_daemon
 from slingshot.config import Config, load_config
 from slingshot.errors import Refused, TryAgain
-from slingshot.logs import printable
-from slingshot.manual_release import Decision, ManualRelease, drop_leases, parse_target
-from slingshot.status.daemons import ask_all
-from slingshot.status.view import counted
+from slingshot.protocol import discovery
+from slingshot.protocol.client import Client
+from slingshot.protocol.health import ask_all
+from slingshot.text import counted, printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     which = parser.add_mutually_exclusive_group(required=True)
     which.add_argument("job", metavar="JOB", nargs="?", help="a job, or a record's name")
+    which.add_argument("--record", metavar="NAME", help="the record with exactly this name")
     which.add_argument("--all", action="store_true", help="every record of this cluster")
     parser.add_argument("--force", action="store_true", help="even if the job may be running")
     parser.add_argument("--dry-run", action="store_true", help="only say what would be done")
     parser.add_argument("--json", action="store_true", help="print a JSON document")
-    daemons.add_arguments(parser)
+    options.add_daemon_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    target = None if args.all else parse_target(args.job)
+    target = _target(args)
     config = load_config(args.config, check_files=True)
     release = ManualRelease(config, slurm.connect(config), force=args.force)
     # Found first, so that a mistake in --server stops us before anything is deleted.
-    client = find_daemons(args, config) if args.force else None
+    client = options.daemons_or_local(args, config) if args.force else None
     cluster, decisions = release.plan(target, lambda: _cluster_of_local_daemon(args, config))
-    warnings = []
+    warnings, unrecorded = [], []
     if not args.dry_run:
         with progress_bar("Deleting") as show:
             release.apply(decisions, show)
         if client:
             # Also after a failed DELETE, which may have taken effect all the same.
-            warnings = drop_leases(client, {one.job for one in decisions if one.forced})
+            warnings = drop_leases(client, {one.job for one in decisions if one.forced and one.job})
+        deletions = release.deletions(decisions, cluster)
+        unrecorded = record_deletions(config, deletions, options.overrides(args))
 
     if args.json:
         records = [asdict(decision) for decision in decisions]
@@ -63,40 +81,52 @@ def run(args: argparse.Namespace) -> int:
     elif decisions:
         print("\n".join(_line(decision, args.dry_run) for decision in decisions))
     else:
-        what = "no records" if args.all else f"no record for {target}"
-        print(f"nothing to release: cluster {cluster} has {what}", file=sys.stderr)
-    for warning in warnings:
-        print(
-            f"warning: {warning}; if it runs, it may give out the old token until its next sweep",
-            file=sys.stderr,
-        )
+        print(f"nothing to release: {_absence(target, cluster)}", file=sys.stderr)
+    risk = "if it runs, it may give out the old token until its next sweep"
+    print_warnings(f"{warning}; {risk}" for warning in warnings)
+    print_warnings(unrecorded)
     _raise_unless_done(decisions)
     return 0
 
 
+def _target(args: argparse.Namespace) -> Target:
+    if args.record is not None:
+        return parse_record(args.record)
+    return None if args.all else parse_target(args.job)
+
+
+def _absence(target: Target, cluster: str) -> str:
+    if isinstance(target, OddRecord):
+        return f"the fabric manager has no record named {target}"
+    return f"cluster {cluster} has " + (f"no record for {target}" if target else "no records")
+
+
 def _cluster_of_local_daemon(args: argparse.Namespace, config: Config) -> str | None:
-    # Not that of --server, which could be another cluster's.
-    (answer,) = ask_all(local_daemon(args, config), "status")
+    # --server could name another cluster's daemon.
+    local = options.overrides(args)._replace(server=None).apply(discovery.local_daemon(config))
+    (answer,) = ask_all(Client(local), "status")
     return answer.document.get("cluster")
 
 
 def _line(decision: Decision, dry_run: bool) -> str:
+    name = printable(decision.name)
     if decision.error:
-        return f"could not delete {decision.name}: {decision.error}"
-    if decision.action == "refuse":
+        return f"could not delete {name}: {decision.error}"
+    if decision.action is Action.REFUSE:
         verb = "would keep" if dry_run else "kept"
     else:
         verb = "would delete" if dry_run else "deleted"
     how = " by force" if decision.forced else ""
-    return f"{verb} {decision.name}{how}: {printable(decision.reason)}"
+    return f"{verb} {name}{how}: {printable(decision.reason)}"
 
 
 def _raise_unless_done(decisions: list[Decision]) -> None:
     if failed := [decision for decision in decisions if decision.error]:
-        raise TryAgain(f"could not delete {counted(len(failed), 'record')}; run it again")
-    if refused := [decision for decision in decisions if decision.action == "refuse"]:
+        raise TryAgain(f"could not delete {counted(len(failed), 'record')}", remedy="run it again")
+    if refused := [decision for decision in decisions if decision.action is Action.REFUSE]:
         raise Refused(
             "in_use",
-            f"refused to delete {counted(len(refused), 'record')} that may be in use; wait for "
-            "the job to end, or add --force, which breaks its running steps' collectives",
+            f"refused to delete {counted(len(refused), 'record')} that may be in use",
+            remedy="wait for the job to end, or add --force, which breaks its running steps' "
+            "collectives",
         )

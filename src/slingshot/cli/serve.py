@@ -1,7 +1,8 @@
 """Answer srun's requests and sweep up ended jobs, in the foreground.
 
 Run it as root or SlurmUser. It starts even while the fabric manager or Slurm
-is down. On SIGTERM it sends its queued releases and exits.
+is down. On SIGHUP it rereads slingshot.conf, and keeps its settings if that
+has a mistake. On SIGTERM it sends its queued releases and exits.
 
 example:
   slingshot-admin serve --debug
@@ -11,9 +12,9 @@ import argparse
 import logging
 import os
 
-from slingshot.config import load_config
+from slingshot.config import config_path
 from slingshot.daemon.serve import serve
-from slingshot.logs import log_to_stderr
+from slingshot.logs import log_to_stderr, log_uncaught_errors
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,9 +24,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    config = load_config(args.config, check_files=True)
-    log_to_stderr(logging.DEBUG if args.debug else logging.INFO)
-    serve(config)
+    log_to_stderr(logging.DEBUG if args.debug else logging.INFO, in_background=True)
+    log_uncaught_errors()
+    serve(config_path(args.config))
     # A normal exit would wait for any thread that a hung server still holds.
     logging.shutdown()
     os._exit(os.EX_OK)

@@ -9,9 +9,11 @@ example:
 """
 
 import argparse
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from slingshot.config.reader import config_text
 from slingshot.errors import SlingshotError, UsageError
 
 if TYPE_CHECKING:
@@ -24,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("directory", metavar="DIR", type=Path, help="where the simulator keeps its files")
     add("--auth", type=str.upper, default="BASIC", help="OAUTH, BASIC (default) or NONE")
-    add("--no-mtls", action="store_true", help="ask for no client certificate")
+    add("--no-mtls", dest="mtls", action="store_false", help="ask for no client certificate")
     add("--host", default="127.0.0.1", help="IPv4 address or name to listen on (%(default)s)")
     add("--port", type=int, default=0, help="the workload manager's port (any free one)")
     add("--task-port", type=int, default=0, metavar="PORT", help="the tasks' port (any free one)")
@@ -42,6 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--quirk",
+        dest="quirks",
         action="append",
         default=[],
         metavar="NAME",
@@ -51,29 +54,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    try:
-        from slingshot.sim import faults, options, process
-    except ModuleNotFoundError as error:
-        raise SlingshotError(
-            f"the simulator needs the Python package {error.name}; "
-            'in the source directory, run: pip install ".[sim]"'
-        ) from None
+    from slingshot.sim import faults, options, process  # needs the [sim] extra
 
     directory = args.directory.absolute()
     try:
         wanted_faults = [faults.parse_fault(spec) for spec in args.fault]
-        chosen = options.Options(
-            auth=args.auth,
-            mtls=not args.no_mtls,
-            host=args.host,
-            port=args.port,
-            task_port=args.task_port,
-            pool=args.pool,
-            delay_ms=args.delay_ms,
-            base_path=args.base_path,
-            seed=args.seed,
-            quirks=args.quirk,
-        )
+        names = {field.name for field in fields(options.Options)}
+        chosen = options.Options(**{name: getattr(args, name) for name in names if name in args})
     except options.SimulatorError as error:
         raise UsageError(str(error)) from None
     config = directory / "slingshot.conf"
@@ -99,9 +86,13 @@ def run(args: argparse.Namespace) -> int:
 
 def _check_replaceable(config: Path) -> None:
     if any(character in str(config) for character in '"\r\n'):
-        raise UsageError("slingshot.conf cannot hold a path with quotes or line ends; rename DIR")
+        raise UsageError(
+            "slingshot.conf cannot hold a path with quotes or line ends", remedy="rename DIR"
+        )
     if config.exists() and not config.read_bytes().startswith(_HEADER.encode()):
-        raise UsageError(f"{config} was not written by the simulator; name another directory")
+        raise UsageError(
+            f"{config} was not written by the simulator", remedy="name another directory"
+        )
 
 
 def _write_config(config: Path, settings: dict[str, str]) -> None:
@@ -111,9 +102,6 @@ def _write_config(config: Path, settings: dict[str, str]) -> None:
         "hwcoll_addrs_per_job": "4",
         "hwcoll_num_nodes": "2",
         "lock_file": str(config.with_name("cleanup.lock")),
+        "state_dir": str(config.with_name("state")),
     }
-    lines = [
-        f'{key}="{value}"\n' if set(value) & set(" \t#") else f"{key}={value}\n"
-        for key, value in settings.items()
-    ]
-    replace_file(config, "".join([_HEADER, *lines]).encode(), 0o644)
+    replace_file(config, (_HEADER + config_text(settings)).encode(), 0o644)

@@ -9,45 +9,56 @@ example:
 """
 
 import argparse
-import sys
+from contextlib import suppress
 from dataclasses import asdict
-from pathlib import Path
+from functools import partial
 
 from rich.text import Text
 
 from slingshot import slurm
-from slingshot.cli import daemons
+from slingshot.admin.status.gather import Status, gather
+from slingshot.admin.status.records import OurRecord
+from slingshot.cli import options
 from slingshot.cli.output import console, print_json, print_table
 from slingshot.cli.progress import progress_bar
-from slingshot.client import Client
-from slingshot.config import Address, Config, load_config
-from slingshot.errors import ConfigError, SlurmError, TryAgain
-from slingshot.logs import printable
-from slingshot.status.daemons import DaemonHealth
-from slingshot.status.gather import Status, gather
-from slingshot.status.records import OurRecord
-from slingshot.status.view import BAR_WIDTH, counted, duration, pool_bar
+from slingshot.cli.status_view import BAR_WIDTH, pool_bar
+from slingshot.config import Config, config_path, load_config
+from slingshot.errors import ConfigError, SlingshotError, TryAgain
+from slingshot.protocol import discovery
+from slingshot.protocol.client import Client
+from slingshot.protocol.health import DaemonHealth, State, ask_all, describe_pause, health_of
+from slingshot.text import counted, duration, printable
 
 _STEPS_SHOWN = 3
-_DAEMON_STYLES = {"ok": "green", "impaired": "yellow", "unreachable": "red"}
-_EVERY_INTERFACE = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
+_DAEMON_STYLES = {
+    State.OK: "green",
+    State.PAUSED: "yellow",
+    State.IMPAIRED: "yellow",
+    State.UNREACHABLE: "red",
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print a JSON document")
-    daemons.add_arguments(parser)
+    options.add_daemon_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    config = load_config(args.config, check_files=True)
+    try:
+        config = load_config(args.config, check_files=True)
+    except ConfigError:
+        if config_path(args.config).exists():
+            _show_refused_reloads(args)
+        raise
+    find_daemons = partial(options.daemons_or_local, args, config)
     with progress_bar("Reading records") as show:
-        status = gather(config, slurm.connect(config), lambda: find_daemons(args, config), show)
+        status = gather(config, slurm.connect(config), find_daemons, show)
     if args.json:
         print_json(asdict(status))
     else:
         _show_pool(status, config)
         _show_clusters(status)
-        _show_records(status)
+        _show_records(status, bool(config.rules))
         _show_nodes(status)
         _show_daemons(status.daemons)
     problems = {"the fabric manager": status.errors.fabric_manager, "Slurm": status.errors.slurm}
@@ -56,26 +67,16 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def find_daemons(args: argparse.Namespace, config: Config) -> Client:
-    """Those of --server or the plugstack line, or else the one that slingshot.conf describes."""
-    try:
-        found = daemons.find(args)
-    except (ConfigError, SlurmError) as error:
-        client = local_daemon(args, config)
-        why = error if isinstance(error, ConfigError) else "scontrol did not locate plugstack.conf"
-        print(f"asking only the daemon at {client.servers[0]}: {why}", file=sys.stderr)
-        return client
-    return found.client if found.line else _client(args, config, daemons.server_option(args.server))
-
-
-def local_daemon(args: argparse.Namespace, config: Config) -> Client:
-    host, port = config.listen
-    return _client(args, config, [Address(_EVERY_INTERFACE.get(host, host), port)])
-
-
-def _client(args: argparse.Namespace, config: Config, servers: list[Address]) -> Client:
-    socket = Path(args.munge_socket) if args.munge_socket else config.munge_socket
-    return Client(servers, munge_socket=socket, daemon_user=args.daemon_user or "slurm")
+def _show_refused_reloads(args: argparse.Namespace) -> None:
+    """A mistake in the file stops this command too, but should not hide how the daemons took it."""
+    with suppress(SlingshotError):
+        answers = ask_all(Client(discovery.find(options.overrides(args))), "status")
+        if any(answer.document.get("reload", {}).get("error") for answer in answers):
+            status = Status(daemons=[*map(health_of, answers)])
+            if args.json:
+                print_json(asdict(status))
+            else:
+                _show_daemons(status.daemons)
 
 
 def _heading(title: str, summary: str | Text = "", *, first: bool = False) -> None:
@@ -103,6 +104,10 @@ def _show_pool(status: Status, config: Config) -> None:
             out.print(f"The sums leave out {missing} that could not be read.", style="red")
         if pool.reserved > pool.size:
             out.print("More is reserved than pool_size allows; check that key.", style="yellow")
+    if status.pool_share:
+        ours = next((usage.reserved for usage in status.clusters or () if usage.ours), None)
+        held = "" if ours is None else f", and has {ours:,}"
+        out.print(f"This cluster may reserve {status.pool_share:,} (pool_share){held}.")
     if status.licences and status.licences.total:
         licences = counted(status.licences.total, "hwcoll licence")
         out.print(f"{status.licences.addresses:,} addresses are kept for jobs with the {licences}.")
@@ -125,7 +130,7 @@ def _show_clusters(status: Status) -> None:
     )
 
 
-def _show_records(status: Status) -> None:
+def _show_records(status: Status, has_rules: bool) -> None:
     if not status.pool:
         return
     if status.records is None:
@@ -137,12 +142,13 @@ def _show_records(status: Status) -> None:
         summary.append(f", {counted(orphans, 'orphan')} for the next sweep to delete", "yellow")
     _heading("Our records", summary)
     if status.records:
-        columns = "NAME", "JOB", "USER", "STATE", "NODES", "STEPS", "ADDRS"
-        print_table(columns, map(_record_row, status.records))
+        columns = ["NAME", "JOB", "USER", "STATE", "NODES", "STEPS", "ADDRS", "RULE"]
+        columns = columns if has_rules else columns[:-1]
+        print_table(columns, (_record_row(record)[: len(columns)] for record in status.records))
 
 
 def _record_row(record: OurRecord) -> list[object]:
-    # A reason means that Slurm answered, so a missing state is a job that it has forgotten.
+    # There is a reason only if Slurm answered. No state then means that it has forgotten the job.
     state = Text(printable(record.state or ("gone" if record.reason else "unknown"), 40))
     if record.orphan:
         state = Text(f"{state} (orphan)", "yellow")
@@ -156,6 +162,7 @@ def _record_row(record: OurRecord) -> list[object]:
         record.nodes or "-",
         "?" if record.steps is None else ",".join(steps[:_STEPS_SHOWN]) + more or "-",
         "?" if record.reserved is None else f"{record.in_use}/{record.reserved}",
+        record.rule or "-",
     ]
 
 
@@ -174,6 +181,8 @@ def _show_daemons(healths: list[DaemonHealth]) -> None:
         map(_daemon_row, healths),
     )
     for health in healths:
+        if health.pause:
+            console().print(f"{health.address} is {describe_pause(health.pause)}", style="yellow")
         for problem in health.problems:
             line = problem if health.address in problem else f"{health.address}: {problem}"
             console().print(line, style=_DAEMON_STYLES[health.state])

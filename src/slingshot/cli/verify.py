@@ -6,43 +6,47 @@ released. It cancels its job on any exit. It needs Slurm's commands and the
 fabric manager's credentials. It exits 1 if a check fails, and 75 if no nodes
 came free.
 
-example:
+With --nodelist or --all-nodes it first runs a task on each of those nodes that
+is idle, and names the ones whose plugin is missing, stale or set up unlike
+this host's, and the ones that it could not check. That reserves no addresses.
+
+examples:
   slingshot-admin verify --partition debug --wait 600
+  slingshot-admin verify --nodelist 'nid[001-064]'
 """
 
 import argparse
 import os
 import re
 import sys
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import groupby
 
-from slingshot.cli import daemons
-from slingshot.cli.doctor import report, whole_number
+from slingshot.admin.findings import Finding, Status
+from slingshot.admin.verify.signals import Interrupted
+from slingshot.admin.verify.stages import Request, Verification
+from slingshot.admin.verify.survey import Survey
+from slingshot.cli.findings import report
+from slingshot.cli.options import add_daemon_options, add_number, overrides, whole_number
 from slingshot.cli.progress import progress_bar
 from slingshot.config import load_config
-from slingshot.doctor.findings import Status
 from slingshot.errors import ConfigError, UsageError
-from slingshot.verify.signals import Interrupted
-from slingshot.verify.stages import Request, Verification
 
 _PLACEMENT = ("partition", "constraint", "account", "qos", "reservation")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print a JSON document")
-    parser.add_argument(
-        "--wait",
-        type=whole_number(0, 7 * 86400),
-        default=120,
-        metavar="SECONDS",
-        help="how long to wait for nodes (default: %(default)s)",
+    add_number(parser, "--wait SECONDS", (0, 7 * 86400), 120, "how long to wait for nodes")
+    patience = "how long a release may take, or a launch if this is over 60"
+    add_number(parser, "--timeout SECONDS", (1, 3600), 60, patience)
+    fleet = parser.add_argument_group("checking each node's plugin").add_mutually_exclusive_group()
+    fleet.add_argument(
+        "--nodelist", metavar="LIST", help="these nodes; exit 75 if one is unchecked"
     )
-    parser.add_argument(
-        "--timeout",
-        type=whole_number(1, 3600),
-        default=60,
-        metavar="SECONDS",
-        help="how long a release may take; a launch gets this or a minute (default: %(default)s)",
+    fleet.add_argument(
+        "--all-nodes", action="store_true", help="all, or those of --partition or --reservation"
     )
     job = parser.add_argument_group("the job, as for sbatch")
     job.add_argument(
@@ -64,21 +68,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--members", type=_members, metavar="X:XX:XX,...", help="the addresses of real NICs"
     )
     probe.add_argument("--vni", type=whole_number(0, 65535), metavar="N", help="default: 1")
-    daemons.add_arguments(parser)
+    add_daemon_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     if not args.multicast and (args.members or args.vni is not None):
-        raise UsageError("--members and --vni describe the multicast; add --multicast")
+        raise UsageError("--members and --vni describe the multicast", remedy="add --multicast")
     config = load_config(args.config, check_files=True)
     if config.why_disabled:
-        raise ConfigError(f"there is nothing to verify: {config.why_disabled}; set it first")
+        raise ConfigError(
+            f"there is nothing to verify: {config.why_disabled}", remedy="set it first"
+        )
     placement = {name: getattr(args, name) for name in _PLACEMENT if getattr(args, name)}
     vni = 1 if args.vni is None else args.vni
     request = Request(
         args.nodes, placement, args.wait, args.timeout, args.multicast, args.members, vni
     )
-    test = Verification(config, request, lambda: daemons.find(args))
+    if args.all_nodes or args.nodelist is not None:
+        survey = Survey(args.nodelist, placement)
+        request = request._replace(survey=survey, whole_survey=not args.all_nodes)
+    test = Verification(config, request, overrides(args))
     try:
         with progress_bar("Verifying") as show:
             test.run(show)
@@ -89,10 +98,25 @@ def run(args: argparse.Namespace) -> int:
         return 128 + interrupted.number
     nodes = sorted(task.node for task in test.tasks)
     job = test.job and test.job.id
-    report(test.findings, as_json=args.json, job=job, record=test.name, nodes=nodes)
-    if test.try_again:
-        return os.EX_TEMPFAIL
-    return int(any(finding.status is Status.FAILURE for finding in test.findings))
+    lists = test.fleet.host_lists() if test.fleet else None
+    more = {"job": job, "record": test.name, "nodes": nodes, "fleet": lists}
+    report(test.findings, as_json=args.json, rows=_skipped_as_one, **more)
+    if lists and not args.json:
+        # The table wraps and cuts long lists, and these are for pasting into a command.
+        print("".join(f"\n{kind}: {names}" for kind, names in lists.items() if names))
+    failed = [finding.check for finding in test.findings if finding.status is Status.FAILURE]
+    return 1 if set(failed) - test.try_again else os.EX_TEMPFAIL if failed else 0
+
+
+def _skipped_as_one(findings: Iterable[Finding]) -> Iterator[Finding]:
+    for (status, detail), group in groupby(findings, lambda one: (one.status, one.detail)):
+        first, *others = group
+        if status is Status.SKIPPED and others:
+            yield first._replace(
+                detail=f"{detail}; also skipped: {', '.join(f.check for f in others)}"
+            )
+        else:
+            yield from (first, *others)
 
 
 def _members(text: str) -> list[str]:

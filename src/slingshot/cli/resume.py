@@ -1,0 +1,25 @@
+"""End a pause: register jobs again, and let licensed jobs start.
+
+It tells every daemon, and is safe to repeat. It exits 75 if a daemon or Slurm
+did not confirm; licensed jobs then stay in the queue. Run it as root or
+SlurmUser.
+
+example:
+  slingshot-admin resume
+"""
+
+import argparse
+
+from slingshot.admin.pause import resume
+from slingshot.cli import options
+from slingshot.cli.pause_view import show_outcome
+from slingshot.protocol import discovery
+from slingshot.protocol.client import Client
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_daemon_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    return show_outcome(resume(Client(discovery.find(options.overrides(args)))))
