@@ -8,16 +8,30 @@ import sysconfig
 from dataclasses import dataclass
 from pathlib import Path
 
+from documents import add_manual
+
 CHECKOUT = Path(__file__).resolve().parents[1]
 PYTHON = f"python{sysconfig.get_python_version()}"
 LIB = "usr/lib/slurm-slingshot"
 SHARE = "usr/share/slurm-slingshot"
 BUNDLE = f"{LIB}/python"
 UNIT = "slurm-slingshot.service"
+SOCKET = "slurm-slingshot.socket"
 
-# Neither enables nor starts the service. Both do nothing on a host without systemd.
-RELOAD_UNITS = "if [ -d /run/systemd/system ]; then systemctl daemon-reload || true; fi"
-STOP_SERVICE = f"if [ -d /run/systemd/system ]; then systemctl disable --now {UNIT} || true; fi"
+# None of these enables the service, or starts one that is stopped.
+_WITH_SYSTEMD = "if [ -d /run/systemd/system ]; then\n    {}\nfi"
+RELOAD_UNITS = _WITH_SYSTEMD.format("systemctl daemon-reload || true")
+STOP_SERVICE = _WITH_SYSTEMD.format(f"systemctl disable --now {SOCKET} {UNIT} || true")
+# After an upgrade, a running daemon would import a mix of old and new modules.
+RESTART_IF_RUNNING = f"""\
+if [ -d /run/systemd/system ] && systemctl --quiet is-active {UNIT}; then
+    if /usr/bin/slingshot-admin config check >/dev/null; then
+        {{systemctl}} try-restart {UNIT} || true
+    else
+        echo "The old daemon still runs. Mend what 'slingshot-admin config check' finds," >&2
+        echo "then run 'systemctl try-restart slurm-slingshot'." >&2
+    fi
+fi"""
 
 _WHEEL_INPUTS = [
     "pyproject.toml",
@@ -29,17 +43,18 @@ _WHEEL_INPUTS = [
     "csrc",
     "slurm-conf",
 ]
+_NATIVE = "slingshot/_native*.so"
+_PLUGIN = "spank_slingshot.so"
 _PLUGIN_SAMPLES = {"plugstack.conf", "slingshot-epilog", "job_submit.lua"}
-
-_LAUNCHER = f"""\
-#!/usr/bin/{PYTHON} -ISB
-# The flags keep the system's and the user's Python libraries out of the way of the bundled ones.
-import sys
-
-sys.path.insert(0, "/{BUNDLE}")
-from slingshot.cli.main import main
-
-sys.exit(main())
+# Not the command build-plugin, which imports the native module. Prints our version and Slurm's.
+_BUILD_PLUGIN = f"""\
+import pathlib, sys, slingshot.admin.install.build, slingshot.slurm.releases
+folders = [pathlib.Path(word) for word in sys.argv[1:]]
+try:
+    slingshot.admin.install.build.build_plugin(*folders)
+except slingshot.SlingshotError as error:
+    sys.exit(str(error))
+print(slingshot.__version__, slingshot.slurm.releases.built_for(folders[0] / "{_PLUGIN}"))
 """
 
 
@@ -61,6 +76,13 @@ class Package:
     def has_daemon(self) -> bool:
         return (self.root / BUNDLE).exists()
 
+    @property
+    def slurm_bounds(self) -> tuple[str, str]:
+        """The plugin loads in Slurm's versions from the first up to, but not with, the second."""
+        major, minor = str(self.slurm_release).split(".")
+        # The tilde sorts before a release's candidates too.
+        return f"{major}.{minor}~", f"{major}.{int(minor) + 1:02}~"
+
 
 def run(*argv: object, cwd: Path | None = None) -> str:
     words = [str(word) for word in argv]
@@ -70,52 +92,64 @@ def run(*argv: object, cwd: Path | None = None) -> str:
     return result.stdout
 
 
-def stage(work: Path, slurm_prefix: Path | None) -> list[Package]:
-    """Lays out each package's files in a folder under `work`."""
-    if sys.version_info < (3, 11):  # noqa: UP036 - the system's default is older on RHEL and SLES
-        raise PackagingError(f"this is {PYTHON}; run it with Python 3.11 or later")
-    daemon, plugin = work / "daemon", work / "plugin"
+def stage_plugin(work: Path, slurm_prefix: Path | None) -> Package:
+    """Lays out the package's files under `work`. It fetches nothing and needs no Python library."""
+    plugin = work / "plugin"
+    print("Compiling the plugin", file=sys.stderr)
+    folders = [plugin / LIB, *([slurm_prefix.absolute()] if slurm_prefix else [])]
+    version, release = _run_ours(CHECKOUT / "src", "-c", _BUILD_PLUGIN, *folders).split()
+    for name in _PLUGIN_SAMPLES:
+        _copy(CHECKOUT / "slurm-conf" / name, plugin / SHARE)
+    _add_manual_pages(plugin, "slurm-slingshot.7")
+    _copy(CHECKOUT / "LICENSE", plugin / "usr/share/doc/slurm-slingshot-plugin")
+    return Package(
+        "slurm-slingshot-plugin",
+        version,
+        f"Slingshot hardware collectives for Slurm {release}: SPANK plugin",
+        "The plugin for login and compute nodes, and slingshot-notify for the controller.\n"
+        f"Only Slurm {release} can load it. It does nothing until plugstack.conf lists it.",
+        plugin,
+        [plugin / LIB / _PLUGIN, plugin / LIB / "slingshot-notify"],
+        release,
+    )
+
+
+def stage_daemon(work: Path) -> Package:
+    """Lays out the package's files under `work`. It fetches the libraries of constraints.txt."""
+    daemon = work / "daemon"
     bundle = daemon / BUNDLE
     print("Building slingshot-admin and fetching its libraries", file=sys.stderr)
     _bundle(work / "source", bundle)
-    print("Compiling the plugin", file=sys.stderr)
-    version, release = _compile_plugin(bundle, plugin / LIB, slurm_prefix)
+    # This also proves that the bundle runs.
+    version = _run_ours(bundle, "-c", "import slingshot._native; print(slingshot.__version__)")
 
     for sample in (CHECKOUT / "slurm-conf").iterdir():
-        root = plugin if sample.name in _PLUGIN_SAMPLES else daemon
-        _copy(sample, root / ("usr/lib/systemd/system" if sample.name == UNIT else SHARE))
-    _copy(CHECKOUT / "docs/slingshot-admin.8", daemon / "usr/share/man/man8")
-    run("gzip", "-9n", daemon / "usr/share/man/man8/slingshot-admin.8")
-    for page in CHECKOUT.glob("docs/*.md"):
-        _copy(page, daemon / "usr/share/doc/slurm-slingshot")
+        if sample.name not in _PLUGIN_SAMPLES:
+            is_unit = sample.name in (UNIT, SOCKET)
+            _copy(sample, daemon / ("usr/lib/systemd/system" if is_unit else SHARE))
+    _add_manual_pages(daemon, "slingshot-admin.8", "slingshot.conf.5")
+    _add_completions(bundle, daemon)
+    shipped = {CHECKOUT / "slurm-conf" / path.name: path for path in daemon.glob(f"{SHARE}/*")}
+    shipped |= {CHECKOUT / "docs" / path.stem: path for path in daemon.glob("usr/share/man/*/*")}
+    add_manual(CHECKOUT, daemon / "usr/share/doc/slurm-slingshot", shipped)
     _copy(CHECKOUT / "LICENSE", daemon / "usr/share/doc/slurm-slingshot")
-    _copy(CHECKOUT / "LICENSE", plugin / "usr/share/doc/slurm-slingshot-plugin")
     launcher = daemon / "usr/bin/slingshot-admin"
-    launcher.parent.mkdir()
-    launcher.write_text(_LAUNCHER)
-    launcher.chmod(0o755)
-    return [
-        Package(
-            "slurm-slingshot",
-            version,
-            "Slingshot hardware collectives for Slurm: daemon and commands",
-            "slingshot-admin reserves multicast addresses at the fabric manager for Slurm's\n"
-            "jobs, and frees them again. Its Python libraries are bundled, each with its\n"
-            f"licence, in /{BUNDLE}.",
-            daemon,
-            list(bundle.glob("slingshot/_native*.so")),
-        ),
-        Package(
-            "slurm-slingshot-plugin",
-            version,
-            f"Slingshot hardware collectives for Slurm {release}: SPANK plugin",
-            "The plugin for login and compute nodes, and slingshot-notify for the controller.\n"
-            f"Only Slurm {release} can load it. It does nothing until plugstack.conf lists it.",
-            plugin,
-            [plugin / LIB / "spank_slingshot.so", plugin / LIB / "slingshot-notify"],
-            release,
-        ),
-    ]
+    _compile_launcher(bundle, launcher)
+    return Package(
+        "slurm-slingshot",
+        version.strip(),
+        "Slingshot hardware collectives for Slurm: daemon and commands",
+        "slingshot-admin reserves multicast addresses at the fabric manager for Slurm's\n"
+        "jobs, and frees them again. Its Python libraries are bundled, each with its\n"
+        f"licence, in /{BUNDLE}. The system's updates do not reach them.",
+        daemon,
+        [launcher, *bundle.glob(_NATIVE)],
+    )
+
+
+def _run_ours(folder: Path, *arguments: object) -> str:
+    """Runs Python with only its standard library and `folder` to import from."""
+    return run(sys.executable, "-ESB", *arguments, cwd=folder)
 
 
 def _bundle(source: Path, bundle: Path) -> None:
@@ -127,29 +161,53 @@ def _bundle(source: Path, bundle: Path) -> None:
             shutil.copytree(CHECKOUT / name, source / name, ignore=leftovers)
         else:
             _copy(CHECKOUT / name, source)
-    run(sys.executable, "-m", "pip", "install", "--no-compile", "--target", bundle, source)
+    pins = "--constraint", CHECKOUT / "packaging/constraints.txt"
+    run(sys.executable, "-m", "pip", "install", *pins, "--no-compile", "--target", bundle, source)
     # These name the folders of this build.
     shutil.rmtree(bundle / "bin")
     for origin in bundle.glob("*.dist-info/direct_url.json"):
         origin.unlink()
     for path in bundle.rglob("*"):
         path.chmod(0o755 if path.is_dir() else 0o644)
+    # Up to 4.16, rpm looks for the libraries that a file needs only if it is executable.
+    for module in bundle.glob(_NATIVE):
+        module.chmod(0o755)
     # By hash, since package managers may change the files' times.
     options = "-q", "--invalidation-mode=checked-hash", "-d", f"/{BUNDLE}"
     run(sys.executable, "-m", "compileall", *options, bundle)
 
 
-def _compile_plugin(bundle: Path, folder: Path, slurm_prefix: Path | None) -> tuple[str, str]:
-    """Uses the bundle, which also proves that it runs. Returns our version and Slurm's release."""
-    python = sys.executable, "-ESB"
-    options = [f"--slurm-prefix={slurm_prefix.absolute()}"] if slurm_prefix else []
-    run(*python, "-m", "slingshot", "build-plugin", folder, *options, cwd=bundle)
-    ask = (
-        "import pathlib, sys, slingshot._native, slingshot.install.build as build\n"
-        "print(slingshot.__version__, build.built_for(pathlib.Path(sys.argv[1], build.PLUGIN)))"
+def _compile_launcher(bundle: Path, target: Path) -> None:
+    # The flags keep the system's and the user's Python libraries away from the bundled ones.
+    write = (
+        "import pathlib, sys, slingshot.admin.install.launcher as launcher\n"
+        "pathlib.Path(sys.argv[1]).write_bytes(launcher.compile_launcher(*sys.argv[2:]))"
     )
-    version, release = run(*python, "-c", ask, folder, cwd=bundle).split()
-    return version, release
+    target.parent.mkdir()
+    settings = f"/usr/bin/{PYTHON}", "-ISB", f"/{BUNDLE}"
+    _run_ours(bundle, "-c", write, target, *settings)
+    target.chmod(0o755)
+
+
+def _add_manual_pages(root: Path, *names: str) -> None:
+    for name in names:
+        folder = root / f"usr/share/man/man{name[-1]}"
+        _copy(CHECKOUT / "docs" / name, folder)
+        run("gzip", "-9n", folder / name)
+
+
+def _add_completions(bundle: Path, root: Path) -> None:
+    scripts = [
+        ("bash", "bash-completion/completions/slingshot-admin"),
+        ("zsh", "zsh/site-functions/_slingshot-admin"),
+        ("zsh", "zsh/vendor-completions/_slingshot-admin"),  # where Debian's zsh looks
+    ]
+    for shell, name in scripts:
+        target = root / "usr/share" / name
+        target.parent.mkdir(parents=True)
+        script = _run_ours(bundle, "-m", "slingshot", "completion", shell)
+        target.write_text(script)
+        target.chmod(0o644)
 
 
 def _copy(file: Path, folder: Path) -> None:

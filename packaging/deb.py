@@ -5,34 +5,39 @@ import shutil
 import textwrap
 from pathlib import Path
 
-from contents import PYTHON, RELOAD_UNITS, STOP_SERVICE, Package, run
+from contents import PYTHON, RELOAD_UNITS, RESTART_IF_RUNNING, STOP_SERVICE, Package, run
 
 TOOLS = {"dpkg-deb": "dpkg", "dpkg-shlibdeps": "dpkg-dev"}
 
+# What every package of Slurm depends on, in Debian's packaging and in SchedMD's.
+_SLURM_PACKAGES = "slurm-wlm-basic-plugins", "slurm-smd"
 _DAEMON_SCRIPTS = {
-    "postinst": RELOAD_UNITS,
+    # deb-systemd-invoke obeys a site's policy-rc.d.
+    "postinst": f"{RELOAD_UNITS}\n{RESTART_IF_RUNNING.format(systemctl='deb-systemd-invoke')}",
     "prerm": f'[ "$1" = remove ] || exit 0\n{STOP_SERVICE}',
     "postrm": RELOAD_UNITS,
 }
 
 
-def pack(package: Package, work: Path) -> Path:
+def pack(package: Package, revision: int, work: Path) -> Path:
     root = shutil.copytree(package.root, work / "root")
     documents = root / "usr/share/doc" / package.name
     (documents / "LICENSE").rename(documents / "copyright")
     files = sorted(path for path in root.rglob("*") if path.is_file())
     slurm = f"+slurm{package.slurm_release}" if package.slurm_release else ""
-    # Slurm is no dependency: sites install it under several names, or from source.
     fields = {
         "Package": package.name,
-        "Version": f"{package.version}-1{slurm}",
+        "Version": f"{package.version}-{revision}{slurm}",
         "Architecture": run("dpkg", "--print-architecture").strip(),
         "Maintainer": "slurm-slingshot <root@localhost>",
         "Section": "admin",
         "Priority": "optional",
         "Installed-Size": sum(path.stat().st_size for path in files) // 1024 + 1,
         "Depends": _libraries(package, work) + (f", {PYTHON}" if package.has_daemon else ""),
-        **({"Recommends": "ca-certificates"} if package.has_daemon else {}),
+        **({"Recommends": "ca-certificates, libmunge2"} if package.has_daemon else {}),
+        **({"Breaks": _other_slurms(package)} if package.slurm_release else {}),
+        # Like libmunge, it is loaded at first use. Only auth=slurm needs it.
+        "Suggests": "libsodium26 | libsodium23",
         "Description": f"{package.summary}\n{textwrap.indent(package.description, ' ')}",
     }
     control = root / "DEBIAN"
@@ -44,6 +49,12 @@ def pack(package: Package, work: Path) -> Path:
         (control / name).chmod(0o755)
     run("dpkg-deb", "--root-owner-group", "-Zgzip", "-z6", "--build", root, work)
     return next(work.glob("*.deb"))
+
+
+def _other_slurms(package: Package) -> str:
+    """These are ruled out. A dependency would shut out a Slurm that was built from source."""
+    first, beyond = package.slurm_bounds
+    return ", ".join(f"{name} (<< {first}), {name} (>= {beyond})" for name in _SLURM_PACKAGES)
 
 
 def _libraries(package: Package, work: Path) -> str:

@@ -3,7 +3,17 @@
 import shlex
 from pathlib import Path
 
-from contents import BUNDLE, LIB, PYTHON, RELOAD_UNITS, SHARE, STOP_SERVICE, UNIT, Package, run
+from contents import (
+    BUNDLE,
+    LIB,
+    PYTHON,
+    RELOAD_UNITS,
+    RESTART_IF_RUNNING,
+    SHARE,
+    STOP_SERVICE,
+    Package,
+    run,
+)
 
 TOOLS = {"rpmbuild": "rpm-build (on Debian, rpm)"}
 
@@ -18,10 +28,12 @@ _SPEC = """\
 
 Name: {package.name}
 Version: {package.version}
-Release: 1{slurm}%{{?dist}}
+Release: {revision}{slurm}%{{?dist}}
 Summary: {package.summary}
 License: GPL-2.0-or-later
 AutoProv: no
+# Loaded at first use, and only with auth=slurm.
+Suggests: libsodium
 {requires}
 
 %description
@@ -35,12 +47,18 @@ cp -a {root}/. %{{buildroot}}
 %defattr(-,root,root,-)
 /{lib}
 /{share}
+/usr/share/man/man*/*
 %doc /usr/share/doc/{package.name}
 """
+# The library of MUNGE, by its names on RHEL and SLES, which a cluster on auth/slurm does without.
+_DAEMON_NEEDS = f"Requires: /usr/bin/{PYTHON}\nRecommends: munge-libs, libmunge2"
+# What every package of Slurm depends on, in SchedMD's packaging and in OpenHPC's.
+_SLURM_PACKAGES = "slurm", "slurm-ohpc"
 _DAEMON_PART = f"""\
 /usr/bin/slingshot-admin
-/usr/lib/systemd/system/{UNIT}
-/usr/share/man/man8/slingshot-admin.8.gz
+/usr/lib/systemd/system/slurm-slingshot.*
+/usr/share/bash-completion/completions/slingshot-admin
+/usr/share/zsh/*/_slingshot-admin
 
 %post
 {RELOAD_UNITS}
@@ -51,15 +69,19 @@ _DAEMON_PART = f"""\
 
 %postun
 {RELOAD_UNITS}
+
+%posttrans
+{RESTART_IF_RUNNING.format(systemctl="systemctl")}
 """
 
 
-def pack(package: Package, work: Path) -> Path:
+def pack(package: Package, revision: int, work: Path) -> Path:
     bundled = sorted(package.root.glob(f"{BUNDLE}/*"))
     spec = _SPEC.format(
         package=package,
+        revision=revision,
         slurm=f".slurm{package.slurm_release}" if package.slurm_release else "",
-        requires=f"Requires: /usr/bin/{PYTHON}" if package.has_daemon else "",
+        requires=_DAEMON_NEEDS if package.has_daemon else _other_slurms(package),
         root=shlex.quote(str(package.root)),
         bundle=BUNDLE,
         libraries="|".join(path.name for path in bundled if path.name != "slingshot") or "none",
@@ -70,3 +92,9 @@ def pack(package: Package, work: Path) -> Path:
     folders = f"--define=_topdir {work}", f"--define=_tmppath {work}"
     run("rpmbuild", "-bb", *folders, work / "package.spec")
     return next(work.glob("RPMS/*/*.rpm"))
+
+
+def _other_slurms(package: Package) -> str:
+    """These are ruled out. A dependency would shut out a Slurm that was built from source."""
+    first, beyond = package.slurm_bounds
+    return "\n".join(f"Conflicts: {name} < {first}, {name} >= {beyond}" for name in _SLURM_PACKAGES)
