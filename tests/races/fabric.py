@@ -26,19 +26,27 @@ class ModelFabric:
         self._room = room
         self._duplicate_is_ok = duplicate_is_ok
         self._before_write = before_write
+        self.after_post = lambda name, records: None
 
     @staticmethod
     def kind_of(method, url):
         return "LIST" if url.endswith(f"{_JOBS}/") else method
 
+    @staticmethod
+    def name_in(method, url, body):
+        """None for the listing."""
+        if method == "POST":
+            return json.loads(body)["jobID"]
+        return unquote(url.removeprefix(f"{URL}{_JOBS}/")) or None
+
     def answer(self, method, url, body):
+        name = self.name_in(method, url, body)
         document = json.loads(body) if body else {}
         if self.kind_of(method, url) == "LIST":
             links = [f"{_JOBS}/{quote(name, safe='')}" for name in self.records]
             return _reply({"documentLinks": links})
         if method == "POST":
-            return self._create(document["jobID"], document["mcastLimit"])
-        name = unquote(url.removeprefix(f"{URL}{_JOBS}/"))
+            return self._create(name, document["mcastLimit"])
         record = self.records.get(name)
         if not record:
             return _reply({}, 404)
@@ -65,6 +73,7 @@ class ModelFabric:
             return _reply({}, 507)
         self._before_write("POST", name, None)
         self.records[name] = self._new(name, limit)
+        self.after_post(name, self.records)
         return _reply(self.records[name])
 
     def _new(self, name, limit):

@@ -8,6 +8,11 @@ The invariants, by the names that a Violation carries:
 - "token changed": a run keeps one token, and it works.
 - "record leaked", "addresses leaked": two sweeps after the faults stop, no ended job has a record,
   and no ended step has addresses where Slurm can show that it has ended.
+- "wrong quota": a step is told its record's quota, whatever the rules have become.
+- "pool overdrawn": one daemon keeps to `pool_share`, and leaves what licences promise.
+- "unjust refusal": a step is refused, or unanswered after 3 s, only for a reason in `refusals`.
+- "token passed on": a daemon that gave a token to one user never gives it to another, not even
+  when slurmctld has given the job's id to that user.
 - "crash", "deadlock": the core raises only its own errors, and every request ends.
 
 Any process may be restarted at any remote call, which must change none of this.
@@ -17,10 +22,16 @@ The model assumes what the design does:
 - A daemon gets some sign of a requeue. A step of the new run may lack SLURM_RESTART_COUNT only if
   that daemon has had the job-end hint, or has already granted to the new run, or a lease's
   lifetime has passed, or it has been asked for a step id that is not above any that it answered
-  for earlier runs, with none of those requests still open.
+  for earlier runs, with none of those requests still open. If the last of them was granted, its
+  id again is a sign too, and after 5 s so is any lower one.
 - Tasks are gone once their job has been completing for `completing_grace`.
 - An srun whose step has ended makes no use of a grant that arrives afterwards.
-- Job ids are not reused, and the fabric manager neither loses a record nor changes its token.
+- A POST takes effect within 30 s of its sender giving up, and not after its daemon's restart. A
+  schedule in which one does is exempt from "pool overdrawn".
+- The fabric manager neither loses a record nor changes its token.
+- A job id is reused only when slurmctld forgets a job in its first run. Two jobs then share a name,
+  so that record is exempt from "live run deleted", "live step released" and "token changed": a
+  write meant for the first job can hit the second, and only one daemon may know of the first.
 """
 
 from collections import Counter
@@ -36,71 +47,117 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
+from tests.races.choices import (
+    DAEMON,
+    DAEMON_OR_NONE,
+    GAP,
+    GRANT,
+    HINTED,
+    INDEX,
+    MODE,
+    NEXT,
+    PROCESS,
+    RELEASE,
+    STALE_RELEASE,
+    STALE_SWEEP,
+    SWEEP,
+    TROUBLE,
+    pick,
+)
 from tests.races.fabric import FOREIGN
-from tests.races.network import FAULTS, PAUSES
-from tests.races.slurm import HOLDING, KINDS
-from tests.races.world import CRON, GRACE, LEASE, World
+from tests.races.network import AILMENTS
+from tests.races.quotas import LARGEST, POLICIES, QUOTA
+from tests.races.refusals import DEADLINE
+from tests.races.slurm import CLUSTER, HOLDING, KINDS
+from tests.races.world import CRON, GRACE, LEASE, OUT_OF_ORDER, World
 
 STRANGER = 70_009
-
-
-def twists_at(*targets):
-    """Often none, and more often a pause than a fault: those make for the deepest schedules."""
-    pauses = [(target, pause) for target in targets for pause in PAUSES]
-    faults = [(target, fault) for target in targets for fault in FAULTS]
-    twist = st.sampled_from(pauses * 3 + faults)
-    return st.one_of(st.just(()), st.tuples(twist), st.tuples(twist, twist))
-
-
-GRANT = twists_at("jobs", "GET", "POST", 1, 4)
-RELEASE = twists_at("PATCH", 1)
-SWEEP = twists_at("LIST", "jobs", "DELETE", "GET", "steps", "show job", "show step", "PATCH", 1)
-NEXT = twists_at(1, 2, 3, "DELETE", "PATCH")
-# These leave a verdict or a write in the air while the job moves on.
-STALE_SWEEP = st.sampled_from([(("DELETE", "late"),), (("jobs", "pause after"),)]) | SWEEP
-STALE_RELEASE = st.sampled_from([(("PATCH", "late"),), (("PATCH", "pause before"),)]) | RELEASE
-INDEX = st.sampled_from(range(6))  # taken modulo the number of candidates
-DAEMON = st.sampled_from([0, 1])
-DAEMON_OR_NONE = st.sampled_from([0, 1, None])
-PROCESS = st.sampled_from([0, 1, CRON])
-HINTED = st.sampled_from([(), (0, 1), (0,), (1,)])
-
-
-def pick(candidates, index):
-    return candidates[index % len(candidates)]
 
 
 class Site(RuleBasedStateMachine):
     """Each rule does something in nearly every state, so that few moves are wasted."""
 
-    def __init__(self, tally, only):
+    def __init__(self, tally, only, mixed):
         super().__init__()
         self._tally = tally
         self._only = only
+        self._mixed = mixed
         self.world = None
 
     @initialize(
         kinds=st.lists(st.sampled_from(KINDS), min_size=1, max_size=3),
-        pool=st.sampled_from([(100, 0), (100, 1), (2, 0), (2, 1)]),
+        pool=st.sampled_from([(100, 0), (100, 1), (1, 0), (2, 0), (2, 1), (3, 0), (3, 1)]),
         duplicate_is_ok=st.booleans(),
         sweeper=PROCESS,
     )
     def open(self, kinds, pool, duplicate_is_ok, sweeper):
-        self.world = World(kinds, *pool, duplicate_is_ok)
+        records, licences = pool
+        if self._mixed:
+            share = LARGEST + records % 4 * 2 + licences * QUOTA
+            self.world = World(kinds, 100, licences, duplicate_is_ok, share)
+        else:
+            self.world = World(kinds, records, licences, duplicate_is_ok)
         self.world.judge.only = self._only
         self._last_sweeper = sweeper
 
-    @rule(job=INDEX, daemon=DAEMON_OR_NONE, twists=GRANT, part=DAEMON, counted=st.booleans())
-    def launch_step(self, job, daemon, twists, part, counted):
+    @rule(
+        job=INDEX,
+        daemon=DAEMON_OR_NONE,
+        twists=GRANT,
+        part=DAEMON,
+        counted=st.booleans(),
+        mode=MODE,
+    )
+    def launch_step(self, job, daemon, twists, part, counted, mode):
         job = self._running(job)
-        self.world.launch(job, daemon, twists, part=part, has_restart_count=counted)
+        self.world.launch(job, daemon, twists, part=part, has_restart_count=counted, mode=mode)
+
+    @rule(
+        job=INDEX, daemon=DAEMON, order=st.permutations(range(3)), twists=GRANT, gap=GAP, mode=MODE
+    )
+    def launch_steps_together(self, job, daemon, order, twists, gap, mode):
+        job = self._running(job)
+        steps = [job.new_step(0) for _ in order]
+        for index in order:
+            twists_now = () if index else twists
+            self.world.ask_for(steps[index], daemon, twists_now, has_restart_count=False, mode=mode)
+            self.world.pass_time(gap)
+
+    @rule(
+        what=st.sampled_from(["ail", "ail", "slow Slurm", "silence", "down", *["recover"] * 3]),
+        job=INDEX,
+        ailment=st.sampled_from(["hangs", *AILMENTS]),
+        seconds=st.sampled_from([0.8, 2, 2, 5]),
+        which=DAEMON,
+    )
+    def change_conditions(self, what, job, ailment, seconds, which):
+        world, network = self.world, self.world.network
+        if what == "ail":
+            network.ailments[f"{CLUSTER}-{pick(world.jobs, job).id}"] = ailment
+        elif what == "slow Slurm":
+            network.slurm_delay = seconds
+        elif what == "silence":
+            network.silence_connections(which)
+        elif what == "down":
+            network.down_until[pick(["fabric", "slurm"], which)] = world.now + seconds
+        else:
+            network.recover()
+        world.run()
+
+    @rule(job=INDEX, first=DAEMON, second=DAEMON, before=GRANT, after=GRANT)
+    def give_the_id_to_another_user(self, job, first, second, before, after):
+        world, job = self.world, self._running(job)
+        world.launch(job, first, before)
+        if not job.restarts and job.record_name not in world.judge.reassigned:
+            world.reassign(job)
+            world.launch(job, second, after)
 
     @precondition(lambda self: self._live_steps())
     @rule(step=INDEX, daemon=DAEMON_OR_NONE, twists=RELEASE)
     def end_step(self, step, daemon, twists):
         self.world.end_step(pick(self._live_steps(), step), daemon)
         if daemon is not None:
-            self.world.send_releases(daemon, twists)
+            self.world.run(twists)
 
     @rule(
         job=INDEX,
@@ -130,10 +187,18 @@ class Site(RuleBasedStateMachine):
         for grant_twists in first, ():
             self.world.launch(self._running(job), daemon, grant_twists, has_restart_count=False)
 
+    @rule(job=INDEX, process=PROCESS, call=st.sampled_from(["LIST", "jobs"]), daemon=DAEMON)
+    def start_a_job_during_a_sweep(self, job, process, call, daemon):
+        self.stop_job(job, "end", (), None)
+        self.world.sweep(process, [(call, "pause before")])
+        self.world.launch(self._running(job), daemon)
+        for task in self.world.paused[-1:]:
+            self.world.resume(task)
+
     @rule(job=INDEX, twists=STALE_RELEASE, daemon=DAEMON, hinted=HINTED)
     def requeue_across_a_release(self, job, twists, daemon, hinted):
         self.world.end_step(self.world.launch(self._running(job), daemon), daemon)
-        self.world.send_releases(daemon, twists)
+        self.world.run(twists)
         self.stop_job(job, "requeue", hinted, None)
         self.world.launch(self._running(job), daemon, has_restart_count=False)
 
@@ -142,24 +207,72 @@ class Site(RuleBasedStateMachine):
         self.world.end_step(self.world.launch(self._running(job), daemon), None)
         self.world.sweep(process, twists)
 
-    @precondition(lambda self: self.world.tasks or self.world.network.late)
+    @rule(
+        job=INDEX,
+        daemon=DAEMON,
+        asks=st.sampled_from([(False, True), (False, False, True), (True, False), (True, True)]),
+        seconds=st.sampled_from([OUT_OF_ORDER + 1, 0]),
+        unheard=st.sampled_from([1, 0, 2]),
+    )
+    def requeue_without_a_hint(self, job, daemon, asks, seconds, unheard):
+        """Steps that do not ask, being small, leave gaps in the ids that the daemon sees."""
+        world = self.world
+        for does_ask in True, *asks:
+            world.launch(self._running(job), daemon if does_ask else None, has_restart_count=False)
+        self.stop_job(job, "requeue", (), None)
+        world.pass_time(seconds)
+        for asked in *[None] * unheard, daemon:
+            world.launch(self._running(job), asked, has_restart_count=False)
+        world.sweep(CRON)
+        world.launch(self._running(job), daemon)
+
+    @rule(job=INDEX, daemon=DAEMON, ailment=st.sampled_from([*AILMENTS]), twists=GRANT, mode=MODE)
+    def loop_on_an_ailing_record(self, job, daemon, ailment, twists, mode):
+        world = self.world
+        world.network.ailments[f"{CLUSTER}-{self._running(job).id}"] = ailment
+        for _ in range(3):
+            world.end_step(world.launch(self._running(job), daemon), daemon)
+            world.pass_time(1)
+        self.start_new_jobs(job + 1, daemon, twists, 0, mode, None)
+
+    @rule(job=INDEX, daemon=DAEMON, twists=GRANT, gap=GAP, mode=MODE, trouble=TROUBLE)
+    def start_new_jobs(self, job, daemon, twists, gap, mode, trouble):
+        """Each takes the place of one whose record nobody has been told to delete."""
+        world = self.world
+        if trouble:
+            self.change_conditions(trouble, job, None, 2, daemon)
+        for index, its_twists in (job, twists), (job + 1, ()):
+            self.stop_job(index, "end", (), None)
+            world.launch(self._running(index), daemon, its_twists, mode=mode)
+            world.pass_time(gap)
+        world.pass_time(DEADLINE)
+        world.network.recover()
+
+    @precondition(lambda self: self.world.paused or self.world.network.late)
     @rule(which=INDEX, twists=NEXT)
     def go_on(self, which, twists):
         world = self.world
-        chosen = pick([*world.tasks, *range(len(world.network.late))], which)
+        chosen = pick([*world.paused, *range(len(world.network.late))], which)
         if isinstance(chosen, int):
             world.land(chosen)
         else:
             world.resume(chosen, twists)
 
-    @rule(process=PROCESS)
-    def restart(self, process):
-        self.world.restart(process)
+    @precondition(lambda self: self._mixed)
+    @rule(policy=st.sampled_from(POLICIES), job=INDEX, before=GRANT, after=GRANT, mode=MODE)
+    def reload_between_steps(self, policy, job, before, after, mode):
+        self.world.launch(self._running(job), 0, before, mode=mode)
+        self.world.reload(policy)
+        for index in job, job + 1:
+            self.world.launch(self._running(index), 0, after, mode=mode)
 
-    @rule(seconds=st.sampled_from([1, 3, 20, LEASE, GRACE]), daemon=DAEMON, twists=RELEASE)
-    def pass_time(self, seconds, daemon, twists):
-        self.world.pass_time(seconds)
-        self.world.send_releases(daemon, twists)
+    @rule(process=PROCESS, cold=st.booleans())
+    def restart(self, process, cold):
+        self.world.restart(process, cold=cold)
+
+    @rule(seconds=st.sampled_from([1, 3, 20, LEASE, GRACE]), twists=RELEASE)
+    def pass_time(self, seconds, twists):
+        self.world.pass_time(seconds, twists)
 
     @rule(job=INDEX, what=st.sampled_from(["suspend", "cancel part", "hint"]), which=DAEMON)
     def disturb_job(self, job, what, which):
@@ -180,7 +293,7 @@ class Site(RuleBasedStateMachine):
         for step in job.live_steps:
             hooks.release_step(job.record_name, step.number, uid=uid)
         hooks.release_step(name, 0, uid=pick([0, job.owner], other))
-        world.send_releases(daemon)
+        world.run()
 
     @invariant()
     def nothing_is_broken(self):
@@ -215,10 +328,11 @@ class Site(RuleBasedStateMachine):
         return job
 
 
-def search(schedules, *, seed_number=0, only=None):
+def search(schedules, *, seed_number=0, only=None, mixed=False):
     """Raises Violation, or returns counts of what happened.
 
     With `only`, just that invariant is checked, and no time goes into shortening the schedule.
+    With `mixed`, jobs' quotas differ, rules are reloaded, and `pool_share` is tight.
     """
     tally = Counter()
     options = settings(
@@ -230,5 +344,5 @@ def search(schedules, *, seed_number=0, only=None):
         report_multiple_bugs=False,
         suppress_health_check=list(HealthCheck),
     )
-    run_state_machine_as_test(seed(seed_number)(lambda: Site(tally, only)), settings=options)
+    run_state_machine_as_test(seed(seed_number)(lambda: Site(tally, only, mixed)), settings=options)
     return tally

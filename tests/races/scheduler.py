@@ -1,10 +1,10 @@
-"""Threads that pass a baton, so that exactly one runs and the test says which."""
+"""A runtime whose threads pass a baton, so that exactly one runs, on the test's own clock."""
 
+import math
+import random
 import threading
-from concurrent.futures import Future
-from types import SimpleNamespace
 
-_local = threading.local()
+from slingshot.concurrency.runtime import Runtime
 
 
 class Killed(BaseException):
@@ -12,48 +12,46 @@ class Killed(BaseException):
 
 
 class Task:
-    """Does nothing until it is resumed."""
+    """A thread that does nothing until it is resumed."""
 
     def __init__(self, process, role, work):
         self.process = process
         self.role = role
-        self.done = False
-        self.killed = False
+        self.done = self.killed = False
+        self.paused = False  # in a remote call, until the test lets it go on
         self.error = None
-        self.twists = []  # what is to happen at its coming remote calls
-        self.calls = 0  # since it was last resumed
-        self.is_ready = lambda: True
+        self.work_left = None  # a future, if it began work that may outlast it
+        self.until, self.wake_at = lambda: True, math.inf
         self._go, self._back = threading.Lock(), threading.Lock()
         self._go.acquire()
         self._back.acquire()
         threading.Thread(target=self._main, args=[work], daemon=True).start()
 
-    def resume(self, twists=()):
-        """Returns once the task has ended, paused or blocked."""
-        self.twists, self.calls = list(twists), 0
+    def resume(self):
+        """Returns once the task has ended or blocked."""
         self._go.release()
         self._back.acquire()
         if self.error:
             raise self.error
 
-    def kill(self):
-        self.killed = True
-        self.resume()
-
-    def pause(self, until=lambda: True):
+    def block(self, until, wake_at=math.inf):
         """Called by the task itself."""
         if not self.killed:
-            self.is_ready = until
+            self.until, self.wake_at = until, wake_at
             self._back.release()
             self._go.acquire()
         if self.killed:
             raise Killed
 
+    def pause(self):
+        self.paused = True
+        self.block(lambda: not self.paused)
+
     def _main(self, work):
-        _local.task = self
         self._go.acquire()
         try:
-            work()
+            if not self.killed:
+                work()
         except Killed:
             pass
         except BaseException as error:
@@ -62,64 +60,106 @@ class Task:
         self._back.release()
 
 
-def current_task():
-    return _local.task
+class Scheduler:
+    def __init__(self):
+        self.now = 1_000_000.0
+        self.tasks = []
+        self.current = None
+
+    def start(self, process, role, work):
+        self.tasks.append(Task(process, role, work))
+        return self.tasks[-1]
+
+    def run(self, seconds=0):
+        """Runs every task that can run, oldest first, while that much time passes."""
+        end = self.now + seconds
+        while True:
+            while task := next((t for t in self.tasks if t.wake_at <= self.now or t.until()), None):
+                self._resume(task)
+            if self.now >= end:
+                return
+            self.now = min([end, *(task.wake_at for task in self.tasks)])
+
+    def kill(self, tasks):
+        for task in tasks:
+            task.killed = True
+        for task in tasks:
+            self._resume(task)
+
+    def _resume(self, task):
+        self.current = task
+        try:
+            task.resume()
+        finally:
+            self.current = None
+            if task.done:
+                self.tasks.remove(task)
 
 
-def _block_until(condition):
-    while not condition():
-        current_task().pause(condition)
+class ModelRuntime(Runtime):
+    """What one process of the model gets."""
+
+    def __init__(self, scheduler, process):
+        self._scheduler = scheduler
+        self._process = process
+        self.random = random.Random(0)
+
+    @property
+    def task(self):
+        return self._scheduler.current
+
+    def now(self):
+        return self._scheduler.now
+
+    wall_time = now
+
+    def spawn(self, work, name):
+        current = self._scheduler.current
+        if current and current.killed:
+            raise Killed
+        self._scheduler.start(self._process, name, work)
+
+    def sleep(self, seconds):
+        self.block(lambda: False, seconds)
+
+    def wait(self, future, timeout=None):
+        return self.block(future.done, timeout)
+
+    def condition(self):
+        return _Condition(self)
+
+    def block(self, until, timeout):
+        if not until():
+            # A wait too short for a float of this size must still let time pass.
+            seconds = math.inf if timeout is None else max(timeout, 1e-6)
+            self._scheduler.current.block(until, self.now() + seconds)
+        return until()
 
 
-# What the core waits on, remade so that a waiting task hands the baton back.
+class _Condition:
+    """Needs no lock, because tasks give way only where they block."""
 
-
-class BatonFuture(Future):
-    def result(self):
-        _block_until(self.done)
-        return super().result()
-
-
-class BatonLock:
-    _held = False
-
-    def acquire(self):
-        _block_until(lambda: not self._held)
-        self._held = True
-
-    def release(self, *_):
-        self._held = False
-
-    __enter__, __exit__ = acquire, release
-
-
-class BatonCondition(BatonLock):
-    def wait_for(self, predicate, timeout):
-        """The time-out is over whenever the task is resumed."""
-        self._held = False
-        current_task().pause()
-        self._held = True
-        return predicate()
-
-    def notify_all(self):
-        pass
-
-
-class InlineExecutor:
-    map = staticmethod(map)
-
-    def __init__(self, *_):
-        pass
+    def __init__(self, runtime):
+        self._runtime = runtime
+        self._waiters = []
 
     def __enter__(self):
-        return self
+        pass
 
     def __exit__(self, *_):
         pass
 
+    def wait(self, timeout=None):
+        self._waiters.append(waiter := object())
+        if not (notified := self._runtime.block(lambda: waiter not in self._waiters, timeout)):
+            self._waiters.remove(waiter)
+        return notified
 
-def inline_thread(target, **_):
-    return SimpleNamespace(start=target, join=lambda timeout: None)
+    def wait_for(self, predicate, timeout=None):
+        return self._runtime.block(predicate, timeout)
 
+    def notify(self):
+        del self._waiters[:1]
 
-baton_threading = SimpleNamespace(Lock=BatonLock, Condition=BatonCondition, Thread=inline_thread)
+    def notify_all(self):
+        self._waiters.clear()

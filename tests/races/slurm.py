@@ -2,10 +2,14 @@
 
 import os
 from dataclasses import dataclass, field
+from functools import partial
+
+from tests.support.slurm_output import format_row, format_time
 
 CLUSTER = "c"
 HOLDING = ("RUNNING", "SUSPENDED")
 KINDS = ("plain", "stepmgr", "het", "het stepmgr", "licensed")
+PARTITIONS = ("main", "gpu", "debug")
 _UNKNOWN_JOB = 1, "", "slurm_load_jobs error: Invalid job id specified\n"
 
 
@@ -16,6 +20,7 @@ class Step:
     number: int
     part: int
     grant: object = None
+    refusal: Exception | None = None
     alive: bool = True
 
     def __str__(self):
@@ -40,6 +45,10 @@ class Job:
     @property
     def parts(self):
         return [self.id, self.id + 1] if "het" in self.kind else [self.id]
+
+    @property
+    def partition(self):
+        return PARTITIONS[self.id // 10 % len(PARTITIONS)]
 
     @property
     def live_steps(self):
@@ -85,11 +94,12 @@ class ModelSlurm:
             return "steps" if "--steps" in argv else "jobs"
         return "show " + argv[argv.index("show") + 1]
 
-    def answer(self, argv, step_manager_answers=True):
+    def answer(self, argv, env, step_manager_answers=True):
         """Returns the exit code, stdout and stderr."""
         kind = self.kind_of(argv)
         if kind == "show config":
-            return _lines([f"ClusterName = {CLUSTER}", f"SlurmUser = slurm({os.geteuid()})"])
+            user = f"SlurmUser = slurm({os.geteuid()})"
+            return _lines([f"ClusterName = {CLUSTER}", user, "BOOT_TIME = 1"])
         if kind == "show licenses":
             return _lines([f"LicenseName=hwcoll Total={self._licences}"] if self._licences else [])
         selector = argv[-1].removeprefix("--jobs=")
@@ -102,9 +112,12 @@ class ModelSlurm:
         ]
         if not rows and len(ids) == 1 and kind != "steps":
             return _UNKNOWN_JOB
-        if kind == "show step":
-            return _lines(line for row in rows for line in _show_step(*row, step_manager_answers))
-        render = {"jobs": _job_row, "steps": _step_rows, "show job": _show_job}[kind]
+        render = {
+            "jobs": partial(_job_row, env=env),
+            "steps": _step_rows,
+            "show job": partial(_show_job, env=env),
+            "show step": partial(_show_step, env=env, step_manager_answers=step_manager_answers),
+        }[kind]
         return _lines(line for row in rows for line in render(*row))
 
 
@@ -112,12 +125,20 @@ def _lines(lines):
     return 0, "".join(f"{line}\n" for line in lines), ""
 
 
-def _job_row(job, part):
-    leader = job.id if len(job.parts) > 1 else "N/A"
-    end = int(job.end_time) if job.end_time else "N/A"
-    licences = "hwcoll:1" if job.kind == "licensed" else "(null)"
-    fields = part, leader, job.owner, job.state_of(part), 2, job.restarts, end, CLUSTER, licences
-    yield "|".join(map(str, fields))
+def _job_row(job, part, env):
+    fields = {
+        "JobID": part,
+        "HetJobID": job.id if len(job.parts) > 1 else "N/A",
+        "UserID": job.owner,
+        "State": job.state_of(part),
+        "NumNodes": 2,
+        "RestartCnt": job.restarts,
+        "EndTime": int(job.end_time) if job.end_time else "N/A",
+        "Cluster": CLUSTER,
+        "Partition": job.partition,
+        "Licenses": "hwcoll:1" if job.kind == "licensed" else "(null)",
+    }
+    yield format_row(fields, env)
 
 
 def _controller_steps(job, part):
@@ -132,16 +153,17 @@ def _step_rows(job, part):
     return (f"{part}|{job.id}.{name}{offset}" for name in _controller_steps(job, part))
 
 
-def _show_job(job, part):
+def _show_job(job, part, env):
     yield (
         f"JobId={part} JobName=x JobState={job.state_of(part)} Restarts={job.restarts} "
-        f"SuspendTime={job.suspend_time and int(job.suspend_time)} Partition=main"
-        + (" StepMgrEnabled=Yes" if "stepmgr" in job.kind else "")
+        f"SubmitTime={format_time(1, env)} StartTime={format_time(2, env)} "
+        f"SuspendTime={format_time(job.suspend_time, env)} "
+        "SecsPreSuspend=0 Partition=main" + (" StepMgrEnabled=Yes" if "stepmgr" in job.kind else "")
     )
 
 
-def _show_step(job, part, step_manager_answers):
+def _show_step(job, part, env, step_manager_answers):
     names = _controller_steps(job, part)
     if job.kind == "stepmgr" and job.state == "RUNNING" and step_manager_answers:
         names += ["extern", *(step.number for step in job.live_steps)]
-    return (f"StepId={part}.{name} State=RUNNING" for name in names)
+    return (f"StepId={part}.{name} StartTime={format_time(1, env)}" for name in names)

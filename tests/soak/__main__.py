@@ -3,13 +3,11 @@
 import argparse
 import signal
 import sys
-import tempfile
 import time
-from pathlib import Path
 
 from slingshot.cli.progress import progress_bar
-from slingshot.demo.network import enter_private_network
 from slingshot.errors import SlingshotError
+from slingshot.sandbox.network import enter_private_network
 from tests.soak.run import soak
 
 
@@ -27,8 +25,8 @@ def main():
     started = time.monotonic()
     try:
         enter_private_network()
-        with tempfile.TemporaryDirectory(prefix="soak") as folder, progress_bar("Jobs") as show:
-            outcome = soak(Path(folder), args.jobs, args.seed, lambda done: show(done, args.jobs))
+        with progress_bar("Jobs") as show:
+            outcome = soak(args.jobs, args.seed, lambda done: show(done, args.jobs))
     except SlingshotError as error:
         sys.exit(f"soak: {error}")
     except KeyboardInterrupt:

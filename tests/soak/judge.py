@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass, field
 from urllib.parse import unquote
 
-from tests.soak.rig import CLUSTER
+from tests.soak.target import CLUSTER
 
 
 @dataclass(eq=False)
@@ -18,6 +18,7 @@ class Run:
     ended_at: float = math.inf
     steps_ended_at: list[float] = field(default_factory=list)  # by step id
     granted: set[tuple[str, str]] = field(default_factory=set)  # name and token
+    quotas: set[int] = field(default_factory=set)  # that its steps were told
     token_was_rejected: bool = False
 
     @property
@@ -30,7 +31,8 @@ class Run:
 
 
 def find_faults(runs, foreign, requests, records):
-    """Lists each kind's cases. `foreign` is the planted records, and `records` those now there."""
+    """The cases of each kind of harm. `foreign` holds the records planted under other clusters'
+    names, and `records` all that the fabric manager holds now."""
     runs = {run.name: run for run in runs}
     deletes, releases = [], []
     for request in requests:
@@ -55,6 +57,17 @@ def find_faults(runs, foreign, requests, records):
             for step in records[name]["jobSteps"].keys() - live[name].live_steps()
         ],
     }
+
+
+def wrong_quotas(runs, requests):
+    """The runs that were told two quotas, or one that no POST for their record asked for."""
+    bodies = (r["body"] for r in requests if r["method"] == "POST" and "/jobs" in r["path"])
+    asked = {(body["jobID"], body["mcastLimit"]) for body in bodies}
+    return [
+        run.name
+        for run in runs
+        if len(run.quotas) > 1 or any((run.name, told) not in asked for told in run.quotas)
+    ]
 
 
 def _changed_token(run):

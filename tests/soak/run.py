@@ -9,8 +9,9 @@ from functools import partial
 from typing import NamedTuple
 
 from tests.soak import mishaps
-from tests.soak.judge import find_faults
-from tests.soak.rig import CLUSTER, running_rig
+from tests.soak.judge import find_faults, wrong_quotas
+from tests.soak.refusals import judge_refusals
+from tests.soak.target import CLUSTER, Target
 from tests.soak.workload import Workload
 from tests.support.waiting import wait_for
 
@@ -18,7 +19,7 @@ JOBS_AT_ONCE = 40
 # The daemon is restarted only in this first part, so that the rest can show its memory growing.
 RESTART_SHARE = 0.3
 _CRON_SECONDS = 3
-# For the hundred or so jobs between two events, so that a slow machine is not taken for a hang.
+# The longest wait for the hundred or so jobs between two mishaps. Generous, for slow machines.
 _STALL_SECONDS = 600
 _FOREIGN = (
     *("other-1", "other-999999999", f"{CLUSTER}-x-1", f"{CLUSTER}2-1", f"{CLUSTER.upper()}-1"),
@@ -32,27 +33,33 @@ class Outcome(NamedTuple):
     faults: dict[str, list[str]]
 
 
-def soak(folder, jobs, seed, progress=lambda done: None):
+def soak(jobs, seed, progress=lambda done: None):
     log_size = 100_000 + 100 * jobs
-    with running_rig(folder, seed=seed, log_size=log_size) as rig:
-        planted = rig.sim.plant_many(_FOREIGN, steps={"0": [4000]})
+    with Target(seed=seed, log_size=log_size) as target:
+        planted = target.sim.plant_many(_FOREIGN, steps={"0": [4000]})
         foreign = {record["jobID"]: record for record in planted}
-        workload = Workload(rig)
-        lasting = [_start_lasting_job(workload, jobs + n, stepmgr=n == 2) for n in (1, 2)]
-        memory, crashes = _churn(rig, workload, jobs, seed, progress)
-        for run in lasting:
-            step = _launch_until_it_joins(workload, run)
-            workload.end_step(run, step, killed=True)
-        rig.daemon.wait_for_sweeps(2)
+        workload = Workload(target)
+        with workload.spells.watching_for_stalls():
+            lasting = [_start_lasting_job(workload, jobs + n, stepmgr=n == 2) for n in (1, 2)]
+            memory, crashes = _churn(target, workload, jobs, seed, progress)
+            for run in lasting:
+                step = _launch_until_it_joins(workload, run)
+                workload.end_step(run, step, killed=True)
+        target.daemon.wait_for_sweeps(2)
 
-        requests = rig.sim.requests()
+        requests = target.sim.requests()
         if len(requests) == log_size:
             raise RuntimeError("the simulator's log overflowed, so the run cannot be judged")
-        faults = find_faults(workload.runs, foreign, requests, rig.sim.jobs())
-        faults["crashes"] = crashes + rig.daemon.log().split("Traceback")[1:]
+        faults = find_faults(workload.runs, foreign, requests, target.sim.jobs())
+        faults["wrong quotas"] = wrong_quotas(workload.runs, requests)
+        faults["overdrafts of pool_share"] = workload.overdrafts
+        faults["crashes"] = crashes + target.daemon.log().split("Traceback")[1:]
+        excuses, unjust = judge_refusals(workload.refusals, workload.spells, requests)
+        faults["unjust refusals"] = unjust
         tally = workload.tally
+        tally.update({f"refusals because {excuse}": count for excuse, count in excuses.items()})
         tally["runs that were granted a token"] = sum(bool(run.granted) for run in workload.runs)
-        tally["requests that met a fault"] = rig.sim.stats()["faults"]
+        tally["requests that met a fault"] = target.sim.stats()["faults"]
         for method in "DELETE", "PATCH":
             tally[f"{method} requests judged"] = sum(
                 request["method"] == method for request in requests
@@ -75,7 +82,7 @@ def _launch_until_it_joins(workload, run):
     return wait_for(attempt, f"a step of job {run.job} to get a multicast", 60)[0]
 
 
-def _churn(rig, workload, jobs, seed, progress):
+def _churn(target, workload, jobs, seed, progress):
     dice, ids, over = random.Random(seed), itertools.count(1), threading.Event()
     memory, crashes = [], []
 
@@ -88,7 +95,7 @@ def _churn(rig, workload, jobs, seed, progress):
 
     def cron():
         while not over.is_set():
-            result = rig.cleanup()
+            result = target.cleanup()
             workload.count("cron cleanups")
             if result.returncode not in (0, 75) or "Traceback" in result.stderr:
                 crashes.append(f"cleanup exited {result.returncode}: {result.stderr}")
@@ -98,17 +105,17 @@ def _churn(rig, workload, jobs, seed, progress):
         for thread in threads:
             if thread.done():
                 thread.result()
-        if rig.daemon.process.poll() is not None:
-            raise RuntimeError(f"the daemon ended by itself:\n{rig.daemon.log()[-2000:]}")
+        if target.daemon.process.poll() is not None:
+            raise RuntimeError(f"the daemon ended by itself:\n{target.daemon.log()[-2000:]}")
         progress(done())
         return done() >= count
 
     def happen(name, mishap):
-        mishap(rig, dice)
+        mishap(workload, dice)
         workload.count(name)
 
     def measure():
-        memory.append((done(), rig.resident_mib()))
+        memory.append((done(), target.resident_mib()))
 
     last_restart = int(jobs * RESTART_SHARE)
     plan = [

@@ -1,29 +1,38 @@
 """Plays Slurm, srun, the tasks and the epilog."""
 
+import itertools
 import math
 import threading
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 from slingshot.errors import TryAgain
 from slingshot.model import Grant
 from slingshot.probe import ProbeError, create_multicast
 from tests.soak.judge import Run
-from tests.soak.rig import CLUSTER, PERIOD
+from tests.soak.refusals import DEADLINE, Refusal, Spells
+from tests.soak.target import CLUSTER, PARTITIONS, PERIOD
 from tests.support.fake_slurm import FakeJob
 
-# Keeps the jobs from rushing through an outage, which would leave few to test anything.
+# Without it most jobs would be refused and end during one outage, leaving few that get a grant.
 _PAUSE_AFTER_REFUSAL = 0.3
+_FIRST_SPARE_JOB = 10_000_000
 
 
 class Workload:
-    """One thread drives a job. An end is noted just before Slurm's answers show it."""
+    """One thread drives each job. The end of a job or step is recorded for the judge just before
+    Slurm's answers show it, so a correct delete never seems early."""
 
-    def __init__(self, rig):
-        self._rig = rig
-        self._slurm = rig.slurm
+    def __init__(self, target):
+        self.target = target
+        self._slurm = target.slurm
         self._lock = threading.Lock()
         self.runs = []
+        self.refusals = []
+        self.overdrafts = []
+        self.spells = Spells()
+        self.spare_jobs = itertools.count(_FIRST_SPARE_JOB)
         self.tally = Counter()
 
     def count(self, what):
@@ -46,23 +55,44 @@ class Workload:
 
     def start(self, job, restarts=0, *, stepmgr=False):
         self.runs.append(run := Run(job, restarts))
-        self._slurm.put([FakeJob(job, restarts=restarts, stepmgr=stepmgr)])
+        partition = PARTITIONS[job % len(PARTITIONS)]
+        self._slurm.put([FakeJob(job, restarts=restarts, stepmgr=stepmgr, partition=partition)])
         return run
 
-    def launch(self, run, *, joins=True):
+    def launch(self, run, *, joins=True, mode="auto"):
         """Starts a step. Returns its id, and whether it got all that it wanted."""
-        step = len(run.steps_ended_at)
+        step = self._new_step(run)
+        return step, self._set_up(run, step, joins, mode)
+
+    def _launch_together(self, run, count, dice, mode):
+        """Starts several steps, whose requests overlap and come in any order."""
+        steps = [self._new_step(run) for _ in range(count)]
+        dice.shuffle(steps)
+        with ThreadPoolExecutor(count) as sruns:
+            list(sruns.map(lambda step: self._set_up(run, step, False, mode), steps))
+        self.count("bursts of concurrent steps")
+        for step in steps:
+            self.end_step(run, step)
+
+    def _new_step(self, run):
         run.steps_ended_at.append(math.inf)
         self._show_steps(run)
-        reply = self._ask("grant", job=run.job, step=step, nodes=2, restart=run.restarts)
-        if reply.get("status") != "granted":
+        return len(run.steps_ended_at) - 1
+
+    def _set_up(self, run, step, joins, mode):
+        asked_at = time.monotonic()
+        reply = self._ask("grant", job=run.job, step=step, nodes=2, restart=run.restarts, mode=mode)
+        if reply["status"] != "granted":
+            why = reply["reason"], reply.get("code")
+            self.refusals.append(Refusal(run.name, step, asked_at, time.monotonic(), *why))
             self.count("steps that ran without a grant")
             time.sleep(_PAUSE_AFTER_REFUSAL)
-            return step, False
+            return False
         self.count("steps granted")
         run.granted.add((reply["name"], reply["token"]))
+        run.quotas.add(int(reply["addrs"]))
         grant = Grant(reply["name"], str(step), reply["token"], reply["url"], 0, 0)
-        return step, not joins or self._join(run, grant)
+        return not joins or self._join(run, grant)
 
     def end_step(self, run, step, *, killed=False):
         run.steps_ended_at[step] = time.monotonic()
@@ -73,12 +103,12 @@ class Workload:
         self._show_steps(run)
 
     def end(self, run, *, requeue=False, hint=True, linger=0):
-        """Steps that are still there outlive the epilog's hint by `linger` seconds."""
+        """Ends the run. Its remaining steps go on for `linger` seconds after the epilog's hint."""
         restarts = run.restarts + requeue
         self._slurm.change(
             [run.job], state="COMPLETING", restarts=restarts, end_time=int(time.time())
         )
-        if not hint or not self._ask("end", job=run.job, nodes=2):
+        if not hint or self._ask("end", job=run.job, nodes=2)["status"] != "ok":
             self.count("job-end hints lost")
         time.sleep(linger)
         for step in run.live_steps():
@@ -89,8 +119,11 @@ class Workload:
             self.count("requeues")
 
     def _run_steps(self, run, dice):
+        mode = dice.choice(["auto", "require"])
         for _ in range(dice.randint(1, 3)):
-            step, _ = self.launch(run, joins=dice.random() < 0.5)
+            if dice.random() < 0.05:
+                self._launch_together(run, dice.randint(2, 8), dice, mode)
+            step, _ = self.launch(run, joins=dice.random() < 0.5, mode=mode)
             time.sleep(dice.random() * 0.05)
             fate = dice.random()
             if fate < 0.85:  # the others overlap with what follows
@@ -102,7 +135,7 @@ class Workload:
 
     def _join(self, run, grant):
         try:
-            create_multicast(grant.environment(), self._rig.sim.pki.ca)
+            create_multicast(grant.environment(), self.target.sim.pki.ca)
         except ProbeError as error:
             run.token_was_rejected |= "(HTTP 401" in str(error) or "(HTTP 403" in str(error)
             self.count("multicasts that failed")
@@ -114,8 +147,10 @@ class Workload:
         self._slurm.change([run.job], steps=tuple(map(int, run.live_steps())))
 
     def _ask(self, op, **fields):
-        rig = self._rig
+        target = self.target
         try:
-            return rig.client.ask_server(rig.daemon.address, op, cluster=CLUSTER, **fields)
-        except TryAgain:
-            return {}
+            return target.daemon.client.ask_server(
+                target.daemon.address, op, timeout=DEADLINE, cluster=CLUSTER, **fields
+            )
+        except TryAgain as error:
+            return {"status": "unanswered", "reason": str(error)}

@@ -1,0 +1,222 @@
+"""Decides whether a refusal was just, from the models and the network's log alone.
+
+A refusal is just only if one of these held at some moment while the request was open:
+
+- The job was not running.
+- The pool had no room. An ended job's record counts as room, unless it cannot be deleted. An
+  unanswered POST takes room for 30 s, and an unreadable record as much as any quota.
+- A rule gave the job no addresses, and no step of its run had been granted any.
+- Slurm, the whole fabric manager or the job's own record was down.
+- Passing troubles added up to more delay than 3 s can absorb. None is enough by itself: not a
+  quick failure, a dead connection, a Retry-After of 2 s, or a Slurm that answers in 2 s.
+- A known limit: its POST went out on a connection that had answered within a second, and died.
+- A known limit: a connection died just after slow replies about two different records.
+- A known limit: an `auto` step's own try failed, or took 1 s, while several records were failing.
+  If those were told to wait, it may get no try at all.
+"""
+
+from dataclasses import dataclass
+
+from tests.races.fabric import FOREIGN
+from tests.races.judge import job_of
+from tests.races.network import UNANSWERED_POST_SECONDS
+from tests.races.quotas import QUOTA
+from tests.races.slurm import HOLDING, Step
+
+DEADLINE = 3
+_BEARABLE_DELAY = 2.25  # the rest is for gathering a batch of queries, and for jitter
+_SILENCE_NOTICED_AFTER = 1
+_PROVEN_SECONDS = 1
+_SLOW_REPLY_SECONDS = 1 / 3
+_SEVERAL = 3
+_WITH_LICENCE = *HOLDING, "COMPLETING"
+
+
+@dataclass(eq=False)
+class Request:
+    step: Step
+    name: str
+    uid: int
+    daemon: int
+    require: bool
+    names_its_run: bool  # by its restart count
+    arrived: float
+    job_waiting_since: float  # a job's steps share one registration
+    records_then: set[str]
+    was_served: bool  # its run had been given a token before it came
+    excuse: str | None = None
+
+
+class Refusals:
+    def __init__(self, scheduler, slurm, fabric, network, size, licences, quotas):
+        """`size` is how many addresses the cluster may have."""
+        self._scheduler = scheduler
+        self._slurm = slurm
+        self._fabric = fabric
+        self._network = network
+        self._size = size
+        self._quotas = quotas
+        self._licences = licences
+        self.open = []
+        network.on_call = self.observe
+
+    def arrive(self, step, daemon, require, hint, job_waiting_since):
+        who = step, step.job.record_name, step.job.owner, daemon, require, hint == step.run
+        when = self._scheduler.now, job_waiting_since
+        was_served = any(other.grant for other in step.job.steps)
+        self.open.append(Request(*who, *when, set(self._fabric.records), was_served))
+        self.observe()
+        return self.open[-1]
+
+    def observe(self):
+        """Call it whenever the truth may have changed."""
+        for request in self.open:
+            request.excuse = request.excuse or self._lasting_excuse(request)
+
+    def excuse_for(self, request):
+        """None means that the refusal was unjust."""
+        self.observe()
+        return request.excuse or self._passing_excuse(request)
+
+    def calls_during(self, request):
+        log = self._network.log[request.daemon]
+        return [call for call in log if call.ended + call.retry_after >= request.arrived]
+
+    def _lasting_excuse(self, request):
+        job, network = request.step.job, self._network
+        if job.state not in HOLDING or (job.record_name, job.owner) != (request.name, request.uid):
+            return "the job was not running"
+        if any(self._scheduler.now < end for end in network.down_until.values()):
+            return "Slurm or the fabric manager was down"
+        if network.ailment_of(request.name):
+            return "its own record was failing"
+        has_record = request.was_served and request.name in self._fabric.records
+        if not self._quotas.of(job) and not has_record:
+            return "a rule gave it none"
+        if request.name not in self._fabric.records and not self._has_room(request):
+            return "the pool had no room"
+        return None
+
+    def _has_room(self, request):
+        now, calls = self._scheduler.now, self.calls_during(request)
+        unanswered = [call for call in calls if call.ended + call.retry_after > now]
+        stuck = {call.record for call in unanswered if call.began < now or call.failed}
+        taken = {name for name in self._fabric.records if self._takes_room(name, stuck)}
+        # Another job was quicker, even if it has ended since, or its POST may yet take effect.
+        taken |= self._fabric.records.keys() - request.records_then
+        taken |= {call.record for call in unanswered if call.kind == "POST"} - {request.name}
+        job, need = request.step.job, self._quotas.of(request.step.job)
+        is_counted = self._quotas.share or self._licences
+        if job.kind == "licensed" and self._quotas.share:
+            return True
+        if job.kind == "licensed" or not is_counted:
+            return (len(taken - set(FOREIGN)) + 1) * QUOTA <= self._size
+        sizes = {name: self._addresses(name, request) for name in taken}
+        sizes |= dict.fromkeys(self._unanswered_posts(request), self._quotas.largest)
+        jobs = {
+            job_of(name, self._slurm): min(sizes[name], QUOTA)
+            for name in taken & self._fabric.records.keys() - {*FOREIGN}
+        }
+        holders = (job for job in jobs if job.kind == "licensed" and job.state in _WITH_LICENCE)
+        promised = self._licences * QUOTA
+        covered = min(sum(map(jobs.get, holders)), promised)
+        return sum(sizes.values()) - covered + need <= self._size - promised
+
+    def _addresses(self, name, request):
+        if name in FOREIGN:
+            return QUOTA if self._licences else 0
+        failed = any(call.failed and call.record == name for call in self.calls_during(request))
+        if name not in self._fabric.records or failed or self._network.ailment_of(name):
+            return self._quotas.largest
+        return self._fabric.records[name]["mcastLimit"]
+
+    def _unanswered_posts(self, request):
+        log = self._network.log[request.daemon]
+        # The time runs from when the registration gave up, which may be after further calls.
+        since = request.arrived - UNANSWERED_POST_SECONDS
+        recent = {call.record for call in log if call.ended >= since} - {request.name}
+        return {c.record for c in log if c.kind == "POST" and c.failed and c.record in recent}
+
+    def _takes_room(self, name, stuck):
+        if name in FOREIGN:  # these hold nothing, but nobody can know that of an unreadable one
+            return name in stuck
+        job = job_of(name, self._slurm)
+        if job.state in HOLDING and job.kind == "licensed" and name != job.record_name:
+            is_kept = False
+        else:  # an earlier run's record too: under Slurm's own plugin the job would still use it
+            is_kept = job.state in (*HOLDING, "COMPLETING")
+        return is_kept or name in stuck or bool(self._network.ailment_of(name))
+
+    def _passing_excuse(self, request):
+        calls = [call for call in self.calls_during(request) if call.kind != "PATCH"]
+        job = request.name.partition("-r")[0]
+        own = [call for call in calls if call.record and call.record.partition("-r")[0] == job]
+        for call in own:
+            just_died = call.dead_after is not None and call.dead_after < _PROVEN_SECONDS
+            if call.kind == "POST" and just_died:
+                return "its POST met a connection that had just died"
+            is_silent = call.began + _SILENCE_NOTICED_AFTER <= self._scheduler.now < call.ended
+            in_outage = is_silent and self._network.are_several_failing(request.daemon)
+            if (call.several_failing or in_outage) and not request.require:
+                return "an auto step's try failed, like several others"
+        if not request.require and any(c.retry_after and c.several_failing for c in calls):
+            return "an auto step met a Retry-After for the whole fabric manager"
+        if any(call.dead_after is not None and self._seemed_slow(request, call) for call in calls):
+            return "a connection died just after slow replies"
+        since = request.job_waiting_since
+        older = [call for call in calls if call.kind in ("jobs", "LIST") and call.began < since]
+        if sum(call.ended - call.began > DEADLINE for call in older) < _SEVERAL:
+            calls = [call for call in calls if call not in older]  # they should hold nobody up
+        if self._delay(request, calls, own) > _BEARABLE_DELAY:
+            return "passing troubles added up"
+        return None
+
+    def _seemed_slow(self, request, call):
+        """Whether the latest replies, of the call's kind or of any, give reason to wait longer."""
+        log = sorted(self._network.log[request.daemon], key=lambda each: each.ended)
+        replies = [c for c in log if c.answered and c.ended <= call.began]
+        for alike in replies, [c for c in replies if c.kind == call.kind]:
+            latest = {}
+            for reply in reversed(alike):
+                latest.setdefault((reply.kind == "POST") or reply.record, reply)
+            two = list(latest.values())[:2]
+            if two and all(each.ended - each.began > _SLOW_REPLY_SECONDS for each in two):
+                return True
+        return False
+
+    def _delay(self, request, calls, own):
+        """The seconds that the troubles would cost a daemon which did everything right."""
+
+        def took(call):
+            return min(call.ended, self._scheduler.now) - call.began
+
+        def longest(*kinds):
+            return max((took(c) for c in calls if c.kind in kinds and c not in dead), default=0)
+
+        def asked_to_wait(call):
+            return min(call.retry_after, call.ended + call.retry_after - request.arrived)
+
+        dead = [call for call in calls if call.dead_after is not None]
+        # Other records matter only to making room: ended jobs' DELETEs, and reading quotas.
+        is_counted = self._quotas.share or self._licences
+        kinds = "LIST", "DELETE", *(["GET"] if is_counted else [])
+        tidying = [c for c in calls if c.kind in kinds or c.record in FOREIGN]
+        queries = [call for call in calls if call.kind in ("jobs", "show config", "show licenses")]
+        failures = {c for c in (*own, *tidying, *queries) if c.failed and not c.retry_after}
+        failures -= set(dead)
+        # Slurm must be asked again after such a failure, or to make room for an unforeseen run.
+        rounds = 1 + (any(c.failed for c in (*tidying, *queries)) or not request.names_its_run)
+        pauses = [c for c in calls if c.retry_after and (c in own + tidying or c.several_failing)]
+        stragglers = [took(call) for call in tidying if call not in own + dead]
+        return (
+            longest("jobs") * (rounds + sum(call.failed for call in queries))
+            + longest("show config")  # of a daemon that has just started
+            + longest("show licenses")
+            + sum(took(call) for call in queries if call.failed and call.kind != "jobs")
+            + longest("LIST")
+            + sum(took(call) for call in own if call not in dead)
+            + min(max(stragglers, default=0), _SILENCE_NOTICED_AFTER)
+            + bool(dead) * _SILENCE_NOTICED_AFTER
+            + sum(map(asked_to_wait, pauses))
+            + 0.1 * len(failures) ** 2  # the pause before each retry grows
+        )

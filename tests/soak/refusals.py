@@ -1,0 +1,115 @@
+"""Decides whether each refusal was just, from what the soak itself did and saw.
+
+A job asks only while it runs, and the pool has room except while `pool_share` is set.
+"""
+
+import math
+import subprocess
+import threading
+import time
+from collections import Counter
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+DEADLINE = 3
+# Spells of trouble, as the report names them. Any other is named after the record that it hit.
+FM_DOWN = "the fabric manager was down"
+FM_FLAKY = "the fabric manager kept failing"
+SLURM_DOWN = "Slurm was down"
+DAEMON_DOWN = "the daemon was restarting"
+SHARE_FULL = "pool_share was used up"
+SLURM_SLOW = "Slurm was slow"  # no excuse, but it leaves less time for a stall
+STALLED = "this machine stalled"
+
+_KEPT_TRYING_SECONDS = 2
+# How much of a request's time a busy machine must take to be to blame.
+_STALL_SECONDS = 1
+_STALL_SECONDS_IF_SLURM_IS_SLOW = 0.3
+_PULSE_SECONDS = 0.1
+
+
+class Refusal(NamedTuple):
+    name: str
+    step: int
+    asked_at: float
+    answered_at: float
+    reason: str
+    code: str | None = None
+
+
+@dataclass
+class Spell:
+    what: str
+    began: float
+    ended: float = math.inf
+
+
+class Spells(list):
+    @contextmanager
+    def of(self, *troubles):
+        spells = [Spell(what, time.monotonic()) for what in troubles]
+        self.extend(spells)
+        yield
+        for spell in spells:
+            spell.ended = time.monotonic()
+
+    @contextmanager
+    def watching_for_stalls(self):
+        """A machine that is slow to wake a thread and run `true` is as slow to run squeue."""
+        over = threading.Event()
+
+        def watch():
+            due = time.monotonic() + 1.5 * _PULSE_SECONDS
+            while not over.wait(_PULSE_SECONDS):
+                subprocess.run(["true"], check=True)
+                if (now := time.monotonic()) > due:
+                    self.append(Spell(STALLED, due, now))
+                due = now + 1.5 * _PULSE_SECONDS
+
+        (watcher := threading.Thread(target=watch)).start()
+        try:
+            yield
+        finally:
+            over.set()
+            watcher.join()
+
+
+def judge_refusals(refusals, spells, requests):
+    """Returns a count of each excuse, and the refusals with none. `requests` is the FM's log."""
+    excuses, unjust = Counter(), []
+    for refusal in refusals:
+        if excuse := _excuse_for(refusal, spells, requests):
+            excuses[excuse] += 1
+        else:
+            unjust.append(f"step {refusal.step} of {refusal.name} ({refusal.reason})")
+    return excuses, unjust
+
+
+def _excuse_for(refusal, spells, requests):
+    start, end = refusal.asked_at, refusal.answered_at
+    seconds = Counter()
+    for spell in spells:
+        seconds[spell.what] += max(min(spell.ended, end) - max(spell.began, start), 0)
+    if seconds[refusal.name]:
+        return "its own record hung"
+    if seconds[SHARE_FULL] and refusal.code == "pool_full":
+        return SHARE_FULL
+    for outage in FM_DOWN, SLURM_DOWN, DAEMON_DOWN:
+        if seconds[outage]:
+            return outage
+    # Random faults excuse a daemon that kept trying, or whose new credentials were rejected too.
+    kept_trying = end - start >= _KEPT_TRYING_SECONDS
+    if seconds[FM_FLAKY] and (kept_trying or _was_locked_out(refusal, requests)):
+        return FM_FLAKY
+    bearable = _STALL_SECONDS_IF_SLURM_IS_SLOW if seconds[SLURM_SLOW] else _STALL_SECONDS
+    return STALLED if kept_trying and seconds[STALLED] >= bearable else None
+
+
+def _was_locked_out(refusal, requests):
+    rejected = [
+        request
+        for request in requests
+        if request["status"] == 401 and refusal.asked_at <= request["time"] <= refusal.answered_at
+    ]
+    return len(rejected) > 1 or any(request["path"].endswith("/token") for request in rejected)
