@@ -18,6 +18,7 @@ from trees import CHECKOUT, Tree
 
 SYSTEMS = ["host", "trixie", "sid"]
 FIRST_WITH_STEPMGR = "24.05"
+RESULTS = {0: "passed", 5: "no test selected"}  # by pytest's exit code
 
 Row = tuple[str, str, str, str]
 
@@ -48,7 +49,9 @@ def main() -> int:
     print()
     for row in [("System", "Slurm", "stepmgr", "Result"), *rows]:
         print("{:<8}{:<10}{:<9}{}".format(*row))
-    return 0 if all(row[-1] == "passed" for row in rows) else 1
+    # `-k` may select tests that only some releases can run, but it must select something.
+    results = {row[-1] for row in rows}
+    return 0 if "passed" in results and results <= set(RESULTS.values()) else 1
 
 
 def _test_system(system: str, cache: Path, pytest_args: list[str]) -> Iterator[Row]:
@@ -78,7 +81,7 @@ def _test(
         print(f"\nSlurm {version} ({system}), stepmgr {stepmgr}", flush=True)
         options = ["-m", "slurm", *pytest_args, *(["--stepmgr"] if stepmgr == "on" else [])]
         status = subprocess.call(command(python, "-m", "pytest", *options), cwd=CHECKOUT, env=env)
-        yield system, version, stepmgr, "passed" if status == 0 else "FAILED"
+        yield system, version, stepmgr, RESULTS.get(status, "FAILED")
 
 
 if __name__ == "__main__":

@@ -65,8 +65,10 @@ class Tree:
         if partial.exists():
             shutil.rmtree(partial)
         print(f"Making a Debian {self.suite} tree in {self.root}", file=sys.stderr)
-        debootstrap = ["debootstrap", "--variant=minbase", self.suite, str(partial), *_mirror()]
-        subprocess.run(["unshare", "--mount", "--propagation=private", *debootstrap], check=True)
+        debootstrap = ["debootstrap", "--variant=minbase", self.suite, str(partial), *mirror()]
+        # The caller's standard output may be its result.
+        unshare = "unshare", "--mount", "--propagation=private"
+        subprocess.run([*unshare, *debootstrap], stdout=sys.stderr, check=True)
         partial.rename(self.root)
 
     def share_network_files(self) -> None:
@@ -118,6 +120,9 @@ def _copy_checkout(copy: Path) -> None:
     # Some tests install from the checkout's git URL.
     _output(*git, "add", "--all")
     _output(*git, "commit", "--quiet", "--allow-empty", "--no-gpg-sign", "--no-verify", "-mCopy")
+    # Others build the released commit, so they need the checkout's history.
+    history = "--no-tags", "--update-shallow", str(CHECKOUT), "+HEAD:refs/checkout/head"
+    _output(*git, "fetch", "--quiet", *history)
 
 
 def _files(checkout: Path) -> set[str]:
@@ -129,7 +134,7 @@ def _content(path: Path) -> object:
     return path.readlink() if path.is_symlink() else (path.stat().st_mode, path.read_bytes())
 
 
-def _mirror() -> list[str]:
+def mirror() -> list[str]:
     """The Debian mirror that this machine uses, or nothing for debootstrap's default."""
     sources = _output("apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian")
     return [url for url in sources.split() if url.startswith("http")][:1]
