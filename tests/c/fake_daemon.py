@@ -6,9 +6,9 @@ import struct
 import subprocess
 import threading
 
-from slingshot.demo.network import free_port
-from slingshot.demo.processes import as_user
 from slingshot.native.munge import Munge
+from slingshot.sandbox.network import free_port
+from slingshot.sandbox.processes import as_user
 from tests.support.waiting import wait_for
 
 GRANT = {
@@ -91,14 +91,14 @@ def replying(**fields):
 class FakeDaemon:
     """Runs `script(call)` for each request, then closes the connection."""
 
-    def __init__(self, munged, script=healthy, host="127.0.0.1"):
+    def __init__(self, munged, script=healthy, host="127.0.0.1", port=0):
         self.script = script
         self.calls = []
         self.connections = 0
         self._munged = munged
         self._stopping = threading.Event()
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        self._listener = socket.create_server((host, 0), family=family)
+        self._listener = socket.create_server((host, port), family=family)
         self.port = self._listener.getsockname()[1]
         self.address = f"[{host}]:{self.port}" if ":" in host else f"{host}:{self.port}"
         self._acceptor = threading.Thread(target=self._accept, daemon=True)

@@ -14,6 +14,9 @@ int __wrap_getaddrinfo(const char *host, const char *port, const struct addrinfo
         pause();
     if (strcmp(host, "unknown.test") == 0)
         return EAI_NONAME;
+    static _Atomic int lookups;
+    if (strcmp(host, "returns.test") == 0)
+        return lookups++ < 2 ? EAI_NONAME : __real_getaddrinfo("127.0.0.1", port, hints, found);
     if (strcmp(host, "several.test") != 0)
         return __real_getaddrinfo(host, port, hints, found);
     return __real_getaddrinfo("127.0.0.2", port, hints, found) ||

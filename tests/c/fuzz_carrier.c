@@ -12,6 +12,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     char *text = strndup((const char *)data, size), rewritten[CARRIER_SIZE];
 
     enum verdict verdict = carrier_parse(text, &grant);
+    uint32_t async_nodes = carrier_async_nodes(text);
     free(text);
     if (verdict == VERDICT_GRANTED)
         assert(grant.name[0] && grant.token[0] && grant.url[0]);
@@ -19,6 +20,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         assert(memcmp(&grant, &zero, sizeof zero) == 0);
 
     carrier_format(verdict, &grant, rewritten);
+    if (async_nodes)
+        carrier_mark_async(async_nodes, rewritten);
+    assert(carrier_async_nodes(rewritten) == async_nodes);
     assert(carrier_parse(rewritten, &again) == verdict);
     assert(memcmp(&grant, &again, sizeof grant) == 0);
     return 0;

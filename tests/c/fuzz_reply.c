@@ -5,7 +5,7 @@
 #include "message.h"
 
 #define NONCE "00112233445566778899aabbccddeeff"
-#define IS_TEXT(field) \
+#define IS_TEXT(field)                                                                             \
     (strnlen(field, sizeof field) < sizeof field && slingshot_is_text(field, strlen(field)))
 
 static void check(const char *message, size_t length, bool to_grant)

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "carrier.h"
+#include "servers.h"
 #include "settings.h"
 
 static void print_settings(int argc, char **argv)
@@ -16,7 +17,16 @@ static void print_settings(int argc, char **argv)
     settings_parse(argc, argv, &settings);
     const struct slingshot_client *client = &settings.client;
     printf("server=%s\n", client->servers ? client->servers : "");
-    printf("munge_socket=%s\n", client->munge_socket ? client->munge_socket : "");
+    struct slingshot_servers servers = {0};
+    if (client->servers)
+        slingshot_parse_servers(client->servers, &servers);
+    printf("addresses=");
+    for (size_t i = 0; i < servers.count; i++)
+        printf("%s%s/%s", i ? " " : "", servers.list[i].host, servers.list[i].port);
+    printf("\ndefault_timeout_ms=%d\n", SLINGSHOT_DEFAULT_TIMEOUT_MS);
+    const char *socket = client->munge_socket ? client->munge_socket : "";
+    bool slurm = strcmp(socket, SLINGSHOT_AUTH_SLURM) == 0;
+    printf("auth=%s\nmunge_socket=%s\n", slurm ? "slurm" : "munge", slurm ? "" : socket);
     printf("daemon_user=%s\n", client->daemon_user ? client->daemon_user : "");
     printf("timeout_ms=%d\nmin_nodes=%u\n", client->timeout_ms, settings.min_nodes);
     printf("default=%s\nproblem=%s\n", settings.off_by_default ? "off" : "auto", settings.problem);

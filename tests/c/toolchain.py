@@ -5,6 +5,7 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 CLIENT = HERE.parents[1] / "csrc/client"
+COMMON = HERE.parents[1] / "csrc/common"
 SPANK = HERE.parents[1] / "csrc/spank"
 
 _FLAGS = ["-std=gnu11", "-D_GNU_SOURCE", "-g", "-O1", "-Wall", "-Wextra", "-Werror", "-pthread"]
@@ -14,6 +15,7 @@ _SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 def compile_program(folder, name, *arguments, compiler="gcc"):
     program = folder / name
     sources = [HERE / f"{name}.c", *sorted(CLIENT.glob("*.c"))]
-    command = [compiler, *_FLAGS, *_SANITIZERS, f"-I{CLIENT}", f"-I{SPANK}", *sources]
-    subprocess.run([*command, *arguments, "-lmunge", "-o", program], check=True)
+    includes = [f"-I{part}" for part in (CLIENT, COMMON, SPANK)]
+    command = [compiler, *_FLAGS, *_SANITIZERS, *includes, *sources]
+    subprocess.run([*command, *arguments, "-ldl", "-o", program], check=True)
     return program

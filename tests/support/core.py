@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from slingshot.concurrency.runtime import SYSTEM, Runtime
 from slingshot.config import parse_config
 from slingshot.errors import SlurmError
 from slingshot.model import Cluster, Component
@@ -17,30 +18,47 @@ def config_for(sim=None, **overrides):
     return parse_config(text, Path("/slingshot.conf"))
 
 
-class Clock:
-    def __init__(self):
-        self.now = 1000.0
+def refuse_thread(*_):
+    """Stands in for whatever starts a thread, on a machine that has none left."""
+    raise RuntimeError("can't start new thread")
 
-    def __call__(self):
-        return self.now
+
+class Clock(Runtime):
+    """Real threads, on a clock that moves only when the test, or a sleep, moves it."""
+
+    time = 1000.0
+
+    def now(self):
+        return self.time
+
+    def sleep(self, seconds):
+        self.time += seconds
 
 
 class MemorySlurm(Slurm):
-    def __init__(self):
-        super().__init__()
+    def __init__(self, licences=0, runtime=SYSTEM):
+        super().__init__(runtime)
+        self.licence_count = licences
         self.rows = {}
         self.queries = 0
         self.down = False
+        self.stock_plugin_active = False
+        self.older_than_settings = set()
+        self.cluster_reads = 0
         self.after_query = lambda: None
 
     def set(self, job, state="RUNNING", **fields):
         self.rows[job] = Component(job, job, OWNER, state, 2)._replace(**fields)
 
+    def may_predate_settings(self, part):
+        return part.id in self.older_than_settings
+
     def _read_cluster(self):
-        return Cluster("prod", frozenset({0}))
+        self.cluster_reads += 1
+        return Cluster("prod", frozenset({0}), self.stock_plugin_active)
 
     def _read_licences(self):
-        return 0
+        return self.licence_count
 
     def _read_components(self, ids):
         self.queries += 1

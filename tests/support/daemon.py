@@ -1,16 +1,20 @@
 """`slingshot-admin` as a child process: one command, or the daemon."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
 
-from slingshot.client import Client
 from slingshot.config import Address
-from slingshot.demo.processes import as_user
+from slingshot.protocol.client import Client
+from slingshot.sandbox.processes import as_user
+from slingshot.slurm.plugstack import PluginSettings
 from tests.support.waiting import wait_for
 
 ADMIN = (sys.executable, "-m", "slingshot")
+# Cannot be made, so whatever has no state folder of its own leaves the machine's alone.
+NO_STATE = "/dev/null/state"
 
 
 def write_config(path, settings):
@@ -22,6 +26,8 @@ def write_config(path, settings):
 
 def admin(*arguments, env=None, **options):
     command = [*ADMIN, *map(str, arguments)]
+    if env is not None:
+        env = {"STATE_DIRECTORY": NO_STATE, **env}
     return subprocess.run(command, env=env, capture_output=True, text=True, **options)
 
 
@@ -31,9 +37,14 @@ class Daemon:
     def __init__(self, config, port, env, munged, command=ADMIN, user=None, debug=True):
         self.config = config
         self.address = Address("127.0.0.1", port)
-        self.client = Client([self.address], munge_socket=munged.socket)
+        self.client = Client(PluginSettings((self.address,), **munged.settings))
         self._log = config.with_suffix(".log")
-        self._env = env
+        # As systemd gives it, because released daemons do not know the key state_dir.
+        self.state_dir = config.with_suffix(".state")
+        self.state_dir.mkdir(exist_ok=True)
+        if user:
+            shutil.chown(self.state_dir, user)
+        self.env = {**(env or os.environ), "STATE_DIRECTORY": str(self.state_dir)}
         serve = ["--config", str(config), "serve", *(["--debug"] if debug else [])]
         self._command = as_user(user, [*map(str, command), *serve])
         self.process = None
@@ -41,7 +52,7 @@ class Daemon:
     def start(self):
         started_before = self.log().count("is listening")
         with self._log.open("a") as log:
-            self.process = subprocess.Popen(self._command, env=self._env, stderr=log, cwd="/")
+            self.process = subprocess.Popen(self._command, env=self.env, stderr=log, cwd="/")
 
         def listening():
             assert self.process.poll() is None, self.log()
@@ -79,5 +90,6 @@ class Daemon:
         return self.process.wait(30)
 
     def kill(self):
-        self.process.kill()
-        self.process.wait()
+        if self.process:
+            self.process.kill()
+            self.process.wait()

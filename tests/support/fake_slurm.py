@@ -2,7 +2,7 @@
 
     slurm = FakeSlurm(tmp_path / "slurm")
     slurm.put(FakeJob(job, owner=1000) for job in range(1, 100_001))
-    subprocess.run(["slingshot-admin", "cleanup"], env=os.environ | slurm.environment)
+    subprocess.run(["slingshot-admin", "cleanup"], env=slurm.env)
     assert slurm.queries()["jobs"] == 1
 
 Every change is atomic and rewrites one file, so make many changes in one call or in a `batch`.
@@ -25,6 +25,23 @@ _QUERY_NAMES = {
     "m": "show step",
 }
 
+# What squeue prints of a job, by the name in --Format.
+_FIELDS = {
+    "JobID": lambda job, _: job.id,
+    "HetJobID": lambda job, _: job.leader or "N/A",
+    "UserID": lambda job, _: job.owner,
+    "State": lambda job, _: job.state,
+    "NumNodes": lambda job, _: job.nodes,
+    "RestartCnt": lambda job, _: job.restarts,
+    "EndTime": lambda job, _: job.end_time or "N/A",
+    "Cluster": lambda _, cluster: cluster,
+    "Licenses": lambda job, _: f"hwcoll:{job.licensed:d}" if job.licensed else "(null)",
+    "Partition": lambda job, _: job.partition,
+    "QOS": lambda job, _: job.qos or "(null)",
+    "Account": lambda job, _: job.account or "(null)",
+    "UserName": lambda job, _: job.user or f"user{job.owner}",
+}
+
 
 class FakeJob(NamedTuple):
     id: int
@@ -35,8 +52,12 @@ class FakeJob(NamedTuple):
     steps: tuple[int, ...] = ()
     end_time: int | None = None
     leader: int | None = None  # set on every component of a heterogeneous job
-    licensed: bool = False
+    licensed: int = 0  # True for one licence, or their number
     stepmgr: bool = False  # hides the steps from squeue
+    partition: str = "main"
+    qos: str = ""
+    account: str = ""
+    user: str = ""
 
 
 class FakeSlurm:
@@ -57,9 +78,9 @@ class FakeSlurm:
         self._publish()
 
     @property
-    def environment(self):
-        """What to add to the environment of the process that is to ask."""
-        return {"PATH": f"{self.bin}{os.pathsep}{os.environ['PATH']}"}
+    def env(self):
+        """An environment in which `squeue` and `scontrol` give these answers."""
+        return os.environ | {"PATH": f"{self.bin}{os.pathsep}{os.environ['PATH']}"}
 
     @contextmanager
     def batch(self):
@@ -99,6 +120,11 @@ class FakeSlurm:
         with self.batch():
             self._down = down
 
+    def set_delay(self, seconds):
+        """Every query that starts from now on takes this much longer."""
+        (draft := self.folder / "delay.new").write_text(str(int(seconds * 1e6)))
+        draft.replace(self.folder / "delay")
+
     def queries(self):
         """How many were made, by kind: config, licences, jobs, steps, show job, show step."""
         return Counter(_QUERY_NAMES[kind] for kind in (self.folder / "queries").read_text())
@@ -110,23 +136,23 @@ class FakeSlurm:
         self.bin.mkdir(parents=True)
         source = Path(__file__).with_suffix(".c")
         flags = ["-O1", "-Wall", "-Wextra", "-Werror", f'-DFOLDER="{self.folder}"']
+        flags.append("-DFIELDS=" + ",".join(f'"{name}"' for name in _FIELDS))
         subprocess.run(["cc", *flags, "-o", self.bin / "squeue", source], check=True)
         (self.bin / "scontrol").symlink_to("squeue")
 
     def _render(self, job):
         key = f"{job.id} {job.leader or job.id}"
+        values = "".join(f"{value(job, self.cluster)}\t" for value in _FIELDS.values())
         lines = [
-            f"j {key} {job.id}|{job.leader or 'N/A'}|{job.owner}|{job.state}|{job.nodes}|"
-            f"{job.restarts}|{job.end_time or 'N/A'}|{self.cluster}|"
-            + ("hwcoll:1" if job.licensed else "(null)"),
-            f"d {key} JobId={job.id} JobState={job.state} Restarts={job.restarts}"
+            f"j {key} {values}",
+            f"d {key} JobId={job.id} JobState={job.state} Restarts={job.restarts} SubmitTime=1@"
             + (" StepMgrEnabled=Yes" if job.stepmgr else ""),
         ]
         if not job.stepmgr:
             lines += [f"s {key} {job.id}|{job.id}.{step}" for step in job.steps]
         elif job.state == "RUNNING":
             names = "extern", *job.steps
-            lines += [f"m {key} StepId={job.id}.{name} State=RUNNING" for name in names]
+            lines += [f"m {key} StepId={job.id}.{name} StartTime=1@" for name in names]
         return "\n".join(lines) + "\n"
 
     def _publish(self):

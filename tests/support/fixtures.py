@@ -1,3 +1,5 @@
+"""The fixtures of all tests. Under pytest-xdist each worker has its own session fixtures."""
+
 import shutil
 import sysconfig
 from contextlib import ExitStack, closing
@@ -6,9 +8,50 @@ from pathlib import Path
 import pytest
 
 import slingshot
-from slingshot.install.build import build_plugin
 from slingshot.sim import Pki, Simulator
+from tests.support.accounting import AccountingCluster
+from tests.support.fake_sackd import FakeSackd
+from tests.support.rig import Rig
 from tests.support.site import PluggedCluster, Site, write_script
+
+
+@pytest.fixture(scope="session")
+def session_rig():
+    with Rig() as rig:
+        yield rig
+
+
+@pytest.fixture(scope="session")
+def make_public_dir(session_rig):
+    """Makes folders that, unlike tmp_path, every user can enter and that have room for sockets."""
+    return session_rig.folder
+
+
+@pytest.fixture
+def public_dir(make_public_dir):
+    return make_public_dir()
+
+
+@pytest.fixture(scope="session")
+def munged(session_rig):
+    return session_rig.munged
+
+
+@pytest.fixture
+def fake_sackd(public_dir, monkeypatch):
+    with FakeSackd(public_dir / "sack.socket") as sackd:
+        monkeypatch.setenv("SLURM_SACK_SOCKET", sackd.path)
+        yield sackd
+
+
+@pytest.fixture(scope="session")
+def plugin_dir(session_rig):
+    return session_rig.plugin_dir
+
+
+@pytest.fixture(scope="session")
+def shared_cluster(session_rig, munged, stepmgr):
+    return session_rig.cluster(stepmgr=stepmgr)
 
 
 @pytest.fixture(scope="session")
@@ -24,22 +67,21 @@ def make_sim(tmp_path_factory, pki):
         )
 
 
-@pytest.fixture(scope="session")
-def plugin_dir(make_public_dir):
-    directory = make_public_dir()
-    build_plugin(directory)
-    return directory
-
-
-@pytest.fixture(scope="session")
-def shared_cluster(make_public_dir, munged, plugin_dir, stepmgr):
-    with PluggedCluster(make_public_dir(), munged, plugin_dir, stepmgr=stepmgr) as cluster:
-        yield cluster
-
-
 @pytest.fixture
 def site(shared_cluster, public_dir, pki):
     with closing(Site(shared_cluster, public_dir, pki)) as site:
+        yield site
+
+
+@pytest.fixture(scope="session")
+def accounting_cluster(session_rig, munged, stepmgr):
+    return session_rig.cluster(kind=AccountingCluster, stepmgr=stepmgr)
+
+
+@pytest.fixture
+def accounting_site(accounting_cluster, public_dir, pki):
+    """Like `site`, with slurmdbd, accounts, QOS and more partitions."""
+    with closing(Site(accounting_cluster, public_dir, pki)) as site:
         yield site
 
 
@@ -48,9 +90,9 @@ def make_site(make_public_dir, munged, plugin_dir, pki, stepmgr):
     """Makes a site with a cluster of its own, for a test that needs another slurm.conf."""
     with ExitStack() as stack:
 
-        def make(**options):
+        def make(kind=PluggedCluster, **options):
             options = {"stepmgr": stepmgr, **options}
-            cluster = PluggedCluster(make_public_dir(), munged, plugin_dir, **options)
+            cluster = kind(make_public_dir(), munged, plugin_dir, **options)
             site = Site(stack.enter_context(cluster), make_public_dir(), pki)
             return stack.enter_context(closing(site))
 

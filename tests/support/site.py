@@ -1,29 +1,17 @@
 """A whole site: real Slurm with the plugin, real daemons, and a simulated fabric manager."""
 
 import shlex
-from pathlib import Path
+from contextlib import contextmanager
 
-from slingshot.demo.cluster import Cluster
-from slingshot.demo.network import free_port
 from slingshot.sim import Simulator
-from tests.support.daemon import Daemon, admin, write_config
+from tests.support.cluster import PluggedCluster, write_script
+from tests.support.daemon import admin
+from tests.support.rig import Rig
 from tests.support.waiting import wait_for
 
-# Prints one line per task: "TASK", a label, and the task's FI_CXI_* variables.
-SHOW_ENV = """#!/bin/sh
-echo TASK "${1:--}" $(env | grep ^FI_CXI_ | sort)
-"""
-# Rank 0 takes a multicast address as libfabric would; then every task runs the arguments.
-JOIN = """#!/bin/sh
-if [ "${SLURM_PROCID:-0}" = 0 ]; then
-    curl -ksS --fail-with-body -o /dev/null "$FI_CXI_COLL_FABRIC_MGR_URL" \\
-        -H "Authorization: Bearer $FI_CXI_COLL_MCAST_TOKEN" -H "Content-Type: application/json" \\
-        -d "$(printf '{"macs": ["0:%02X:%02X"], "vni": 1, "timeout": 1000,
-            "jobID": "%s", "jobStepID": "%s"}' $(($$ / 256 % 256)) $(($$ % 256)) \\
-            "$FI_CXI_COLL_JOB_ID" "$FI_CXI_COLL_JOB_STEP_ID")" || exit 9
-fi
-exec "${@:-true}"
-"""
+__all__ = ["HOLD", "PluggedCluster", "Site", "reasons_in", "tasks_in", "write_script"]
+
+# A batch script that signals that it is running, then keeps its nodes.
 HOLD = "touch holding-$SLURM_JOB_ID-${SLURM_RESTART_COUNT:-0}; exec sleep 600"
 
 
@@ -37,38 +25,6 @@ def reasons_in(result):
     return [line for line in result.stderr.splitlines() if "slingshot:" in line]
 
 
-def write_script(path, text):
-    path.write_text(text)
-    path.chmod(0o755)
-    return path
-
-
-class PluggedCluster(Cluster):
-    """A cluster whose plugin and epilog are set up for daemons on `ports`."""
-
-    def __init__(self, directory, munged, plugin_dir, **options):
-        self.plugin_dir = Path(plugin_dir)
-        self.ports = [free_port(), free_port()]
-        super().__init__(directory, munged, epilog=Path(directory, "epilog"), **options)
-        self.show_env = write_script(self.directory / "show-env", SHOW_ENV)
-        self.join = write_script(self.directory / "join", JOIN)
-
-    def start(self):
-        self.plug()
-        super().start()
-        self.plug()
-
-    def plug(self, *, daemons=1, hint=True, **arguments):
-        """Rewrites the plugin's arguments, and the epilog that sends the job-end hint."""
-        servers = ",".join(f"127.0.0.1:{port}" for port in self.ports[:daemons])
-        common = {"server": servers, "munge_socket": self.munged.socket}
-        words = " ".join(f"{k}={v}" for k, v in (common | {"min_nodes": 2} | arguments).items())
-        self.set_plugstack(f"optional {self.plugin_dir}/spank_slingshot.so {words}")
-        notify = f"{self.plugin_dir}/slingshot-notify {words}" if hint else ""
-        draft = write_script(self.directory / "epilog.new", f"#!/bin/sh\n{notify}\n")
-        draft.replace(self.directory / "epilog")
-
-
 class Site:
     """One test's simulator and daemons, on a cluster that may be shared."""
 
@@ -80,33 +36,35 @@ class Site:
         self.join = cluster.join
         self.sim = None
         self.daemons = []
-        self._pki = pki
+        self._rig = Rig(munged=cluster.munged, pki=pki)
 
     def start_sim(self, **options):
-        self.sim = Simulator(self.directory / "fm", pki=self._pki, **options).start()
+        self.sim = self._rig.simulator(kind=Simulator, folder=self.directory / "fm", **options)
         return self.sim
 
     def config(self, name="slingshot.conf", **overrides):
-        settings = (self.sim or self.start_sim()).settings() | {
-            "hwcoll_addrs_per_job": 4,
-            "hwcoll_num_nodes": 2,
-            "listen": f"127.0.0.1:{self.cluster.ports[0]}",
-            "munge_socket": self.cluster.munged.socket,
-            "lock_file": self.directory / "lock",
-        }
-        return write_config(self.directory / name, settings | overrides)
+        settings = {"listen": f"127.0.0.1:{self.cluster.ports[0]}"} | overrides
+        return self._rig.config(self.sim or self.start_sim(), self.directory / name, **settings)
 
-    def start_daemon(self, *, ready=True, **overrides):
+    def start_daemon(self, *, ready=True, env=None, **overrides):
         """With `ready`, waits for the first sweep, so that it is not among a test's requests."""
         port = self.cluster.ports[len(self.daemons)]
         name = f"daemon{port}.conf" if self.daemons else "slingshot.conf"
-        config = self.config(name, listen=f"127.0.0.1:{port}", **overrides)
-        daemon = Daemon(config, port, self.cluster.env, self.cluster.munged)
+        sim, path = self.sim or self.start_sim(), self.directory / name
+        env = env or self.cluster.env
+        daemon = self._rig.daemon(sim, env, port, path=path, ready=False, **overrides)
         self.daemons.append(daemon)
-        daemon.start()
         if ready:
             daemon.wait_for_first_sweep()
         return daemon
+
+    @contextmanager
+    def daemon_only_for_grants(self, **overrides):
+        """Stops it after the block. Whatever its cleanup_period, a daemon looks for dead steps
+        seconds after a grant, and could free one before the `cleanup` under test does."""
+        daemon = self.start_daemon(cleanup_period=3600, **overrides)
+        yield daemon
+        daemon.stop()
 
     def admin(self, *arguments, env=None, **options):
         """Runs `slingshot-admin` as root, with this site's slingshot.conf."""
@@ -185,8 +143,7 @@ class Site:
         for daemon in self.daemons:
             daemon.kill()
             print(f"--- daemon at {daemon.address}\n{daemon.log()}")
-        if self.sim:
-            self.sim.close()
+        self._rig.close()
         self.cluster.start_controller()
         self.cluster.cancel_all()
         self.cluster.plug()

@@ -1,5 +1,5 @@
 """Tests wait on conditions, never for a fixed time."""
 
-from slingshot.demo.processes import WaitTimeout, wait_for
+from slingshot.sandbox.processes import WaitTimeout, wait_for
 
 __all__ = ["WaitTimeout", "wait_for"]

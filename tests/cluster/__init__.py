@@ -1,0 +1,1 @@
+"""The plugin and the daemon on real Slurm."""

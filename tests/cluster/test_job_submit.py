@@ -1,0 +1,259 @@
+"""job_submit.lua inside a real slurmctld, called from a site's own script."""
+
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.support.site import PluggedCluster, tasks_in
+from tests.support.users import USER
+
+pytestmark = pytest.mark.slurm
+
+SCRIPT = Path(__file__).parents[2] / "slurm-conf/job_submit.lua"
+INHERITED = {"SLURM_SPANK__SLURM_SPANK_OPTION_slingshot_hwcoll": "require"}
+# A site's own script. It loads ours last, where ours could overwrite the site's functions.
+SITE_SCRIPT = """
+local hwcoll
+function slurm_job_submit(job_desc, part_list, uid)
+    job_desc.comment = "seen by the site"
+    return hwcoll.submit(job_desc, part_list, uid)
+end
+function slurm_job_modify(job_desc, job_rec, part_list, uid)
+    return hwcoll.modify(job_desc, job_rec, part_list, uid)
+end
+hwcoll = dofile("%s/hwcoll.lua")
+hwcoll.min_nodes = 2
+"""
+EARLY_RETURNS = """
+function slurm_job_submit(job_desc, part_list, uid)
+    if job_desc.name == "early" then return slurm.SUCCESS end
+    if job_desc.name == "silent" then return end
+    if job_desc.name == "banned" then return slurm.ERROR end
+    job_desc.licenses = "cad"
+    return slurm.SUCCESS
+end
+function slurm_job_modify() return slurm.SUCCESS end
+"""
+
+
+@pytest.fixture(scope="module")
+def shared_cluster(make_public_dir, munged, plugin_dir, stepmgr):
+    home = make_public_dir()
+    shutil.copy(SCRIPT, home / "hwcoll.lua")
+    (home / "job_submit.lua").write_text(SITE_SCRIPT % home)
+    (home / "slingshot.conf").write_text("hwcoll_addrs_per_job=1 # old\r\nInclude quota.conf\r\n")
+    (home / "quota.conf").write_text('pool_size=9 HWCOLL_Addrs_Per_Job = "4" hwcoll_num_nodes=2')
+    (home / "more.conf").write_text('licenses = "cad:9,hwcoll:4,hwcoll2:1,fem:9" # ours\n')
+    conf = ["JobSubmitPlugins=lua", "Include more.conf", "PartitionName=big Nodes=ALL MinNodes=2"]
+    with PluggedCluster(home, munged, plugin_dir, stepmgr=stepmgr, extra_conf=conf) as cluster:
+        for nodes, feature in ("n[1-3]", "a"), ("n4", "b"):
+            features = f"AvailableFeatures={feature}", f"ActiveFeatures={feature}"
+            cluster.run("scontrol", "update", f"NodeName={nodes}", *features)
+        yield cluster
+
+
+def sbatch(site, options, **more):
+    return site.run("sbatch", "--parsable", "-H", *options.split(), "--wrap=true", **more)
+
+
+def licences(site, job):
+    """The licences of each of the job's components or array elements."""
+    rows = site.run("squeue", "-h", "-r", "-j", job, "-S", "i", "-o", "%W").stdout.split()
+    return [row.replace("(null)", "") for row in rows]
+
+
+def update(site, job, *changes, user=USER):
+    return site.run("scontrol", "update", f"JobId={job}", *changes, user=user, check=False)
+
+
+def test_takes_one_licence_only_where_it_is_needed(site):
+    expected = {
+        "-N2": [""],
+        "-N2 --hwcoll=auto": [""],
+        "-N2 --hwcoll=off": [""],
+        "-N2 --hwcoll=require": ["hwcoll:1"],
+        "-N2 --hwcoll=require -L cad:2,fem": ["cad:2,fem,hwcoll:1"],
+        "-N2 --hwcoll=require -L hwcoll": ["hwcoll"],
+        "-N2 --hwcoll=require -L hwcoll:2,cad": ["hwcoll:2,cad"],
+        "-N2 --hwcoll=require -L hwcoll:0": ["hwcoll:0,hwcoll:1"],
+        "-N2 --hwcoll-addrs=9": [""],
+        "-N2 --hwcoll=require --hwcoll-addrs=4": ["hwcoll:1"],
+        "-N2 --hwcoll=require --hwcoll-addrs=5 -L hwcoll,cad": ["cad,hwcoll:2"],
+        "-N2 --hwcoll=require --hwcoll-addrs=5 -L hwcoll:3": ["hwcoll:3"],
+        "--hwcoll=require --hwcoll-addrs=9 -N1 : -N1": ["hwcoll:3", ""],
+        "-N2 --hwcoll=require -L hwcoll2": ["hwcoll2,hwcoll:1"],
+        "-N2 --hwcoll=require --array=1-2": ["hwcoll:1", "hwcoll:1"],
+        "--hwcoll=require": [""],
+        "--hwcoll=require -N1 -n8 -L cad": ["cad"],
+        "--hwcoll=require -N1-2": ["hwcoll:1"],
+        "--hwcoll=require -n2": ["hwcoll:1"],
+        "--hwcoll=require -w n[1-2]": ["hwcoll:1"],
+        "--hwcoll=require -w n1": [""],
+        "--hwcoll=require -C a*3": ["hwcoll:1"],
+        "--hwcoll=require -C [a*1&b*1]": ["hwcoll:1"],
+        "--hwcoll=require -C a*1": [""],
+        "--hwcoll=require --prefer=a*2": ["hwcoll:1"],
+        "--hwcoll=require -c8": [""],
+        "--hwcoll=require --mincpus=8": [""],
+        "--hwcoll=require -p main,big": ["hwcoll:1"],
+        "--hwcoll=require -N1 : -N1 : -N2": ["hwcoll:1", "", ""],
+        "--hwcoll=require -N1 : --hwcoll=require -N1 -L hwcoll": ["hwcoll:1", ""],
+    }
+    results = {options: sbatch(site, options) for options in expected}
+    assert {o: licences(site, int(r.stdout)) for o, r in results.items()} == expected
+    assert not any("slingshot" in result.stderr for result in results.values())
+    assert set(site.run("squeue", "-h", "-o", "%k").stdout.splitlines()) == {"seen by the site"}
+
+
+def test_every_way_to_submit_is_seen(site):
+    site.start_daemon()
+    show = "sh", "-c", "squeue -h -j $SLURM_JOB_ID -o %W"
+    assert site.run("salloc", "-N2", "--hwcoll=require", *show).stdout == "hwcoll:1\n"
+    assert site.run("srun", "-N2", "--hwcoll=require", *show).stdout == "hwcoll:1\n" * 2
+    job = site.submit("#SBATCH --hwcoll=require\ntrue", "-N2", "-H", "--export=NONE")
+    assert licences(site, job) == ["hwcoll:1"]
+
+
+def test_an_inherited_choice_counts_unless_overridden(site):
+    expected = {"-N2": ["hwcoll:1"], "-N2 --hwcoll=auto": [""], "--hwcoll=off -N1 : -N1": ["", ""]}
+    jobs = {options: int(sbatch(site, options, env=INHERITED).stdout) for options in expected}
+    assert {options: licences(site, job) for options, job in jobs.items()} == expected
+
+
+@pytest.mark.parametrize("export", ["ALL", "NONE"])
+def test_a_scripts_own_line_beats_what_it_inherits(site, export):
+    site.start_daemon()
+    step = f"srun --export=ALL {site.show_env}"
+    inner = {"own": "#SBATCH --hwcoll=require\n", "inherited": ""}
+    submit = f"sbatch --parsable -H -N2 --export={export} -o out-%j"
+    script = "".join(f"{submit} <<END\n#!/bin/sh\n{line}{step}\nEND\n" for line in inner.values())
+    own, inherited = map(int, site.finish(site.submit(script, "--hwcoll=off")).split())
+    assert (licences(site, own), licences(site, inherited)) == (["hwcoll:1"], [""])
+    site.run("scontrol", "release", f"{own},{inherited}")
+    assert [len(task) for task in tasks_in(site.finish(own))] == [6, 6]
+    assert tasks_in(site.finish(inherited)) == [{}, {}]
+
+    declined = site.submit("#SBATCH --hwcoll=auto\ntrue", "-N2", "-H", env=INHERITED)
+    overruled = site.submit("#SBATCH --hwcoll=require\ntrue", "-N2", "-H", "--hwcoll=off")
+    assert licences(site, declined) == licences(site, overruled) == [""]
+
+
+def test_each_option_is_inherited_unless_the_script_has_a_line_for_it(site):
+    site.start_daemon(hwcoll_max_addrs_per_job=16)
+    inner = "--hwcoll-addrs=3", "--hwcoll=require", "--hwcoll=auto"
+    submit = "sbatch --parsable -H -N2 -o out-%j <<END\n#!/bin/sh"
+    script = "".join(f"{submit}\n#SBATCH {line}\nsrun {site.show_env}\nEND\n" for line in inner)
+    outer = site.submit(script, "--hwcoll=require", "--hwcoll-addrs=7")
+    jobs = site.finish(outer).split()
+    assert [licences(site, job) for job in jobs] == [["hwcoll:1"], ["hwcoll:2"], [""]]
+    site.run("scontrol", "release", ",".join(jobs))
+    firsts = [tasks_in(site.finish(job))[0] for job in jobs]
+    assert [task["FI_CXI_HWCOLL_ADDRS_PER_JOB"] for task in firsts] == ["3", "7", "7"]
+
+
+def test_any_update_that_can_reach_the_threshold_adds_the_licence(site):
+    expected = {
+        ("", "Features=a*3"): "hwcoll:1",
+        ("", "ReqNodeList=n1,n[2-3]"): "hwcoll:1",
+        ("", "NumCPUs=20"): "hwcoll:1",
+        ("", "NumTasks=20"): "hwcoll:1",
+        ("", "NumNodes=2"): "hwcoll:1",
+        ("-N1", "ReqNodeList=n[1-2]"): "",
+        ("-N1", "NumTasks=4"): "",
+        ("", "Features=a"): "",
+        ("", "ReqNodeList=n2"): "",
+        ("", "Comment=a*3"): "",
+    }
+    # Without accounting, later releases refuse this update at random.
+    if site.cluster.release < (23, 0):
+        expected["", "Partition=big"] = "hwcoll:1"
+    found = {}
+    for options, change in expected:
+        job = int(sbatch(site, f"--hwcoll=require {options}", user=USER).stdout)
+        assert (change, update(site, job, change).stderr) == (change, "")
+        (found[options, change],) = licences(site, job)
+    assert found == expected
+
+
+@pytest.mark.parametrize(
+    ("options", "remedy"),
+    [
+        ("-N2 --hwcoll=require -L cad|fem", "name one of them"),
+        ("-N2 --hwcoll=require -L cad|hwcoll", "name one of them"),
+        ("-N2 --hwcoll=require --hwcoll-addrs=17", "needs 5 hwcoll licences, and the cluster has"),
+        ("-N1 : -N1 --hwcoll=require", "with the first component"),
+    ],
+)
+def test_what_cannot_be_licensed_is_refused_with_a_remedy(site, options, remedy):
+    result = sbatch(site, options, check=False)
+    assert result.returncode == 1
+    assert remedy in result.stderr
+
+
+def test_a_pending_job_keeps_or_gains_the_licence_through_updates(site):
+    job = int(sbatch(site, "-N2 --hwcoll=require -L cad", user=USER).stdout)
+    for change, expected in [
+        ("Licenses=fem:2", "fem:2,hwcoll:1"),
+        ("Comment=x", "fem:2,hwcoll:1"),
+        ("Licenses=", "hwcoll:1"),
+    ]:
+        assert update(site, job, change).returncode == 0
+        assert licences(site, job) == [expected]
+    update(site, job, "Licenses=cad", user="root")
+    assert licences(site, job) == ["cad"]
+
+    small = int(sbatch(site, "-N1 --hwcoll=require -L cad", user=USER).stdout)
+    assert update(site, small, "NumNodes=2-2").returncode == 0
+    assert licences(site, small) == ["cad,hwcoll:1"]
+
+    mixed = int(sbatch(site, "--hwcoll=require -N1 : -N1", user=USER).stdout)
+    update(site, mixed, "Licenses=cad")
+    assert ["hwcoll" in row for row in licences(site, mixed)] == [True, False]
+
+
+def test_a_running_job_cannot_hand_its_licence_on(site):
+    job = site.allocate("-N2", "--hwcoll=require", user=USER)
+    assert update(site, job, "Licenses=").returncode == 1
+    assert licences(site, job) == ["hwcoll:1"]
+
+
+def test_updates_keep_enough_licences_for_the_addresses(site):
+    options = "-N2", "--hwcoll=require", "--hwcoll-addrs=8"
+    pending = int(sbatch(site, " ".join(options), user=USER).stdout)
+    assert update(site, pending, "Licenses=cad,hwcoll").returncode == 0
+    running = site.allocate(*options, user=USER)
+    assert update(site, running, "Licenses=hwcoll:1").returncode == 1
+    assert [licences(site, job) for job in (pending, running)] == [["cad,hwcoll:2"], ["hwcoll:2"]]
+
+
+def test_chained_as_documented_it_runs_when_the_sites_script_returns_early(
+    public_dir, munged, plugin_dir
+):
+    manual = SCRIPT.parents[1].joinpath("docs/policy.md").read_text()
+    line = re.search(r"(?m)^dofile.*", manual)[0].replace("/etc/slurm", str(public_dir))
+    settings = line.replace("min_nodes = 64", "min_nodes = 1, addrs_per_job = 2")
+    shutil.copy(SCRIPT, public_dir / "hwcoll.lua")
+    (public_dir / "job_submit.lua").write_text(EARLY_RETURNS + settings)
+    conf = ["JobSubmitPlugins=lua", "Licenses=hwcoll:4,cad:1"]
+    with PluggedCluster(public_dir, munged, plugin_dir, nodes=1, extra_conf=conf) as cluster:
+        expected = {"early": ["hwcoll:2"], "silent": ["hwcoll:2"], "other": ["cad,hwcoll:2"]}
+        options = "--hwcoll=require --hwcoll-addrs=3 -J"
+        jobs = {n: int(sbatch(cluster, f"{options} {n}", user=USER).stdout) for n in expected}
+        assert {name: licences(cluster, job) for name, job in jobs.items()} == expected
+        assert sbatch(cluster, f"{options} banned", check=False).returncode == 1
+        update(cluster, jobs["early"], "Licenses=cad")
+        assert licences(cluster, jobs["early"]) == ["cad,hwcoll:2"]
+
+
+def test_an_undefined_licence_is_explained(public_dir, munged, plugin_dir):
+    shutil.copy(SCRIPT, public_dir)
+    conf = ["JobSubmitPlugins=lua", "Licenses=hwcoll2:1 # hwcoll:1"]
+    with PluggedCluster(public_dir, munged, plugin_dir, nodes=1, extra_conf=conf) as cluster:
+        result = sbatch(cluster, "--hwcoll=require", check=False)
+        assert result.returncode == 1
+        assert "ask your administrator to add Licenses=hwcoll:N" in result.stderr
+        unsized = sbatch(cluster, "--hwcoll=require --hwcoll-addrs=9", check=False)
+        assert "set addrs_per_job in job_submit.lua" in unsized.stderr
+        assert sbatch(cluster, "--hwcoll=auto").stderr == ""

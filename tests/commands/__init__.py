@@ -1,0 +1,1 @@
+"""`slingshot-admin`'s commands, as an administrator runs them."""

@@ -1,0 +1,100 @@
+"""doctor where the fault is in a daemon, or in Slurm itself."""
+
+import os
+
+import pytest
+
+from tests.support.daemon import Daemon
+from tests.support.doctor import Report
+from tests.support.site import reasons_in, tasks_in
+from tests.support.users import USER
+from tests.support.waiting import wait_for
+
+pytestmark = pytest.mark.slurm
+
+
+def doctor(site, *arguments):
+    result = site.admin("doctor", "--json", *arguments)
+    assert result.stderr == ""
+    return Report(result.returncode, result.stdout)
+
+
+def test_one_daemon_down_is_a_warning_and_both_a_failure(site):
+    site.cluster.plug(daemons=2)
+    first, second = site.start_daemon(), site.start_daemon()
+    second.stop()
+    report = doctor(site)
+    assert (report.status, report.problems) == (0, {"daemon.answers": "warning"})
+    assert f"no answer from the daemon at {second.address}" in report.text("daemon.answers")
+    first.freeze()
+    report = doctor(site, "--timeout=3")
+    assert (report.status, report.problems["daemon.answers"]) == (1, "failure")
+    assert {"daemon.settings", "daemon.sweeps"} <= report.ids("skipped")
+
+
+def test_daemon_older_than_the_file_is_pointed_out(site):
+    os.utime(site.start_daemon().config)
+    report = doctor(site)
+    assert (report.problems, report.ids("info")) == ({}, {"daemon.settings"})
+
+
+def test_failing_sweeps_are_blamed_on_their_cause_if_we_share_it(site, tmp_path):
+    (tmp_path / "passwd").write_text("wrong")
+    (tmp_path / "passwd").chmod(0o600)
+    daemon = site.start_daemon(ready=False, fm_authdir=tmp_path)
+    wait_for(lambda: daemon.status()["sweep"]["error"], "a failed sweep")
+    report = doctor(site)
+    assert report.problems == {"fm.login": "failure"}
+    assert "fix fm.login first" in report.text("daemon.sweeps")
+    site.config()
+    report = doctor(site)
+    assert (report.status, report.problems) == (1, {"daemon.sweeps": "failure"})
+    assert "HTTP 401" in report.text("daemon.sweeps")
+
+
+def test_stuck_sweep_is_a_failure(site):
+    site.start_sim().add_fault("hang", route="list", times=1)
+    daemon = site.start_daemon(ready=False, cleanup_period=1, fm_timeout=600)
+    wait_for(lambda: (status := daemon.status())["now"] - status["started"] > 5, "it to age")
+    report = doctor(site)
+    assert report.problems == {"daemon.sweeps": "failure"}
+    assert "has finished no sweep" in report.text("daemon.sweeps")
+
+
+def test_daemon_of_a_user_whom_the_plugin_does_not_trust(site, public_admin):
+    cluster, config = site.cluster, site.config(fm_url=None)
+    daemon = Daemon(config, cluster.ports[0], cluster.env, cluster.munged, [public_admin], USER)
+    site.daemons.append(daemon.start())
+    report = doctor(site)
+    assert report.ids("failure") == {"daemon.answers"}
+    assert "daemon_user= in plugstack.conf" in report.text("daemon.answers")
+    cluster.plug(daemon_user=USER)
+    assert doctor(site).ids("failure") == set()
+
+
+def test_controller_down_is_one_failure(site):
+    site.start_daemon(cleanup_period=3600)
+    site.cluster.stop_controller()
+    report = doctor(site, "--timeout=3")
+    assert report.problems["slurm.jobs"] == "failure"
+    assert {"slurm.stock_plugin", "pool.sizing", "pool.licences"} <= report.ids("skipped")
+    assert "plugin.listed" in report.ids("ok")
+
+
+def test_stock_plugin_too_many_licences_and_a_foreign_daemon(site, make_site):
+    switch = f"SwitchParameters=vnis=1025-2000,FM_URL={site.start_sim().task_url}"
+    other = make_site(name="other", nodes=2, extra_conf=[switch, "Licenses=hwcoll:3"])
+    daemon = other.start_daemon(pool_size=8)
+    report = doctor(other)
+    assert report.problems == {"slurm.stock_plugin": "failure", "pool.licences": "warning"}
+    assert "Licenses=hwcoll:2" in report.text("pool.licences")
+
+    result = other.run("srun", "-N2", other.show_env)
+    assert tasks_in(result.stdout) == [{}, {}]
+    assert "take fm_url out of SwitchParameters" in reasons_in(result)[0]
+    assert "granting nothing until fm_url is taken out" in daemon.log()
+    assert other.writes() == []
+
+    report = doctor(site, f"--server={daemon.address}")
+    assert report.problems == {"daemon.settings": "failure"}
+    assert "serves cluster other, not prod" in report.text("daemon.settings")

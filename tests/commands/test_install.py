@@ -1,0 +1,210 @@
+"""`install` and `uninstall`."""
+
+import json
+import os
+import re
+import socket
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from slingshot.admin.install import build
+from slingshot.admin.install.manifest import MANIFEST
+from slingshot.admin.install.samples import LIB, SHARE
+from slingshot.cli.main import main
+from slingshot.config import load_config
+from tests.support.samples import SAMPLES, write_admin
+from tests.support.site import tasks_in, write_script
+from tests.support.users import USER
+
+
+@pytest.fixture
+def prefix(public_dir):
+    return public_dir / "opt/slingshot"
+
+
+@pytest.fixture
+def admin(prefix, public_dir, plugin_dir, monkeypatch, capsys):
+    """Runs a command in this process. The session's plugin saves compiling it each time."""
+    built = {name: (plugin_dir / name).read_bytes() for name in build.MODES}
+    monkeypatch.setattr(build, "compile_plugin", lambda _: built)
+    monkeypatch.setenv("SLINGSHOT_CONF", str(public_dir / "slingshot.conf"))
+
+    def run(command, *options, status=0):
+        assert main([command, "--prefix", str(prefix), *map(str, options)]) == status
+        return capsys.readouterr()
+
+    return run
+
+
+def actions(output):
+    return {Path(file["path"]).name: file["action"] for file in json.loads(output.out)["files"]}
+
+
+@pytest.mark.slurm
+def test_printed_lines_give_an_ordinary_user_collectives_under_any_umask(site, prefix):
+    site.start_daemon(cleanup_period=86400)
+    config = site.directory / "slingshot.conf"
+    script = write_admin(site.directory)
+    command = [script, "--config", config, "install", "--prefix", prefix]
+    output = subprocess.check_output(command, umask=0o077, env=site.cluster.env, text=True)
+
+    (line,) = re.findall(r"(?m)^  (optional .* min_nodes=2)$", output)
+    site.cluster.set_plugstack(line)
+    (epilog,) = re.findall(r"EpilogSlurmctld=(.*)", output)
+    write_script(site.cluster.directory / "epilog", f"#!/bin/sh\nexec {epilog}\n")
+    result = site.run("srun", "-N2", site.show_env, user=USER)
+    assert [len(env) for env in tasks_in(result.stdout)] == [6, 6]
+    site.wait_until_tidy()
+
+    programs = build.PLUGIN, build.NOTIFY, "slingshot-epilog", "slingshot-admin"
+    for path in prefix.parent.rglob("*"):
+        runs = path.is_dir() or path.name in programs
+        assert path.stat().st_mode & 0o7777 == (0o755 if runs else 0o644), path
+    start = f"{script} --config {config}"
+    assert f"ExecStart={start} serve\n" in (prefix / SHARE / "slurm-slingshot.service").read_text()
+    assert f"root {start} cleanup\n" in (prefix / SHARE / "slurm-slingshot.cron").read_text()
+
+
+def test_completion_is_put_where_shells_look_and_removed_again(admin, prefix):
+    admin("install")
+    assert (
+        "--all-nodes"
+        in (prefix / "share/bash-completion/completions/slingshot-admin.bash").read_text()
+    )
+    assert (prefix / "share/zsh/site-functions/_slingshot-admin").read_text().startswith("#compdef")
+    admin("uninstall")
+    assert not prefix.exists()
+
+
+def test_ships_every_sample_and_leaves_no_packaged_path_in_them(admin, prefix):
+    admin("install")
+    for sample in SAMPLES.iterdir():
+        text = (prefix / SHARE / sample.name).read_text()
+        assert not re.search("/usr/lib/slurm-slingshot|/usr/bin/slingshot|DAEMON-HOST", text)
+
+
+@pytest.mark.parametrize(
+    ("config", "options", "arguments"),
+    [
+        (None, [], f"server={socket.gethostname()}:6825 min_nodes=1"),
+        ("listen=0.0.0.0:7 hwcoll_num_nodes=8", [], f"server={socket.gethostname()}:7 min_nodes=8"),
+        ("listen=[::1]:7 munge_socket=/m", [], "server=[::1]:7 munge_socket=/m min_nodes=1"),
+        ("listen=a:1", ["--server", "b:2,c:3"], "server=b:2,c:3 min_nodes=1"),
+    ],
+)
+def test_plugstack_line_follows_the_configuration(admin, prefix, config, options, arguments):
+    if config:
+        Path(os.environ["SLINGSHOT_CONF"]).write_text(config)
+    line = json.loads(admin("install", "--json", *options).out)["plugstack_line"]
+    assert line == f"optional {prefix}/{LIB}/{build.PLUGIN} {arguments}"
+
+
+@pytest.mark.parametrize(
+    ("auth_type", "config", "auth", "advice"),
+    [
+        ("auth/slurm", None, "slurm", None),
+        ("auth/slurm", "auth=munge,slurm", "slurm", None),
+        ("auth/munge", "auth=slurm,munge", "munge", None),
+        (None, "auth=slurm", "slurm", None),
+        ("auth/slurm", "munge_socket={socket}.absent", "slurm", "set auth=slurm in it"),
+        ("auth/slurm", "munge_socket={socket}", "munge", "set auth=munge,slurm in it"),
+    ],
+)
+def test_auth_follows_slurms_authtype(
+    admin, prefix, tmp_path, monkeypatch, munged, auth_type, config, auth, advice
+):
+    monkeypatch.setenv("SLURM_CONF", str(tmp_path / "slurm.conf"))
+    if auth_type:
+        (tmp_path / "slurm.conf").write_text(f"AuthType={auth_type}\n")
+    if config:
+        Path(os.environ["SLINGSHOT_CONF"]).write_text(config.format(socket=munged.socket))
+    report = json.loads(admin("install", "--json").out)
+    epilog = (prefix / SHARE / "slingshot-epilog").read_text()
+    assert {" auth=slurm" in text for text in (report["plugstack_line"], epilog)} == {
+        auth == "slurm"
+    }
+    assert load_config(prefix / SHARE / "slingshot.conf").auth == (auth,)
+    warnings = [warning for warning in report["warnings"] if "AuthType" in warning]
+    assert [advice in warning for warning in warnings] == ([True] if advice else [])
+
+
+def test_unit_and_cron_find_a_slurm_outside_the_usual_folders(admin, prefix, tmp_path):
+    (tmp_path / "bin").mkdir()
+    write_script(tmp_path / "bin/squeue", "#!/bin/sh\n")
+    admin("install", "--slurm-prefix", tmp_path)
+    for name in "slurm-slingshot.service", "slurm-slingshot.cron":
+        assert f"PATH={tmp_path}/bin:" in (prefix / SHARE / name).read_text()
+
+
+def test_second_run_changes_nothing_and_uninstall_leaves_nothing(admin, public_dir):
+    written = actions(admin("install", "--json"))
+    assert set(written.values()) == {"written"}
+    assert actions(admin("install", "--json")) == dict.fromkeys(written, "unchanged")
+    assert "slingshot-admin cleanup" in admin("uninstall").out
+    assert list(public_dir.iterdir()) == []
+    assert "Nothing that install wrote" in admin("uninstall").err
+
+
+def test_upgrade_and_uninstall_keep_what_the_administrator_changed(admin, prefix):
+    admin("install", "--server", "old:1")
+    epilog = prefix / SHARE / "slingshot-epilog"
+    epilog.write_text("mine")
+    (prefix / LIB / "notes").write_text("mine")
+
+    output = admin("install", "--server", "new:1", "--json")
+    changes = {name: action for name, action in actions(output).items() if action != "unchanged"}
+    assert changes == {
+        "plugstack.conf": "replaced",
+        "slingshot-epilog": "kept",
+        "slingshot-epilog.new": "written",
+    }
+    assert "server=new:1" in (prefix / SHARE / "plugstack.conf").read_text()
+    assert f"{epilog} is not as install wrote it, and was kept" in admin("install").err
+
+    assert actions(admin("uninstall", "--json"))["slingshot-epilog"] == "kept"
+    left = {path: path.read_text() for path in prefix.rglob("*") if path.is_file()}
+    assert left == {epilog: "mine", prefix / LIB / "notes": "mine"}
+
+
+@pytest.mark.parametrize("owner", ["pip", "the site"])
+def test_pips_command_is_replaced_and_put_back_but_the_sites_is_kept(admin, prefix, owner):
+    (prefix / "bin").mkdir(parents=True)
+    command = write_admin(prefix / "bin")
+    if owner != "pip":
+        command.write_text("#!/bin/sh\n")
+    before = command.read_text()
+    first, second = (actions(admin("install", "--json"))[command.name] for _ in range(2))
+    assert (first, second) == (("replaced", "unchanged") if owner == "pip" else ("kept", "kept"))
+    admin("uninstall")
+    assert (list(command.parent.iterdir()), command.read_text()) == ([command], before)
+
+
+def test_a_kept_plugin_for_another_slurm_is_a_failure(admin, prefix):
+    (prefix / LIB).mkdir(parents=True)
+    (prefix / LIB / build.PLUGIN).write_bytes(b"slingshot-built-for-slurm=20.11\0")
+    assert f"move {prefix}/{LIB}/{build.PLUGIN}.new over it" in admin("install", status=1).err
+
+
+@pytest.mark.parametrize("text", ["{", "[]", '{"files": {"../x": []}, "folders": []}'])
+def test_a_damaged_manifest_stops_both_commands_and_the_remedy_works(admin, prefix, text):
+    admin("install")
+    (prefix / MANIFEST).write_text(text)
+    for command in "install", "uninstall":
+        assert "is damaged, so nothing was touched" in admin(command, status=1).err
+    (prefix / MANIFEST).unlink()
+    admin("install")
+    assert set(actions(admin("uninstall", "--json")).values()) == {"removed"}
+
+
+def test_bad_arguments_write_nothing(admin, public_dir):
+    assert "cannot be named in" in admin("install", "--prefix", public_dir / "a b", status=2).err
+    assert "such as ctl1:6825" in admin("install", "--server", "host", status=2).err
+    assert "cannot write under" in admin("install", "--prefix", "/dev/null/x", status=1).err
+    assert list(public_dir.iterdir()) == []
+
+
+def test_warns_of_a_folder_that_users_cannot_enter(admin, public_dir):
+    public_dir.chmod(0o700)
+    assert f"not every user may enter {public_dir}," in admin("install").err

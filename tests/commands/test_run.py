@@ -1,0 +1,363 @@
+"""`slingshot-admin run`, as an ordinary user in a real allocation."""
+
+import contextlib
+import os
+import pty
+import re
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from slingshot.model import VARIABLES
+from slingshot.sandbox.munged import Munged
+from tests.support.site import tasks_in, write_script
+from tests.support.users import OTHER_USER, USER
+from tests.support.waiting import wait_for
+
+pytestmark = pytest.mark.slurm
+
+NAME, STEP, TOKEN = VARIABLES[:3]
+STALE = dict.fromkeys(VARIABLES, "stale")
+REQUIRE = "--hwcoll=require"
+# Notes each SIGINT, and ends at SIGTERM. Both arrive in the order sent.
+COUNT_INTERRUPTS = """
+$| = 1; $SIG{INT} = sub { print "interrupted\\n" }; $SIG{TERM} = sub { print "ended\\n"; exit 7 };
+print "read ", scalar <STDIN>; sleep 1 while 1;
+"""
+# Like ssh, it passes the command and none of the environment.
+STAND_IN_SSH = """#!/bin/sh
+until [ "${1#n[0-9]}" = "" ]; do shift; done
+node=$1; shift
+exec env -i SLURMD_NODENAME=$node sh -c "$*"
+"""
+
+
+class Shell:
+    """Stands for the user's shell in a job."""
+
+    def __init__(self, site, admin, *options):
+        self.site = site
+        self.job = site.allocate(*options, user=USER)
+        self.record = f"prod-{self.job}"
+        self._admin = admin
+
+    def run(self, *arguments, env=None, via=(), user=USER, **options):
+        env = {"SLURM_JOB_ID": str(self.job), **(env or {})}
+        command = *via, self._admin, "run", *arguments
+        return self.site.run(*command, user=user, env=env, check=False, **options)
+
+    def start(self, *arguments, via=(), **options):
+        env = {"SLURM_JOB_ID": str(self.job)}
+        command = *via, self._admin, "run", *arguments
+        return self.site.cluster.popen(*command, user=USER, env=env, **options)
+
+    def start_holding(self, *command, **options):
+        process = self.start("--", self.site.join, *command, **options)
+        wait_for(lambda: self.site.held_steps(self.job), "the command to take an address")
+        return process
+
+    def wait_for_release(self):
+        wait_for(lambda: not self.site.held_steps(self.job), "the step's release")
+
+
+@pytest.fixture
+def make_shell(site, public_admin):
+    site.cluster.plug(timeout_ms=30000)
+    return lambda *options: Shell(site, public_admin, *options)
+
+
+@pytest.fixture
+def shell(site, make_shell):
+    site.start_daemon(cleanup_period=1, task_cacert="yes")
+    return make_shell()
+
+
+def test_the_command_gets_the_variables_and_its_step_is_released(site, shell):
+    result = shell.run("--", site.join, site.show_env, env=STALE)
+    (task,) = tasks_in(result.stdout)
+    (from_srun, _) = tasks_in(site.step(shell.job, user=USER).stdout)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert re.fullmatch("run-[0-9a-f]{16}", task[STEP])
+    assert task == from_srun | {STEP: task[STEP]}
+    assert task[TOKEN] == site.sim.jobs()[shell.record]["sessionToken"]
+    shell.wait_for_release()
+    assert ("PATCH", shell.record, {"jobSteps": {task[STEP]: None}}) in site.writes()
+
+
+def test_exit_statuses_are_a_shells_and_every_ending_releases(site, shell):
+    endings = {
+        ("sh", "-c", "exit 42"): 42,
+        ("sh", "-c", "kill -KILL $$"): 137,
+        ("sh", "-c", "kill -PIPE $$"): 141,
+        ("no-such-program",): 127,
+        ("/etc/passwd",): 126,
+    }
+    for command, status in endings.items():
+        result = shell.run("--", *command)
+        assert (result.returncode, result.stdout) == (status, "")
+        assert ("cannot run" in result.stderr) == (status in (126, 127))
+    wait_for(lambda: [w[0] for w in site.writes()].count("PATCH") == len(endings), "the releases")
+
+
+def test_input_output_descriptors_and_arguments_pass_untouched(shell):
+    script = 'cat; printf "[%s]" "$@"; echo three >&3'
+    via = "sh", "-c", 'exec "$@" 3>&2', "sh"
+    result = shell.run("--", "sh", "-c", script, "sh", "--", "--wait", "a b", input="in", via=via)
+    assert (result.stdout, result.stderr) == ("in[--][--wait][a b]", "three\n")
+
+
+def test_signals_are_forwarded_and_the_step_released(shell):
+    for name in "INT", "TERM", "HUP", "USR1", "XCPU", "PWR", "PIPE", "ABRT", "RTMIN":
+        number = getattr(signal, f"SIG{name}")
+        via = "prlimit", "--core=0", "env", "--default-signal"
+        process = shell.start_holding("sleep", "600", via=via)
+        process.send_signal(number)
+        assert process.wait(30) == 128 + number
+        shell.wait_for_release()
+
+
+def test_the_command_starts_with_our_callers_signal_settings(shell):
+    via = "env", "--default-signal", "--ignore-signal=HUP,INT,CHLD", "--block-signal=USR2"
+    show = "grep", "-E", "^Sig(Ign|Blk)", "/proc/self/status"
+    assert shell.run("--", *show, via=via).stdout == shell.site.run(*via, *show).stdout
+    assert shell.run("--", "false", via=via).returncode == 1
+
+
+@contextlib.contextmanager
+def on_terminal(shell, *command):
+    master, slave = pty.openpty()
+    via = "setsid", "--ctty", "env", "--default-signal"
+    with open(master, "wb", buffering=0) as keyboard:
+        process = shell.start_holding(*command, via=via, stdin=slave, start_new_session=False)
+        os.close(slave)
+        yield process, keyboard
+
+
+def test_ctrl_c_arrives_once_and_the_command_keeps_the_terminal(shell):
+    with on_terminal(shell, "perl", "-e", COUNT_INTERRUPTS) as (process, keyboard):
+        keyboard.write(b"typed\n")
+        assert process.stdout.readline() == "read typed\n"
+        # Stop `run` meanwhile: a SIGINT that it wrongly forwards then arrives as a second one.
+        process.send_signal(signal.SIGSTOP)
+        keyboard.write(b"\x03")
+        assert process.stdout.readline() == "interrupted\n"
+        process.send_signal(signal.SIGCONT)
+        process.terminate()
+        assert (process.stdout.read(), process.wait(30)) == ("ended\n", 7)
+
+
+def test_a_hang_up_reaches_the_command_when_we_lead_the_session(shell):
+    with on_terminal(shell, "sleep", "600") as (process, keyboard):
+        keyboard.close()
+        assert process.wait(30) == 128 + signal.SIGHUP
+    shell.wait_for_release()
+
+
+def test_after_sigkill_the_addresses_go_with_the_job(site, shell):
+    process = shell.start_holding("sleep", "600")
+    held = site.held_steps(shell.job)
+    os.killpg(process.pid, signal.SIGKILL)
+    site.daemons[0].wait_for_sweeps()
+    assert site.held_steps(shell.job) == held
+    site.run("scancel", shell.job)
+    site.wait_until_tidy()
+
+
+def test_a_command_that_ends_while_the_daemon_restarts_is_released(site, shell):
+    process = shell.start_holding("sh", "-c", "read line; echo ending", stdin=subprocess.PIPE)
+    site.daemons[0].kill()
+    print(file=process.stdin, flush=True)
+    assert process.stdout.readline() == "ending\n"
+    site.daemons[0].start()
+    assert (process.communicate()[1], process.returncode) == ("", 0)
+    shell.wait_for_release()
+
+
+def test_a_failed_release_is_reported_and_keeps_the_status(site, shell):
+    site.cluster.plug(timeout_ms=4000)
+    process = shell.start_holding("sh", "-c", "read line; exit 3", stdin=subprocess.PIPE)
+    site.daemons[0].kill()
+    assert "stay taken until the job ends" in process.communicate("\n")[1]
+    assert process.returncode == 3
+
+
+def test_outside_an_allocation_and_bad_usage_run_nothing(shell):
+    cases = [
+        (["--", "echo", "ran"], {"SLURM_JOB_ID": text}, "only inside an allocation")
+        for text in ("", "12x", "999999")
+    ]
+    cases += [(["--"], {}, "name a command"), (["--wait=nan", "echo"], {}, "number of seconds")]
+    for arguments, env, words in cases:
+        result = shell.run(*arguments, env=env)
+        assert (result.returncode, result.stdout) == (2, "")
+        assert words in result.stderr
+
+
+def check_failure(shell, reason, status, **options):
+    auto = shell.run("--", shell.site.show_env, env=STALE, **options)
+    assert (auto.returncode, tasks_in(auto.stdout)) == (0, [{}])
+    assert re.fullmatch(f".*running without hardware collectives: .*{reason}.*\n", auto.stderr)
+    # A permanent refusal must end the command at once, however long --wait is.
+    wait = "--wait=0.1" if status == 75 else "--wait=3600"
+    required = shell.run(REQUIRE, wait, "--", shell.site.show_env, **options)
+    assert (required.returncode, required.stdout) == (status, "")
+    assert re.search(f"required but not available: .*{reason}", required.stderr)
+
+
+def test_auto_runs_without_and_require_does_not_run(site, make_shell):
+    shell = make_shell()
+    check_failure(shell, "no answer from the daemon", 75)
+    site.start_daemon(pool_size=3)
+    check_failure(shell, "larger than the whole pool", 1)
+    site.cluster.set_plugstack("")
+    check_failure(shell, "does not list the plugin", 1)
+
+
+@contextlib.contextmanager
+def frozen(pid):
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)
+
+
+def test_a_service_that_is_down_or_frozen_costs_timeout_ms(site, shell):
+    """Each of these would otherwise give Slurm's or MUNGE's own message, much later."""
+    cluster, slurm_is_slow = site.cluster, "Slurm.* did not answer within 0.7 s"
+    cluster.plug(timeout_ms=700)
+    with frozen(int((cluster.directory / "state/slurmctld.pid").read_text())):
+        check_failure(shell, slurm_is_slow, 75)
+    with frozen(cluster.munged.pid):
+        check_failure(shell, slurm_is_slow, 75)
+    with Munged(site.directory / "munge") as only_ours, frozen(only_ours.pid):
+        cluster.plug(timeout_ms=3000, munge_socket=only_ours.socket)
+        assert "service or DNS did not answer within 3 s" in shell.run("true").stderr
+    cluster.plug(timeout_ms=700)
+    cluster.stop_controller()
+    check_failure(shell, slurm_is_slow, 75)
+
+
+def test_another_users_job_gives_nothing(shell):
+    check_failure(shell, "has no job", 1, user=OTHER_USER)
+
+
+def test_wait_outlasts_a_full_pool_and_can_be_interrupted(site, make_shell):
+    site.start_sim(pool=4).plant("other-1")
+    site.start_daemon()
+    shell = make_shell()
+    check_failure(shell, "no multicast addresses are free", 75)
+    arguments = REQUIRE, "--wait=3600", "--", site.show_env
+    waiting = [shell.start(*arguments, via=["env", "--default-signal"]) for _ in range(2)]
+    for process in waiting:
+        assert "waiting up to 3600 s" in process.stderr.readline()
+    waiting[0].send_signal(signal.SIGINT)
+    assert (*waiting[0].communicate(), waiting[0].returncode) == ("", "", 130)
+    site.sim.forget("other-1")
+    assert tasks_in(waiting[1].communicate()[0])[0][NAME] == shell.record
+
+
+def test_the_mode_is_the_options_then_the_jobs_then_the_sites(site, public_admin):
+    site.cluster.plug(default="off")  # and no daemon, so each mode ends differently
+    script = f'for option in "" --hwcoll=auto; do {public_admin} run $option true; echo $?; done'
+
+    def outcome(*options):
+        lines = site.finish(site.submit(script, "-N2", *options, user=USER)).splitlines()
+        return [line.split(": ")[1] if ": " in line else line for line in lines]
+
+    auto = ["running without hardware collectives", "0"]
+    assert outcome() == ["0", *auto]
+    assert outcome(REQUIRE) == ["hardware collectives are required but not available", "75", *auto]
+
+
+def test_a_small_job_runs_silently_without_whatever_its_environment_claims(site, make_shell):
+    shell = make_shell("-N1")
+    env = STALE | {"SLURM_JOB_NUM_NODES": "4", "SLURM_NNODES": "4"}
+    without_daemon = shell.run(REQUIRE, "--", site.show_env, env=env)
+    site.cluster.plug(min_nodes=1, timeout_ms=30000)
+    site.start_daemon()
+    for result in without_daemon, shell.run(REQUIRE, "--", site.show_env, env=env):
+        assert (result.returncode, tasks_in(result.stdout), result.stderr) == (0, [{}], "")
+
+
+def test_a_heterogeneous_job_counts_as_a_whole(site, make_shell):
+    site.start_daemon()
+    shell = make_shell("-N1", ":", "-N1")
+    result = shell.run("--", site.show_env, env={"SLURM_JOB_ID": str(shell.job + 1)})
+    assert tasks_in(result.stdout)[0][NAME] == shell.record
+
+
+@pytest.fixture(scope="module")
+def ranks(make_public_dir):
+    program = make_public_dir() / "ranks"
+    source = Path(__file__).parents[1].joinpath("data") / "run/ranks.c"
+    subprocess.run(
+        ["mpicc.mpich", "-Wall", "-Wextra", "-Werror", source, "-o", program], check=True
+    )
+    return program
+
+
+def command_lines():
+    for path in Path("/proc").glob("[0-9]*/cmdline"):
+        with contextlib.suppress(OSError):
+            yield path.read_bytes().decode(errors="replace")
+
+
+def run_mpi(site, launcher, ranks):
+    """Checks three ranks on three nodes, and returns the variables that they all report."""
+    go = site.directory / "go"
+    go.unlink(missing_ok=True)
+    script = f"{launcher} -localhost 127.0.0.1 -ppn 1 -n 3 {ranks} {go}"
+    job = site.submit(script, "-N3", REQUIRE, user=USER)
+
+    def reported():
+        return len(tasks_in(site.output(job))) == 3 or site.state(job) in ("FAILED", "COMPLETED")
+
+    wait_for(reported, "the ranks to report", 90)
+    lines, record = list(command_lines()), site.sim.jobs().get(f"prod-{job}")
+    go.touch()
+    tasks = tasks_in(site.finish(job))
+    assert len({task.pop("node") for task in tasks}) == 3
+    assert [task.pop("ranks") for task in tasks] == ["3"] * 3
+    assert tasks[0] == tasks[1] == tasks[2]
+    assert any("hydra_pmi_proxy" in line for line in lines)
+    if record:
+        assert not any(record["sessionToken"] in line for line in lines)
+        assert set(tasks[0]) == set(VARIABLES)
+        assert (tasks[0][NAME], tasks[0][TOKEN]) == (f"prod-{job}", record["sessionToken"])
+        release = "PATCH", f"prod-{job}", {"jobSteps": {tasks[0][STEP]: None}}
+        wait_for(lambda: release in site.writes(), "the release of the ranks' step")
+    return tasks[0]
+
+
+def test_mpich_over_ssh_gets_the_variables_with_no_token_on_a_command_line(
+    site, public_admin, ranks
+):
+    site.cluster.plug(timeout_ms=30000)
+    site.start_daemon()
+    ssh = write_script(site.directory / "ssh", STAND_IN_SSH)
+    launcher = f"{public_admin} run -- mpiexec.mpich -launcher ssh -launcher-exec {ssh}"
+    assert run_mpi(site, launcher, ranks)[STEP].startswith("run-")
+
+
+def test_the_manuals_recipe_for_ssh_carries_the_variables_on_stdin(site, shell):
+    manual = (Path(__file__).parents[2] / "docs/users.md").read_text()
+    (recipe,) = re.findall(r"(?m)^env \| grep .* ssh .*\n.*$", manual)
+    ssh = 'ssh() { shift; env -i sh -c "$*"; }'
+    script = f"{ssh}\n{recipe.replace('./worker', str(site.show_env))}"
+    (task,) = tasks_in(shell.run("--", "sh", "-c", script).stdout)
+    assert task[TOKEN] == site.sim.jobs()[shell.record]["sessionToken"]
+    assert set(VARIABLES) <= set(task)
+
+
+def test_mpich_through_srun_meets_the_plugin(site, public_admin, ranks):
+    site.cluster.plug(timeout_ms=30000)
+    site.start_daemon()
+    mpiexec = "mpiexec.mpich -launcher slurm"
+    # Ranks get either srun's grant or that of `run`, depending on Hydra's release.
+    # Whichever it is must be complete, and be released afterwards.
+    assert re.fullmatch("0|run-.*", run_mpi(site, f"{public_admin} run -- {mpiexec}", ranks)[STEP])
+    assert run_mpi(site, mpiexec, ranks)[STEP] == "0"
+    assert run_mpi(site, f"{public_admin} run --hwcoll=off -- {mpiexec}", ranks) == {}

@@ -1,0 +1,170 @@
+"""A paused service, with the fabric manager up, down or silent; and the stored pause."""
+
+import threading
+
+import pytest
+
+from slingshot.concurrency.runtime import SYSTEM
+from slingshot.core.pause import LeaseKeeper, Pause
+from slingshot.core.service import Service
+from slingshot.daemon.pause import Pauses
+from slingshot.errors import ProtocolError, Refused
+from slingshot.model import StepRequest
+from tests.support.core import OWNER, Clock, MemorySlurm, config_for
+from tests.support.waiting import wait_for
+
+PAUSE = Pause("new firmware", 0, 0)
+
+
+class Site:
+    def __init__(self, sim, runtime=SYSTEM, **settings):
+        self.sim, self.slurm = sim, MemorySlurm(runtime=runtime)
+        self.service = Service(config_for(sim, **settings), runtime, slurm=self.slurm)
+
+    def grant(self, job, step=0, **details):
+        if job not in self.slurm.rows:
+            self.slurm.set(job)
+        return self.service.grant(StepRequest(job, str(step), OWNER, 2, **details), 600)
+
+    def is_told_of_the_pause(self, *step, **details):
+        with pytest.raises(Refused, match="paused them: new firmware") as caught:
+            self.grant(*step, **details)
+        return caught.value.code == "paused"
+
+
+@pytest.fixture
+def make(make_sim):
+    sites = []
+    yield lambda *runtime, **keys: sites.append(Site(make_sim(), *runtime, **keys)) or sites[-1]
+    for site in sites:
+        site.service.stop()
+
+
+def test_only_jobs_that_have_a_record_are_served(make):
+    it = make(Clock())
+    token = it.grant(1).token
+    it.service.set_pause(PAUSE)
+    assert it.is_told_of_the_pause(2)
+    assert it.is_told_of_the_pause(2, 1, require=True)
+    assert it.grant(1, 1).token == token
+    it.service.leases.drop(1)
+    assert it.grant(1, 2).token == token
+    assert list(it.sim.jobs()) == ["prod-1"]
+    it.service.set_pause(None)
+    assert it.grant(2, 2).name == "prod-2"
+
+
+def test_resume_during_a_sweep_brings_another(make):
+    it = make(cleanup_period=3600)
+    it.grant(1)
+    it.service.leases.drop(1)  # so that only sweeps ask Slurm
+    it.service.set_pause(PAUSE)
+    answer = threading.Event()
+    it.slurm.after_query = answer.wait
+    it.service.start()
+    wait_for(lambda: it.slurm.queries == 2, "the first sweep to ask Slurm")
+    it.sim.plant("prod-2")
+    it.service.set_pause(None)
+    answer.set()
+    wait_for(lambda: "prod-2" not in it.sim.jobs(), "another sweep")
+
+
+def test_a_pause_that_begins_while_the_pool_is_counted_stops_the_registration(make):
+    it = make(pool_share=100)
+    it.sim.plant("prod-9")
+    it.slurm.set(9)
+    it.slurm.after_query = lambda: it.slurm.queries == 2 and it.service.set_pause(PAUSE)
+    assert it.is_told_of_the_pause(1)
+    assert list(it.sim.jobs()) == ["prod-9"]
+
+
+def test_an_absent_fabric_manager_is_neither_blamed_nor_waited_for(make):
+    it = make(fm_timeout=600)
+    it.service.set_pause(PAUSE)
+    it.sim.add_fault("hang")
+    assert it.is_told_of_the_pause(1)
+    it.sim.clear_faults()
+    it.sim.stop()
+    for job in range(2, 8):
+        assert it.is_told_of_the_pause(job, require=True)
+
+
+def test_once_it_is_known_to_be_down_it_is_not_asked(make):
+    it = make()
+    it.sim.add_fault("status", status=503)
+    while not it.service.health().fm_error:
+        it.service.sweeper.sweep()
+    it.service.set_pause(PAUSE)
+    before = it.sim.requests()
+    assert it.is_told_of_the_pause(1, require=True)
+    assert it.sim.requests() == before
+
+
+def test_leases_are_renewed_for_the_same_run_only(make):
+    it = make(clock := Clock())
+    tokens = {job: it.grant(job).token for job in range(1, 5)}
+    keeper = LeaseKeeper(None, it.slurm, it.service.leases, clock)
+    it.sim.stop()
+    it.slurm.set(2, "COMPLETED")
+    it.slurm.set(3, restarts=1)
+    it.slurm.set(4, owner=OWNER + 1)
+    for _ in range(5):
+        clock.time += it.service.config.cleanup_period
+        keeper.renew()
+    assert it.service.leases.jobs() == [1]
+    assert it.grant(1, 1).token == tokens[1]
+
+
+def test_renewals_go_on_from_the_pause_even_after_slurm_failed(make):
+    it = make(cleanup_period=0.1)
+    it.grant(1)
+    it.slurm.down, queries = True, it.slurm.queries
+    expiry = it.service.leases.get(1).expiry
+    it.service.set_pause(PAUSE)
+    wait_for(lambda: it.slurm.queries > queries + 1, "two failed renewals")
+    assert it.service.leases.get(1).expiry == expiry
+    it.slurm.down = False
+    wait_for(lambda: it.service.leases.get(1).expiry > expiry, "a renewal")
+
+
+def reply_to(deferred):
+    deferred.ready.result(60)
+    return deferred.reply()
+
+
+def test_the_stored_pause_keeps_its_start_and_takes_the_latest_reason(make, tmp_path):
+    file, first, second = tmp_path / "pause.json", make().service, make().service
+    pauses = Pauses(first, file)
+    assert reply_to(pauses.resume(0, 60)) == {"status": "ok"}
+    reply_to(pauses.pause(0, {"reason": "one"}, 60))
+    since = first.pause.since
+    assert reply_to(pauses.pause(0, {"reason": "Zürich \u202e100%"}, 60)) == {"status": "ok"}
+    Pauses(second, file)
+    assert first.pause == second.pause == Pause("Zürich 100%", since, 0)
+    reply_to(pauses.resume(0, 60))
+    assert (first.pause, list(tmp_path.iterdir())) == (None, [])
+
+
+@pytest.mark.parametrize("text", ["", "[]", "{}", '{"reason": 7, "since": 0, "uid": 0}'])
+def test_a_damaged_file_still_means_paused(make, tmp_path, text):
+    (file := tmp_path / "pause.json").write_text(text)
+    Pauses(service := make().service, file)
+    assert "cannot be read" in service.pause.reason
+
+
+def test_without_a_folder_the_pause_holds_in_memory(make, tmp_path):
+    pauses = Pauses(service := make().service, tmp_path / "absent/pause.json")
+    assert "No such file" in reply_to(pauses.pause(0, {"reason": "why"}, 60))["not_stored"]
+    assert service.pause.reason == "why"
+    assert reply_to(pauses.resume(0, 60)) == {"status": "ok"}
+
+
+def test_it_takes_an_administrator_and_a_reason(make, tmp_path):
+    pauses = Pauses(service := make().service, tmp_path / "pause.json")
+    with pytest.raises(Refused, match="only root and SlurmUser"):
+        pauses.pause(54321, {"reason": "why"}, 60)
+    with pytest.raises(Refused, match="only root and SlurmUser"):
+        pauses.resume(54321, 60)
+    with pytest.raises(ProtocolError):
+        pauses.pause(0, {"reason": " "}, 60)
+    assert not service.pause

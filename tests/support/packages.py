@@ -1,0 +1,61 @@
+"""Built .deb packages, kept between runs and built again only when their sources change."""
+
+import fcntl
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.support.installed import CHECKOUT, run, run_online
+
+CACHE = Path(os.environ.get("TREE_CACHE", "/var/cache/slurm-slingshot"))
+RELEASE = "fb94c7c"
+
+_SOURCES = "csrc docs packaging slurm-conf src LICENSE MANIFEST.in README.md *.toml setup.py"
+_KEPT_BUILDS = 12
+
+
+def current_debs():
+    """A folder with both packages of this checkout, uncommitted changes included."""
+    listing = run("git", "ls-files", "-zco", "--exclude-standard", *_SOURCES.split(), cwd=CHECKOUT)
+    digest = hashlib.sha256()
+    for name in sorted(listing.split("\0")):
+        if (CHECKOUT / name).is_file():
+            digest.update(repr((name, (CHECKOUT / name).read_bytes())).encode())
+    return _cached(digest.hexdigest()[:16], lambda output: _build(CHECKOUT, output))
+
+
+def released_debs():
+    """A folder with both packages of the released commit, built by that commit's own script."""
+
+    def build(output):
+        with tempfile.TemporaryDirectory() as source:
+            archive = subprocess.check_output(["git", "-C", CHECKOUT, "archive", RELEASE])
+            subprocess.run(["tar", "-x", "-C", source], input=archive, check=True)
+            _build(Path(source), output)
+
+    return _cached(RELEASE, build)
+
+
+def _build(source, output):
+    run_online(sys.executable, source / "packaging/build.py", "deb", "--output", output)
+
+
+def _cached(key, build):
+    builds = CACHE / "debs"
+    builds.mkdir(parents=True, exist_ok=True)
+    folder = builds / key
+    with (CACHE / "debs.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not folder.exists():
+            # Only a finished build gets the real name.
+            with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+                build(Path(scratch, "dist"))
+                Path(scratch, "dist").rename(folder)
+        folder.touch()
+        for old in sorted(builds.iterdir(), key=os.path.getmtime)[:-_KEPT_BUILDS]:
+            shutil.rmtree(old)
+    return folder

@@ -1,0 +1,1 @@
+"""One module at a time. No root, network namespace or Slurm."""

@@ -1,0 +1,213 @@
+"""From events to rows, and from two daemons' rows to one account of each run."""
+
+import random
+import shutil
+from pathlib import Path
+
+import pytest
+
+from slingshot.events import Deleter
+from slingshot.history.merge import merge_pools, merge_runs
+from slingshot.history.reader import read_history
+from slingshot.history.rows import MAX_STEPS, VANISHED, PoolSample, Use
+from tests.support.history import ALICE, BOB, START, Run, runs_in, swept, write_history
+
+SAMPLE = Path(__file__).parents[1] / "data/history-v1.db"
+DAY = 86400
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "history.db"
+
+
+def a_morning():
+    """The events from which tests/data/history-v1.db was made."""
+    used = Run(1, quota=15, rule="capability", nodes=1024, partition="gpu", qos="high")
+    idle, brief, refused = Run(2, uid=BOB, account="biology"), Run(3), Run(4, uid=BOB)
+    requeued = Run(3, run=1)
+    return [
+        (0, used.registered()),
+        (0, used.granted()),
+        (1, idle.registered()),
+        (1, idle.granted()),
+        (2, brief.registered()),
+        (2, brief.granted()),
+        (3, brief.released()),
+        (4, brief.deleted("requeued")),
+        (5, refused.refused()),
+        (6, Run(1, uid=BOB).refused(code="not_owner", confirmed=False)),
+        swept(30, {used: 3, idle: 0}),
+        *((31 + step, used.granted(step, leased=True)) for step in range(1, 25)),
+        swept(330, {used: 1, idle: 0}),
+        (340, used.deleted()),
+        (341, idle.deleted(by=Deleter.CLEANUP)),
+        (350, requeued.registered()),
+        (350, requeued.granted()),
+    ]
+
+
+def from_one_batch(path):
+    write_history(path, *a_morning())
+
+
+def from_many_batches(path):
+    for event in a_morning():
+        write_history(path, event)
+
+
+def from_the_sample_of_version_1(path):
+    shutil.copy(SAMPLE, path)
+    write_history(path)  # as a daemon would open it
+
+
+@pytest.mark.parametrize("make", [from_one_batch, from_many_batches, from_the_sample_of_version_1])
+def test_a_history_has_each_runs_facts_outcomes_and_use(path, make):
+    make(path)
+    used, stray, idle, brief, requeued, refused = merge_runs(runs_in(path))
+
+    facts = used.user, used.account, used.partition, used.qos, used.nodes, used.rule, used.quota
+    assert facts == ("alice", "physics", "gpu", "high", 1024, "capability", 15)
+    assert (used.granted, used.peak_in_use, used.samples) == (25, 3, 2)
+    assert (used.reserved_at, used.reserved_until) == (START, START + 340)
+    assert (used.deleted_by, used.deleted_reason) == ("daemon", "job 1 is finished")
+    assert (idle.rule, idle.deleted_by, idle.held) == ("", "cleanup", False)
+    assert [run.use for run in (used, idle, brief)] == [Use.USED, Use.UNUSED, Use.TOO_SHORT]
+    assert (brief.deleted_code, requeued.run, requeued.held) == ("requeued", 1, True)
+    assert (refused.asked, refused.refusal, refused.use) == (True, "pool_full", None)
+    assert (refused.user, refused.quota, refused.reserved_at) == ("bob", 4, None)
+    assert (stray.uid, stray.asked, stray.account) == (BOB, False, None)
+
+    with read_history(path) as reader:
+        steps = [step.step for _, step in reader.steps_of(1, ALICE)]
+        assert steps == [str(number) for number in range(25 - MAX_STEPS, 25)]
+        assert [step.outcome for _, step in reader.steps_of(1, BOB)] == ["not_owner"]
+        assert [step.released for _, step in reader.steps_of(3, None)] == [True, False]
+        assert list(reader.pool()) == [
+            PoolSample(START, 4086, 2, 19, 3),
+            PoolSample(START + 300, 4086, 2, 19, 1),
+        ]
+        assert [run.job for run in reader.runs(since=START + 341)] == [2, 3]
+        assert [run.job for run in reader.runs(until=START + 2)] == [1, 2]
+        assert [run.job for run in reader.runs(after_job=3)] == [4]
+
+
+def test_steps_beyond_the_bound_are_counted_by_outcome(path):
+    run = Run(1)
+    for batch in range(3):
+        refusals = [(batch, run.refused(step)) for step in range(30)]
+        write_history(path, *refusals, (batch, run.refused(code="too_slow", confirmed=False)))
+    (row,) = runs_in(path)
+    assert (row.refusal_counts, row.refusal) == ({"pool_full": 90, "too_slow": 3}, "too_slow")
+    with read_history(path) as reader:
+        assert reader._database.execute("SELECT count(*) FROM steps").fetchone() == (MAX_STEPS,)
+
+
+def test_a_refusal_while_slurm_was_down_joins_the_run_that_it_confirms_later(path):
+    run = Run(1, run=2)
+    write_history(path, (0, run.refused(code="slurm_error", confirmed=False)))
+    assert runs_in(path)[0].refusal == "slurm_error"
+    write_history(path, (5, run.registered()), (5, run.granted(1)))
+    (row,) = runs_in(path)
+    assert (row.run, row.refusal, row.refusal_counts) == (2, None, {"slurm_error": 1})
+
+
+def test_a_record_that_came_too_late_for_the_only_step_is_no_grant(path):
+    run = Run(1)
+    (row,) = runs_in(write_history(path, (0, run.refused(code="too_slow")), (1, run.registered())))
+    assert (row.was_granted, row.refusal, row.reserved_at) == (False, "too_slow", START + 1)
+
+
+def test_a_job_whose_steps_were_all_skipped_did_not_ask(path):
+    (row,) = runs_in(write_history(path, (0, Run(1).skipped())))
+    assert (row.skipped, row.asked) == (1, False)
+
+
+def test_a_change_of_settings_leaves_a_held_records_rule_and_quota(path):
+    before, after = Run(1, rule="old"), Run(1, rule="new", quota=9)
+    write_history(path, (0, before.registered()), (1, after.refused(code="too_slow")))
+    assert [(row.rule, row.quota) for row in runs_in(path)] == [("old", 4)]
+
+
+def test_a_sweep_notices_a_missing_record_but_not_one_made_since_its_listing(path):
+    gone, new = Run(1), Run(2)
+    write_history(path, (0, gone.registered()), swept(10, {gone: 0}))
+    write_history(path, (41, new.registered()), swept(40, {}))
+    first, second = runs_in(path)
+    assert (first.held, first.deleted_code, first.reserved_until) == (False, VANISHED, START + 10)
+    assert (second.held, second.deleted_at) == (True, None)
+
+
+def test_a_record_that_could_not_be_read_is_no_sample(path):
+    run = Run(1)
+    (row,) = runs_in(write_history(path, *(swept(second, {run: None}) for second in range(5))))
+    assert (row.held, row.use) == (True, Use.TOO_SHORT)
+
+
+def test_a_record_that_outlasts_its_run_is_no_sample(path):
+    run = Run(1)
+    write_history(path, (0, run.registered()))
+    run.job = Run(1, run=1).job
+    (row,) = runs_in(write_history(path, *(swept(second, {run: 0}) for second in range(1, 5))))
+    assert (row.reserved_until, row.use) == (START + 4, Use.TOO_SHORT)
+
+
+def test_cron_may_write_a_deletion_before_the_daemon_has_written_what_came_first(path):
+    run = Run(1)
+    write_history(path, (9, run.deleted("absent", Deleter.CLEANUP)))
+    write_history(path, (7, run.registered()), swept(8, {run: 0}))
+    (row,) = runs_in(path)
+    assert (row.uid, row.held, row.deleted_by) == (ALICE, False, "cleanup")
+    assert (row.reserved_at, row.reserved_until) == (START + 7, START + 9)
+
+
+def test_a_job_that_registers_again_after_a_forced_release_is_still_one_run(path):
+    run = Run(1)
+    events = run.registered(), run.deleted("live", Deleter.RELEASE), run.registered()
+    (row,) = runs_in(write_history(path, *zip((0, 100, 900), events, strict=True)))
+    assert (row.held, row.deleted_by, row.reserved_at) == (True, "release", START)
+
+
+def test_an_id_that_slurm_gives_out_again_is_another_job(path):
+    run, never_granted = Run(1), Run(2)
+    write_history(path, (0, run.registered()), (5, run.deleted()), (0, never_granted.refused()))
+    write_history(path, (600, run.registered()), (30 * DAY, never_granted.refused()))
+    assert [row.job for row in merge_runs(runs_in(path))] == [1, 1, 2, 2]
+
+
+def test_a_sighting_without_the_users_name_keeps_the_one_that_is_known(path):
+    write_history(path, (0, Run(1).granted()), (1, Run(1, user="").granted(1)))
+    assert [run.user for run in runs_in(path)] == ["alice"]
+
+
+def test_a_name_is_stored_as_printable_text(path):
+    run = Run(1, account="x'); DROP TABLE runs;--\x1b[2J\n" + "y" * 500)
+    (row,) = runs_in(write_history(path, (0, run.registered())))
+    assert row.account.startswith("x'); DROP TABLE runs;-- [2J y")
+    assert len(row.account) == 100
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_two_daemons_histories_add_up_to_what_one_would_have_kept(tmp_path, seed):
+    chance, shares = random.Random(seed), ([], [])
+    for second, event in a_morning():
+        is_sweep = hasattr(event, "began")
+        for share in shares if is_sweep else [chance.choice(shares)]:
+            share.append((second, event))
+    paths = [write_history(tmp_path / f"{n}.db", *share) for n, share in enumerate(shares)]
+    whole = write_history(tmp_path / "whole.db", *a_morning())
+
+    assert list(merge_runs(*map(runs_in, paths))) == list(merge_runs(runs_in(whole)))
+    with read_history(paths[0]) as one, read_history(paths[1]) as two, read_history(whole) as all_:
+        assert list(merge_pools(one.pool(), two.pool())) == list(all_.pool())
+
+
+def test_a_job_refused_by_one_daemon_and_granted_by_the_other_was_granted(tmp_path):
+    run = Run(1, run=1)
+    one = write_history(tmp_path / "1.db", (0, run.refused(code="slurm_error", confirmed=False)))
+    two = write_history(tmp_path / "2.db", (1, run.registered()), (1, run.granted()))
+    write_history(one, swept(30, {run: 0}), swept(60, {}))
+    write_history(two, (45, run.deleted()))
+    (row,) = merge_runs(runs_in(one), runs_in(two))
+    assert (row.run, row.was_granted, row.refusal) == (1, True, None)
+    assert (row.deleted_code, row.reserved_until, row.held) == ("finished", START + 45, False)

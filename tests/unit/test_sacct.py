@@ -1,0 +1,143 @@
+"""sacct's output reads the same however it was saved, or the message names the line."""
+
+import io
+import time
+
+import pytest
+
+from slingshot.errors import SlingshotError
+from slingshot.slurm.sacct import PastJob, query, read_saved
+from tests.support.cluster import write_script
+
+CLEAN = """JobID|Start|End|NNodes|Partition
+7|2026-03-01T10:00:00|2026-03-01T11:00:00|1536|gpu
+8_1|2026-03-01T10:30:00|2026-03-02T10:30:05|2|main
+"""
+TEN = 1772359200  # 2026-03-01T10:00:00 in UTC
+JOBS = [
+    PastJob(TEN, "7", TEN + 3600, 1536, ("gpu", "", "", "", "")),
+    PastJob(TEN + 1800, "8_1", TEN + 1800 + 86405, 2, ("main", "", "", "", "")),
+]
+DEFAULT_LAYOUT = """\
+JobID                      Start                 End   NNodes  Partition
+------------ ------------------- ------------------- -------- ----------
+7            2026-03-01T10:00:00 2026-03-01T11:00:00    1.50K        gpu
+7.batch      2026-03-01T10:00:00 2026-03-01T11:00:00        1
+8_1          2026-03-01T10:30:00 2026-03-02T10:30:05        2       main
+"""
+FORMS = {
+    "clean": CLEAN,
+    "default layout": DEFAULT_LAYOUT,
+    "-p": CLEAN.replace("\n", "|\n"),
+    "CRLF, blank lines, no last line end": CLEAN.replace("\n", "\r\n\r\n").rstrip(),
+    "commas": CLEAN.replace("|", ","),
+    "tabs": CLEAN.replace("|", "\t"),
+    "blanks round the fields": CLEAN.replace("|", " | "),
+    "a spreadsheet": "March;;;;\n" + CLEAN.replace("|", ";").replace("T1", " 1") + ";;;;\n",
+    "quoted": "".join(f'"{line}"\n' for line in CLEAN.replace("|", '","').splitlines()),
+    "under its command": "$ sacct -X -P -o JobID,Start,End,NNodes,Partition\n" + CLEAN,
+    "two periods joined": CLEAN.replace("2026-03-02T10:30:05", "Unknown") + CLEAN,
+    "with jobs that never ran": CLEAN
+    + "9_[1-5]|Unknown|Unknown|4|a,b\n10|None|2026-03-01T10:00:00|4|a\n"
+    + "11|2026-03-01T10:00:00|2026-03-01T10:00:00|4|a\n",
+    "other columns in another order": f"""partition|ALLOCNODES|JobName|elapsed|jobid|start
+main|2|a|b|"c|1-00:00:05|8_1|{TEN + 1800}
+gpu|1536||01:00:00|7|2026-03-01T11:00:00+01:00
+""",
+}
+
+
+@pytest.fixture(autouse=True)
+def zone(monkeypatch):
+    def set_zone(name):
+        monkeypatch.setenv("TZ", name)
+        time.tzset()
+
+    set_zone("UTC")
+    yield set_zone
+    monkeypatch.undo()
+    time.tzset()
+
+
+def read(text, names=("Partition",)):
+    return read_saved(io.StringIO(text), "jobs.txt", names, lambda _: None)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_the_same_jobs(form):
+    assert read(FORMS[form]).jobs == JOBS
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "line 1: found no header"),
+        (CLEAN.encode("utf-16").decode(errors="replace"), "line 1: this is not UTF-8"),
+        (CLEAN.partition("\n")[2], "line 1: found no header"),
+        (CLEAN.replace("End", "Eligible"), "line 1: the header has no column End"),
+        (CLEAN.replace("Partition", "State"), "no column Partition, which a rule"),
+        (CLEAN.replace("2026-03-01T10:30:00", "03/01/2026 10:30"), 'line 3: the Start "03/01/2026'),
+        (CLEAN.replace("2026-03-01T10:30:00", "10:30:00"), 'line 3: the Start "10:30:00"'),
+        (CLEAN.replace("2026-03-01T11:00:00", "2026-02-30T11:00:00"), "line 2: the End"),
+        (CLEAN.replace("T11:00:00", "T09:30:00"), r"line 2: the job ends \(.*\) before it starts"),
+        (CLEAN.replace("1536", "1.23K"), 'line 2: the NNodes "1.23K"'),
+        (CLEAN.replace("1536", "1.536"), 'line 2: the NNodes "1.536"'),
+        (CLEAN[:-10], "line 3: the header has 5 columns, but this line 3"),
+        (CLEAN + "JobID|End|Start|NNodes|Partition\n", "line 4: this header's columns differ"),
+        (DEFAULT_LAYOUT.replace("      main", "productio+"), "line 5: sacct has cut the Partition"),
+        (
+            CLEAN.replace("JobID", "Cluster").replace("7|", "a|"),
+            "line 3: this job is from a second cluster",
+        ),
+        (CLEAN.replace("JobID", "JobName").replace("8_1", "batch"), "line 3: steps cannot be told"),
+    ],
+)
+def test_ambiguous_file_is_refused_with_its_line_and_the_command_to_use(text, message):
+    with pytest.raises(SlingshotError, match=message) as refusal:
+        read(text)
+    assert str(refusal.value).startswith("jobs.txt, line ")
+    assert refusal.value.remedy.endswith("-S DATE -o JobID,Start,End,NNodes,Partition")
+
+
+def rows(*lines):
+    text = "".join(f"{id}|{TEN + s}|{e and TEN + e}|{n}|{p}\n" for id, s, e, n, p in lines)
+    past = read(f"JobID|Start|End|NNodes|Partition\n{text}")
+    return [(j.id, j.start - TEN, j.end - TEN, j.nodes, j.names[0]) for j in past.jobs]
+
+
+def test_heterogeneous_job_is_one_job_with_its_leaders_names_and_its_total_size():
+    parts = [("5+1", 0, 90, 3, "b"), ("5+0", 1, 50, 2, "a"), ("5+10", 0, 60, 1, "c")]
+    requeued = [("5+0", 200, 250, 2, "a"), ("5+1", 200, 260, 3, "b")]
+    assert rows(*parts, *requeued) == [("5", 0, 90, 6, "a"), ("5", 200, 260, 5, "a")]
+
+
+def test_running_job_lasts_to_the_end_of_the_file():
+    running = [("1", 0, None, 2, "a"), ("2", 5, 70, 2, "a"), ("3", 70, None, 2, "a")]
+    assert [job[2] for job in rows(*running)] == [71, 70, 71]
+
+
+def test_running_job_that_sacct_has_just_listed_lasts_until_now(tmp_path, monkeypatch):
+    script = f"""#!/bin/sh
+        for word; do case $word in --delimiter=*) mark=${{word#*=}};; esac; done
+        printf "%s$mark" 7 {TEN} Unknown 2; echo
+    """
+    write_script(tmp_path / "sacct", script)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(time, "time", lambda: TEN + 9000)
+    (job,) = query(TEN + 60, TEN + 9000, (), print).jobs
+    assert (job.start, job.end) == (TEN, TEN + 9000)
+
+
+def test_tasks_of_an_array_that_share_one_id_are_all_counted():
+    assert len(rows(*[("4", 0, end, 2, "a") for end in (10, 10, 11)])) == 3
+
+
+def test_only_the_columns_that_the_settings_need_are_needed():
+    past = read(f"NNodes|End|Start\n2|{TEN + 9}|{TEN}\n2|{TEN + 9}|{TEN}\n", names=())
+    assert (len(past.jobs), past.has_ids) == (2, False)
+
+
+def test_job_that_runs_while_the_clocks_go_back_keeps_its_length(zone):
+    zone("CET-1CEST,M3.5.0,M10.5.0/3")
+    (job,) = read("Start|End|NNodes\n2026-10-25T02:50:00|2026-10-25T02:10:00|2\n", ()).jobs
+    assert job.end - job.start == 20 * 60
