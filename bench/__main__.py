@@ -2,7 +2,7 @@
 
 The fabric manager (FM) is the simulator. The "replay" sends the requests that Slurm's own
 plugin would, in the same way; it is not Slurm. Run this on an idle machine: all groups take
-about seven minutes. A missed target is a result, so the exit status is 1 only if an arm could
+about twenty minutes. A missed target is a result, so the exit status is 1 only if an arm could
 not run or did not do its work.
 
 example:
@@ -14,26 +14,50 @@ import json
 import signal
 import sys
 import time
-from contextlib import closing
 from pathlib import Path
 
-from bench import burst, launch, lease, nodes, report, scaling, sustained, sweep
-from bench.rig import Rig
-from slingshot.demo.network import enter_private_network
+from bench import (
+    breakdown,
+    burst,
+    history,
+    launch,
+    lease,
+    nodes,
+    planning,
+    report,
+    rules,
+    scaling,
+    stock,
+    sustained,
+    sweep,
+    switch,
+)
+from bench.tools import BenchRig
 from slingshot.errors import SlingshotError
+from slingshot.sandbox.network import enter_private_network
 from slingshot.sim.options import SimulatorError
+from tests.support.stock import is_built
 
 GROUPS = {
     "later": launch.later_steps,
+    "parts": breakdown.later_step,
     "lease": lease.round_trip,
     "first": launch.first_step,
+    "rules": rules.first_grant,
+    "concurrent": launch.concurrent_steps,
     "small": launch.small_steps,
     "nodes": nodes.request_counts,
     "sweep": sweep.against_replay,
     "scaling": scaling.growth,
     "burst": burst.many_jobs,
     "sustained": sustained.rate,
+    "history": history.cost,
+    "plan": planning.plan,
+    "report": planning.report,
+    "stock": stock.against_plugin,
+    "switch": switch.killed_steps,
 }
+NEED_STOCK_BUILD = "stock", "switch"
 GROUP_LIMIT_SECONDS = 600
 
 
@@ -41,7 +65,7 @@ def main():
     args = _parse_arguments()
     try:
         enter_private_network()
-        document = run(args.names or list(GROUPS), args.quick)
+        document = run(args.names or _usual_groups(), args.quick)
     except SlingshotError as error:
         sys.exit(f"bench: {error}")
     report.show(document)
@@ -62,7 +86,7 @@ def run(names, quick):
         started = time.monotonic()
         signal.alarm(GROUP_LIMIT_SECONDS)
         try:
-            with closing(Rig(quick)) as rig:
+            with BenchRig(quick) as rig:
                 rows = list(GROUPS[name](rig))
         except (SlingshotError, SimulatorError) as error:
             print(f"bench: {name} FAILED: {error}", file=sys.stderr)
@@ -75,6 +99,13 @@ def run(names, quick):
             # A quick run is too small for a verdict.
             document["rows"].append(row._asdict() | {"met": None if quick else row.met})
     return document
+
+
+def _usual_groups():
+    if is_built():
+        return list(GROUPS)
+    print("bench: leaving out stock and switch, which need `make test-stock`", file=sys.stderr)
+    return [name for name in GROUPS if name not in NEED_STOCK_BUILD]
 
 
 def _give_up(*_):

@@ -1,24 +1,24 @@
 """Many jobs ask for their first grant at once, while a job that has a lease keeps asking."""
 
-import os
 from collections import Counter
 
 from bench.driver import Driver
 from bench.measure import Row, expect, interleave, lines_of, ratio, summaries
-from bench.rig import NO_SWEEPS
 from bench.sweep import names_of
-from tests.support.fake_slurm import FakeJob, FakeSlurm
+from bench.tools import NO_SWEEPS
+from tests.support.fake_slurm import FakeJob
 
 _DELAY_MS = 50
 _WAIT_MS = 3000  # the plugin's default, which the driver asks for
 _LEASED_JOB = 1
-# Without a pause, the leased job would itself be much of the load. The floor gets the same.
+# Between the leased job's requests, which would otherwise be much of the load themselves.
+# Requests to the echo server get the same pause.
 _PAUSE_MS = 5
 
 
 def many_jobs(rig):
     """750 jobs asking at once, and a leased job meanwhile"""
-    count, slurm, sim = rig.size(750, 30), FakeSlurm(rig.folder()), rig.simulator(_DELAY_MS)
+    count, slurm, sim = rig.size(750, 30), rig.fake_slurm(), rig.simulator(delay_ms=_DELAY_MS)
     jobs = range(_LEASED_JOB + 1, _LEASED_JOB + 1 + count)
     slurm.put(FakeJob(job) for job in (_LEASED_JOB, *jobs))
     driver, (floor_port, _) = Driver(rig, slurm.cluster), rig.floor()
@@ -27,7 +27,7 @@ def many_jobs(rig):
     def burst():
         """A new daemon each time, so that it has to open its connections to the FM."""
         sim.forget()
-        daemon = rig.daemon(sim, os.environ | slurm.environment, cleanup_period=NO_SWEEPS)
+        daemon = rig.daemon(sim, slurm.env, cleanup_period=NO_SWEEPS)
         driver.run("grant", daemon.address.port, [_LEASED_JOB], 10)
         sim.clear_requests()
         sim.reset_stats()
@@ -99,8 +99,8 @@ def _leased_job_row(times, bursts):
     return Row(
         "burst_leased_job",
         f"a leased job, asking every {_PAUSE_MS} ms throughout that burst",
-        "under 10 times the idle floor, for most requests and for most of the time",
-        slower.value < 10 and stalled < 0.5,
+        "p95 within 10 times the idle floor, and within that for most of the time",
+        leased["p95"] <= 10 * floor and stalled < 0.5,
         [
             f"median {slower:.1f} times the floor, p95 {leased['p95'] / floor:.1f} times",
             *lines_of(figures),

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from bench.rig import run_checked
+from bench.tools import run_checked
 
 
 class Load(NamedTuple):
@@ -11,7 +11,7 @@ class Load(NamedTuple):
     elapsed_ms: float
     cpu_ms: float
     reply_bytes: int
-    refusals: list[str]  # in a burst; any other refusal raises WorkNotDone
+    refusals: list[str]  # only in a burst; in other modes a refusal raises WorkNotDone
 
 
 class Driver:

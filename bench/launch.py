@@ -3,14 +3,16 @@
 import os
 import select
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
 from bench.measure import Row, estimate, expect, interleave, lines_of, overhead, summaries
 from bench.replay import Replay
-from bench.rig import NO_SWEEPS, allocate, requests_to, wait_for_patches
-from slingshot.demo.processes import find_program
+from bench.tools import NO_SWEEPS, allocate, requests_to, wait_for_patches
+from slingshot.sandbox.processes import find_program
 from tests.support.site import tasks_in
 
 DELAYS_MS = 0, 20, 200
+FIRST_STEP_DELAY_MS = 20
 
 
 class Launcher:
@@ -22,7 +24,7 @@ class Launcher:
         self.plug()
 
     def plug(self, **arguments):
-        # No job-end hint: the daemon's look at one arm's job would run on into the next arm.
+        # No job-end hint: the Slurm query that it causes would slow the next measurement.
         self.cluster.plug(hint=False, daemon_user=os.geteuid(), **arguments)
 
     def unplug(self):
@@ -63,10 +65,10 @@ def later_steps(rig):
 def _later_steps_at(rig, launcher, job, delay):
     cluster, steps = launcher.cluster, rig.size(5, 1)
     # The replay has a simulator of its own, so that every request to the other is the daemon's.
-    sim, replay_sim = rig.simulator(delay), rig.simulator(delay)
+    sim, replay_sim = rig.simulator(delay_ms=delay), rig.simulator(delay_ms=delay)
     replay, name = Replay(replay_sim), f"{cluster.name}-{job}"
     replay.first_step(name)
-    env, squeue_calls = rig.counting_squeue(cluster.env)
+    env, squeue_calls = rig.counting(cluster.env, "squeue")
     daemon = rig.daemon(sim, env, cluster.ports[0])
     granted = 0
 
@@ -91,8 +93,8 @@ def _later_steps_at(rig, launcher, job, delay):
     times = interleave(arms, rig.size(30, 2), 45 + delay / 10)
     daemon.stop()
 
-    # Sweeps run at the default period. The first finds no record; each later one looks the job
-    # up once, as does the first step. Any more would have been a later step's.
+    # Sweeps run at the default period. Each lists the records, and each but the first also reads
+    # the job's record, as does the first step. Any further GET was caused by a later step.
     sweeps = sum(r["method"] == "GET" and r["path"].endswith("/jobs/") for r in sim.requests())
     requests = requests_to(sim)
     expect("POSTs and PATCHes", (requests["POST"], requests["PATCH"]), (1, granted))
@@ -104,8 +106,8 @@ def _later_steps_at(rig, launcher, job, delay):
     return Row(
         f"later_steps_{delay}ms",
         f"srun -N2 true, a job's later steps, FM at {delay} ms",
-        "at most 10% over no plugin, with no wait for the FM or slurmctld",
-        added["ours"].value <= 0.10,
+        "at most 4% over no plugin, with no wait for the FM or slurmctld",
+        added["ours"].value <= 0.04,
         [
             f"ours {added['ours']:+.1%}, replay {added['replay']:+.0%}",
             *lines_of(figures),
@@ -120,10 +122,39 @@ def _later_steps_at(rig, launcher, job, delay):
     )
 
 
+def concurrent_steps(rig):
+    """120 steps of a leased job, 8 at a time"""
+    launcher, sim, steps = Launcher(rig), rig.simulator(delay_ms=20), rig.size(120, 16)
+    cluster, job = launcher.cluster, allocate(launcher.cluster)
+    env, squeue_calls = rig.counting(cluster.env, "squeue")
+    rig.daemon(sim, env, cluster.ports[0], cleanup_period=NO_SWEEPS)
+    launcher.check_variables(job, granted=True)
+    before = squeue_calls()
+    expect("a Slurm query for the first step", before > 0, True)
+
+    def step(_):
+        result = cluster.run("srun", f"--jobid={job}", "--overlap", "-N2", cluster.show_env)
+        return [len(task) for task in tasks_in(result.stdout)]
+
+    with ThreadPoolExecutor(8) as pool:
+        expect(
+            "each task's number of variables", list(pool.map(step, range(steps))), [[6, 6]] * steps
+        )
+    queries = squeue_calls() - before
+    yield Row(
+        "concurrent_steps",
+        f"{steps} steps of a leased job, 8 at a time",
+        "no Slurm query",
+        not queries,
+        [f"{queries} Slurm queries"],
+        {"steps": steps, "slurm_queries": queries},
+    )
+
+
 def first_step(rig):
-    """a job's first step, against the replay's three requests"""
-    launcher, sim = Launcher(rig), rig.simulator()
-    cluster, replay_sim = launcher.cluster, rig.simulator()
+    """a job's first step, with the FM at 20 ms"""
+    launcher, sim = Launcher(rig), rig.simulator(delay_ms=FIRST_STEP_DELAY_MS)
+    cluster, replay_sim = launcher.cluster, rig.simulator(delay_ms=FIRST_STEP_DELAY_MS)
     replay = Replay(replay_sim)
     rig.daemon(sim, cluster.env, cluster.ports[0], cleanup_period=NO_SWEEPS)
 
@@ -152,14 +183,28 @@ def first_step(rig):
     times = interleave(arms, rig.size(150, 2), 100)
     added = estimate(lambda ours, bare: ours - bare, times["ours"], times["no_plugin"])
     share = estimate(lambda bare, ours, replay: (ours - bare) / replay, *times.values())
+    beyond = estimate(
+        lambda ours, bare: (ours - 2 * FIRST_STEP_DELAY_MS) / bare - 1,
+        times["ours"],
+        times["no_plugin"],
+    )
     figures = summaries(times)
     yield Row(
         "first_step",
-        "srun -N2 true, a job's first step, FM at 0 ms",
-        "adds at most half of what the replay's GET, POST and PATCH take",
-        share.value <= 0.5,
-        [f"adds {added:.1f} ms, {share:.2f} of the replay", *lines_of(figures)],
-        {"ms": figures, "added_ms": added._asdict(), "ratio": share._asdict()},
+        f"srun -N2 true, a job's first step, FM at {FIRST_STEP_DELAY_MS} ms",
+        "adds at most two round trips to the FM and 20% of a bare step",
+        beyond.value <= 0.2,
+        [
+            f"two round trips and {beyond:.0%} of a bare step",
+            f"adds {added:.1f} ms, {share:.2f} of the replay",
+            *lines_of(figures),
+        ],
+        {
+            "ms": figures,
+            "added_ms": added._asdict(),
+            "ratio": share._asdict(),
+            "beyond_round_trips": beyond._asdict(),
+        },
     )
 
 
@@ -168,7 +213,7 @@ def small_steps(rig):
     launcher, steps = Launcher(rig), rig.size(5, 1)
     cluster = launcher.cluster
     job = allocate(cluster)
-    # In the daemon's place, and never accepting: any connection stays there to be seen.
+    # Listens on the daemon's port but never accepts, so any connection stays in the backlog.
     listener = rig.enter(socket.create_server(("127.0.0.1", cluster.ports[0])))
 
     def connected():

@@ -1,17 +1,20 @@
-"""A grant from a lease, against the floor."""
+"""The round trip of a grant from a lease, compared with a bare MUNGE echo."""
+
+import time
 
 from bench.driver import Driver
 from bench.measure import Row, expect, interleave, lines_of, ratio, summaries
-from bench.rig import NO_SWEEPS, allocate, requests_to
+from bench.tools import NO_SWEEPS, allocate, requests_to
 
 
 def round_trip(rig):
     """the round trip of a grant from a lease, against a bare MUNGE echo"""
     cluster, sim = rig.cluster(), rig.simulator()
-    env, squeue_calls = rig.counting_squeue(cluster.env)
+    env, squeue_calls = rig.counting(cluster.env, "squeue")
     port = rig.daemon(sim, env, cleanup_period=NO_SWEEPS).address.port
     floor_port, _ = rig.floor()
     driver, jobs, count = Driver(rig, cluster.name), [allocate(cluster)], rig.size(100, 5)
+    started = time.monotonic()
     reply_bytes = {
         "floor": driver.run("grant", floor_port, jobs, count).reply_bytes,
         "ours": driver.run("grant", port, jobs, count).reply_bytes,  # also takes the lease
@@ -25,7 +28,10 @@ def round_trip(rig):
         "c_library": lambda: driver.run("library", port, jobs, count).round_trips_ms,
     }
     times = interleave(arms, rig.size(36, 2), 15)
-    expect("FM requests for grants from a lease", requests_to(sim), {})
+    # These steps are never released, so the daemon checks for dead ones, at most once a second.
+    sent, seconds = requests_to(sim), time.monotonic() - started
+    expect("GETs to be no more than those checks", sent.pop("GET", 0) <= seconds, True)
+    expect("other FM requests for grants from a lease", sent, {})
     expect("Slurm queries for grants from a lease", squeue_calls() - 1, 0)
 
     ratios = {arm: ratio(times[arm], times["floor"]) for arm in ("ours", "c_library")}

@@ -21,7 +21,7 @@ class Row(NamedTuple):
     id: str
     work: str
     target: str
-    met: bool
+    met: bool | None  # None if the row has no target
     result: list[str]  # lines for people
     figures: dict
 
@@ -61,7 +61,7 @@ def interleave(arms, rounds, seconds):
 
 
 def summary(rounds):
-    """Of rounds that are each a list of samples."""
+    """Statistics of all samples together. Each round is a list of samples."""
     ordered = sorted(chain.from_iterable(rounds))
     return {
         "median": median(ordered),

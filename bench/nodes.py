@@ -8,8 +8,8 @@ from collections import Counter
 from contextlib import contextmanager
 
 from bench.measure import Row, expect
-from bench.rig import NO_SWEEPS, wait_for_patches
-from slingshot import wire
+from bench.tools import NO_SWEEPS, wait_for_patches
+from slingshot.protocol import wire
 from tests.support.site import tasks_in
 from tests.support.waiting import wait_for
 
@@ -34,7 +34,8 @@ def request_counts(rig):
         requests = Counter(
             "list" if r["path"].endswith("/jobs/") else r["method"] for r in sim.requests()
         )
-        # The daemon lists until Slurm says that the job has ended, which is a matter of time.
+        # Listings are counted apart: the daemon repeats them until Slurm shows the job as ended,
+        # so their number depends on timing.
         listings[size] = requests.pop("list", 0)
         counts[size] = {"daemon": len(connections), "fm": dict(requests)}
     yield Row(

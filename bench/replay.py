@@ -15,7 +15,7 @@ _JOBS = "/fabric/collectives/jobs"
 
 
 class Replay:
-    """Each method returns its milliseconds, and checks the simulator's counts off the clock."""
+    """Each method returns its milliseconds, and checks the simulator's counts afterwards."""
 
     def __init__(self, sim):
         self._sim = sim

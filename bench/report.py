@@ -1,4 +1,4 @@
-"""What a run was made on, and its table."""
+"""The hardware and software versions of a run, and its table of results."""
 
 import os
 import platform
@@ -11,9 +11,9 @@ from textwrap import wrap
 import pycurl
 
 import slingshot
-from bench.rig import run_checked
+from bench.tools import run_checked
 from slingshot.cli.output import print_table
-from slingshot.demo.processes import find_program
+from slingshot.sandbox.processes import find_program
 
 _VERDICTS = {True: "yes", False: "NO", None: "-"}
 _TEXT_WIDTH = 30

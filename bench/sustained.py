@@ -7,14 +7,13 @@ pair needs one and a half times an echo's MUNGE work before any PATCH is sent.
 """
 
 import os
-import re
 import time
 from pathlib import Path
 from statistics import median
 
 from bench.driver import Driver
 from bench.measure import Row, expect, interleave, ratio, summaries
-from bench.rig import COMMAND_SECONDS, NO_SWEEPS, allocate, requests_to
+from bench.tools import COMMAND_SECONDS, NO_SWEEPS, allocate, peak_mb, requests_to
 
 _CLIENTS = 4
 _POLL_SECONDS = 0.01
@@ -26,7 +25,8 @@ def rate(rig):
     daemon = rig.daemon(sim, cluster.env, cleanup_period=NO_SWEEPS)
     (floor_port, floor_pid), driver = rig.floor(), Driver(rig, cluster.name)
     jobs = [allocate(cluster) for _ in range(_CLIENTS)]
-    driver.run("grant", daemon.address.port, jobs, 1)
+    driver.run("pair", daemon.address.port, jobs, 1)  # takes the leases
+    _drain(daemon, sim, len(jobs))
     # A round stays below the limit on a user's queued releases, past which they are dropped.
     steps = rig.size(1000, 10)
     pairs = steps * _CLIENTS
@@ -59,10 +59,10 @@ def rate(rig):
         "ours": lambda: measured("ours", ours, grants_and_releases),
     }
     rates = interleave(arms, rig.size(6, 2), 35)
-    yield _row(rates, cpu, pairs, median(drains), _peak_mb(daemon.process.pid))
+    yield _row(rates, cpu, pairs, median(drains), peak_mb(daemon.process.pid))
 
 
-def _row(rates, cpu, pairs, drain_ms, peak_mb):
+def _row(rates, cpu, pairs, drain_ms, resident_mb):
     share, figures = ratio(rates["ours"], rates["floor"]), summaries(rates)
     ours, floor = figures["ours"]["median"], figures["floor"]["median"]
     cpu_us = {
@@ -73,11 +73,11 @@ def _row(rates, cpu, pairs, drain_ms, peak_mb):
         "sustained",
         f"sustained grant and release, {_CLIENTS} clients, until the FM has every PATCH",
         "requests/s at least half the floor's, under 100 MB resident",
-        share.value >= 0.5 and peak_mb < 100,
+        share.value >= 0.5 and resident_mb < 100,
         [
             f"{ours:,.0f} requests/s, {share:.2f} of the floor's {floor:,.0f}",
             f"{ours / 2:,.0f} pairs/s, {share.value / 2:.2f} of the floor's requests/s",
-            f"peak {peak_mb:.0f} MB resident",
+            f"peak {resident_mb:.0f} MB resident",
             *(
                 f"CPU us per {label}: " + ", ".join(f"{name} {us:.0f}" for name, us in used.items())
                 for label, used in cpu_us.items()
@@ -91,7 +91,7 @@ def _row(rates, cpu, pairs, drain_ms, peak_mb):
             "ratio": {"requests": share._asdict(), "pairs": share.value / 2},
             "drain_ms": drain_ms,
             "cpu_us_per": cpu_us,
-            "peak_mb": peak_mb,
+            "peak_mb": resident_mb,
         },
     )
 
@@ -110,7 +110,3 @@ def _drain(daemon, sim, patches):
 def _cpu_ms(pid):
     user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
     return (int(user) + int(system)) * 1000 / os.sysconf("SC_CLK_TCK")
-
-
-def _peak_mb(pid):
-    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024e-6

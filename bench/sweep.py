@@ -25,7 +25,7 @@ def checked_cleanup(rig, sim, config, env, orphans, live=()):
 
 def against_replay(rig):
     """the cleanup command on 1,000 orphans, against the replay"""
-    cluster, sim = rig.cluster(), rig.simulator(_DELAY_MS)
+    cluster, sim = rig.cluster(), rig.simulator(delay_ms=_DELAY_MS)
     orphans = names_of(cluster.name, range(1, rig.size(1000, 30) + 1))
     config, replay, peaks = rig.config(sim), Replay(sim), []
 

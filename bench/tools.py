@@ -1,24 +1,21 @@
-"""What a group of rows runs on. Each group gets its own, so none inherits another's leftovers."""
+"""The tests' rig, with tools for timing. Each group of measurements gets a new one."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
-import tempfile
-from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from bench.measure import WorkNotDone, expect
-from slingshot.demo.munged import Munged
-from slingshot.demo.network import free_port
-from slingshot.demo.processes import Daemons, as_user, find_program
 from slingshot.errors import SlingshotError
-from slingshot.install.build import build_plugin
-from slingshot.sim import Pki, SimulatorProcess
-from tests.support.daemon import Daemon, write_config
-from tests.support.site import PluggedCluster, write_script
+from slingshot.sandbox.network import free_port
+from slingshot.sandbox.processes import Daemons, as_user
+from tests.support.daemon import Daemon
+from tests.support.rig import Rig
+from tests.support.site import write_script
 from tests.support.waiting import wait_for
 
 HERE = Path(__file__).parent
@@ -35,77 +32,42 @@ class Timed(NamedTuple):
     stdout: str
 
 
-class Rig:
+class BenchRig(Rig):
+    """Its daemon and `cleanup` start as installed ones would, with compiled byte code."""
+
     def __init__(self, quick):
+        super().__init__()
         self.quick = quick
-        self._stack = ExitStack()
-        # Short, because it holds sockets.
-        self._root = Path(self.enter(tempfile.TemporaryDirectory(prefix="sb", dir="/tmp")))
-        self._root.chmod(0o755)
-
-    def close(self):
-        self._stack.close()
-
-    def enter(self, context):
-        return self._stack.enter_context(context)
 
     def size(self, full, quick):
         return quick if self.quick else full
 
-    def folder(self):
-        folder = Path(tempfile.mkdtemp(prefix="", dir=self._root))
-        folder.chmod(0o755)
-        return folder
-
-    @cached_property
-    def munged(self):
-        return self.enter(Munged(self.folder()))
-
-    @cached_property
-    def plugin_dir(self):
-        folder = self.folder()
-        build_plugin(folder)
-        return folder
-
     def cluster(self, nodes=2):
-        return self.enter(PluggedCluster(self.folder(), self.munged, self.plugin_dir, nodes=nodes))
+        return super().cluster(nodes=nodes)
 
-    def simulator(self, delay_ms=0):
-        return self.enter(SimulatorProcess(self.folder(), pki=self._pki, delay_ms=delay_ms))
-
-    def config(self, sim, **overrides):
-        folder = self.folder()
-        settings = {"hwcoll_addrs_per_job": 4, "hwcoll_num_nodes": 2, "lock_file": folder / "lock"}
-        return write_config(folder / "slingshot.conf", sim.settings() | settings | overrides)
-
-    def daemon(self, sim, env, port=None, **overrides):
-        """A running `serve` that has made its first sweep."""
-        port = port or free_port()
-        config = self.config(
-            sim, listen=f"127.0.0.1:{port}", munge_socket=self.munged.socket, **overrides
-        )
+    def make_daemon(self, config, port, env):
         env = self._as_installed(env)
-        daemon = Daemon(config, port, env, self.munged, command=[self._admin], debug=False)
-        self._stack.callback(lambda: daemon.process and daemon.kill())
-        daemon.start().wait_for_first_sweep()
-        return daemon
+        return Daemon(config, port, env, self.munged, command=[self._admin], debug=False)
+
+    def admin(self, *arguments, env=os.environ):
+        return self.timed([self._admin, *arguments], self._as_installed(env))
 
     def cleanup(self, config, env):
-        return self.timed([self._admin, "--config", config, "cleanup"], self._as_installed(env))
+        return self.admin("--config", config, "cleanup", env=env)
 
-    def floor(self):
+    def floor(self, grants=None):
         """Starts the echo server, and returns its port and process id."""
         port, log = free_port(), self.folder() / "floor.log"
         command = [sys.executable, "-P", str(HERE / "floor.py"), str(port), str(self.munged.socket)]
-        server = Daemons([command], log, grace=0)
+        server = Daemons([command + ([grants] if grants else [])], log, grace=0)
         self._stack.callback(server.stop)
         server.wait_until(lambda: "ready" in log.read_text())
         return port, server.pids[0]
 
     def timed(self, argv, env):
         """Runs a command that must succeed and write nothing to stderr."""
-        figures = self._root / "stopwatch.out"
-        stdout = run_checked([self._stopwatch, figures, *argv], env=env, cwd=self._root)
+        figures = self.root / "stopwatch.out"
+        stdout = run_checked([self._stopwatch, figures, *argv], env=env, cwd=self.root)
         ms, peak_kb = map(float, figures.read_text().split())
         return Timed(ms, peak_kb * 1024 / 1e6, stdout)
 
@@ -114,19 +76,6 @@ class Rig:
         warnings = "-Wall", "-Wextra", "-Werror"
         run_checked(["cc", "-O2", *warnings, "-o", program, HERE / f"{name}.c", *flags])
         return program
-
-    def counting_squeue(self, env):
-        """An environment in which calls of the real squeue are counted, and the counter."""
-        folder = self.folder()
-        calls = folder / "calls"
-        calls.touch()
-        script = f'#!/bin/sh\necho >> {calls}\nexec {find_program("squeue")} "$@"\n'
-        write_script(folder / "squeue", script)
-        return env | {"PATH": f"{folder}{os.pathsep}{env['PATH']}"}, lambda: calls.stat().st_size
-
-    @cached_property
-    def _pki(self):
-        return Pki(self.folder())
 
     @cached_property
     def _stopwatch(self):
@@ -139,13 +88,13 @@ class Rig:
         write_script(script, f"#!{sys.executable}\n{_ENTRY_POINT}")
         for command in "serve", "cleanup":
             run_checked([script, command, "--help"], env=self._as_installed(os.environ))
-        expect("cached byte code", any(self._root.glob("pyc/**/reconcile.*.pyc")), True)
+        expect("cached byte code", any(self.root.glob("pyc/**/reconcile.*.pyc")), True)
         return script
 
     def _as_installed(self, env):
         unwanted = "PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED"
         kept = {name: value for name, value in env.items() if name not in unwanted}
-        return kept | {"PYTHONPYCACHEPREFIX": str(self._root / "pyc")}
+        return kept | {"PYTHONPYCACHEPREFIX": str(self.root / "pyc")}
 
 
 def run_checked(argv, **options):
@@ -179,10 +128,14 @@ def requests_to(sim):
 
 
 def wait_for_patches(sim, count):
-    """Returns once the FM has answered that many, so that none runs on into another arm."""
+    """Waits until the FM has answered that many, so that none slows the next measurement."""
 
     def answered():
         stats = sim.stats()
         return stats["requests"].get("PATCH", 0) >= count and not stats["in_flight"]
 
     wait_for(answered, f"the FM to answer {count} PATCHes")
+
+
+def peak_mb(pid):
+    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024e-6

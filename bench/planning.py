@@ -1,0 +1,109 @@
+"""How `plan` and `report` grow with the length of a job history."""
+
+import json
+import random
+import time
+from contextlib import closing
+
+from bench.measure import expect
+from bench.scaling import compare_with_a_tenth
+from slingshot.history.file import HistoryFile
+from slingshot.history.rows import RUN_COLUMNS, Run
+
+_NEW_YEAR = 1_735_689_600
+_YEAR = 365 * 86400
+_SETTINGS = """hwcoll_num_nodes=8
+hwcoll_addrs_per_job=15
+RuleName=debug Partition=debug Addrs=0
+RuleName=capability Partition=gpu MinNodes=1024 Addrs=31
+RuleName=staff Account=account7 Addrs=7
+"""
+
+
+def plan(rig):
+    """plan's time and memory for a million jobs"""
+    conf = rig.folder() / "slingshot.conf"
+    conf.write_text(_SETTINGS)
+
+    def with_jobs(count):
+        file = conf.with_name(f"{count}.txt")
+        with file.open("w") as lines:
+            lines.writelines(_history(count))
+
+        def arm():
+            timed = rig.admin("plan", "--config", conf, "--sacct", file, "--json")
+            expect("jobs replayed", json.loads(timed.stdout)["outcomes"]["all"]["jobs"], count)
+            return timed
+
+        return arm
+
+    jobs = rig.size(1_000_000, 2000)
+    work = f"the whole plan process, {jobs:,} jobs in a file, with rules"
+    yield compare_with_a_tenth(rig, "plan", work, with_jobs, jobs, max_mb=500)
+
+
+def report(rig):
+    """report's time and memory for a million jobs"""
+
+    def with_jobs(count):
+        file = rig.folder() / "history.db"
+        write_runs(file, count)
+
+        def arm():
+            page = file.with_suffix(".html")
+            timed = rig.admin("report", "--history", file, "--by=user", "--json", "--html", page)
+            expect("jobs counted", json.loads(timed.stdout)["jobs"]["asked"], count)
+            return timed
+
+        return arm
+
+    jobs = rig.size(1_000_000, 2000)
+    work = f"the whole report process, {jobs:,} jobs, by user, with the page"
+    yield compare_with_a_tenth(rig, "report", work, with_jobs, jobs, max_mb=500)
+
+
+def write_runs(file, count, first_job=1, since=_NEW_YEAR):
+    """Makes a history of a year."""
+    with closing(HistoryFile(file)) as history, history.writing() as database:
+        insert = f"INSERT INTO runs ({RUN_COLUMNS}) VALUES ({', '.join('?' * len(Run._fields))})"
+        database.executemany(insert, _runs(count, first_job, since))
+
+
+def _runs(count, first_job, since):
+    chance = random.Random(0)
+    for number, job in enumerate(range(first_job, first_job + count), 1):
+        start, user = since + number * _YEAR / count, chance.randrange(2000)
+        end, quota = start + chance.randint(20, 8000), chance.choice((7, 15, 15, 31))
+        names = f"user{user}", f"account{user % 200}", "main", "normal"
+        run = Run(job, 0, 1000 + user, "prod", start, end, True, *names, 64, "", quota)
+        if chance.random() < 0.03:
+            yield run._replace(refusals='{"pool_full": 1}', last_refusal="pool_full")
+            continue
+        samples = int(end - start) // 30
+        yield run._replace(
+            granted=3,
+            reserved_at=start,
+            reserved_until=end,
+            samples=samples,
+            peak_in_use=min(int(chance.expovariate(0.25)), quota) if samples else 0,
+            deleted_at=end,
+            deleted_by="daemon",
+            deleted_code="finished",
+            deleted_reason=f"job {job} has ended (COMPLETED)",
+        )
+
+
+def _history(count):
+    """A year in the form of `sacct -X -P`. Sizes are spread evenly over the powers of two."""
+    chance = random.Random(0)
+
+    def shown(second):
+        return time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(_NEW_YEAR + second))
+
+    yield "JobID|Start|End|NNodes|Partition|QOS|Account|User\n"
+    for job in range(count):
+        start = job * _YEAR // count + chance.randrange(86400)
+        end, nodes = start + chance.randint(60, 20_000), int(2 ** chance.uniform(0, 12))
+        partition, user = chance.choice(("main", "main", "gpu", "debug")), chance.randrange(2000)
+        names = f"{partition}|normal|account{user % 200}|user{user}"
+        yield f"{1_000_000 + job}|{shown(start)}|{shown(end)}|{nodes}|{names}\n"

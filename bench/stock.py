@@ -1,0 +1,105 @@
+"""A job's first and later steps, against Slurm's own plugin itself.
+
+Each arm is a cluster of the Slurm that `make test-stock` builds, with stepmgr and that plugin's
+VNIs. They differ only in who serves collectives.
+"""
+
+import os
+from collections import Counter
+
+from bench.measure import Row, estimate, expect, interleave, lines_of, summaries
+from bench.tools import NO_SWEEPS, allocate, wait_for_patches
+from slingshot.sandbox.processes import find_program
+from slingshot.slurm.releases import installed_slurm_release
+from tests.support import stock
+
+DELAYS_MS = 0, 20
+LATER_STEPS = 3
+ARMS = "no_collectives", "stock", "ours"
+
+
+class Arm:
+    def __init__(self, rig, name):
+        self._rig, self._name = rig, name
+        self.sim = rig.simulator(**stock.SIMULATOR)
+        parameters = stock.with_collectives(self.sim) if name == "stock" else stock.ONLY_VNIS
+        parts = rig.folder(), rig.munged, rig.plugin_dir
+        cluster = stock.StockCluster(*parts, parameters=parameters, nodes=2, stepmgr=True)
+        self._cluster = rig.enter(cluster)
+        # No job-end hint: the Slurm query that it causes would slow the next measurement.
+        cluster.plug(hint=False, daemon_user=os.geteuid())
+        if name == "ours":
+            rig.daemon(self.sim, cluster.env, cluster.ports[0], cleanup_period=NO_SWEEPS)
+        else:
+            cluster.set_plugstack("")
+
+    def run_job(self):
+        """The milliseconds of a new job's steps, in order."""
+        job = allocate(self._cluster)
+        # Too small for collectives. It waits until the job's step manager is up.
+        self._cluster.run("srun", f"--jobid={job}", "-N1", "-n1", "true")
+        self.sim.forget()
+        self.sim.reset_stats()
+        self.sim.clear_requests()
+        times = [self._step(job, find_program("true")).ms for _ in range(1 + LATER_STEPS)]
+        self._check(job, len(times) + 1)
+        self._cluster.cancel_all()
+        return times
+
+    def _step(self, job, task):
+        argv = "srun", f"--jobid={job}", "--overlap", "-N2", task
+        return self._rig.timed(argv, self._cluster.env)
+
+    def _check(self, job, steps):
+        """One more step, untimed, shows what tasks get, which `true` cannot."""
+        _, grant = stock.vni_and_grant(self._step(job, self._cluster.show_env).stdout)
+        wanted = {
+            "no_collectives": {},
+            "stock": {"GET": steps, "POST": 1, "PATCH": steps},
+            "ours": {"GET": 1, "POST": 1, "PATCH": steps},
+        }[self._name]
+        wait_for_patches(self.sim, wanted.get("PATCH", 0))
+        # A listing is a sweep's.
+        sent = Counter(r["method"] for r in self.sim.requests() if not r["path"].endswith("/jobs/"))
+        expect(f"FM requests of the arm {self._name}", dict(sent), wanted)
+        tokens = [record["sessionToken"] for record in self.sim.jobs().values()] or [None]
+        found = len(grant), [grant.get("FI_CXI_COLL_MCAST_TOKEN")] == tokens
+        expect("tasks' variables, and the FM's token", found, (6 if wanted else 0, True))
+
+
+def against_plugin(rig):
+    """first and later steps beside Slurm's own plugin, if `make test-stock` has built it"""
+    rig.enter(stock.on_path())
+    arms = {name: Arm(rig, name) for name in ARMS}
+    jobs = {name: arm.run_job for name, arm in arms.items()}
+    interleave(jobs, 1, 0)  # warms up
+    for delay in rig.size(DELAYS_MS, [20]):
+        for arm in arms.values():
+            arm.sim.delay_ms = delay
+        times = interleave(jobs, rig.size(60, 2), 200)
+        for which, steps in ("first", slice(1)), ("later", slice(1, None)):
+            rounds = {name: [job[steps] for job in times[name]] for name in ARMS}
+            yield _row(which, delay, rounds)
+
+
+def _row(which, delay, times):
+    added = {
+        name: estimate(lambda arm, bare: arm - bare, times[name], times["no_collectives"])
+        for name in ("ours", "stock")
+    }
+    saved = estimate(lambda theirs, ours: theirs - ours, times["stock"], times["ours"])
+    figures, release = summaries(times), installed_slurm_release()
+    return Row(
+        f"stock_{which}_step_{delay}ms",
+        f"srun -N2 true, a {which} step on Slurm {release}, FM at {delay} ms without mTLS",
+        "faster than with Slurm's own plugin",
+        saved.low > 0,
+        [f"ours adds {added['ours']:.1f} ms, stock {added['stock']:.1f} ms", *lines_of(figures)],
+        {
+            "slurm": release,
+            "fm_delay_ms": delay,
+            "ms": figures,
+            "added_ms": {name: value._asdict() for name, value in added.items()},
+            "saved_ms": saved._asdict(),
+        },
+    )
