@@ -3,8 +3,14 @@ SYSTEM_PYTHON ?= /usr/bin/python3
 INSTALL_PACKAGES ?= scripts/install-packages
 TREE_CACHE ?= /var/cache/slurm-slingshot
 FUZZ_SECONDS ?= 600
+# Each worker runs a cluster of its own. More workers than cores make Slurm's timeouts expire.
+WORKERS ?= 2
 
 BIN := $(VENV)/bin
+# A file stays on one worker, because its tests may share a cluster, a build or a Debian tree.
+PARALLEL = --numprocesses=$(WORKERS) --dist=loadfile --no-loadscope-reorder
+QUICK_TESTS := tests/core tests/sim tests/released/test_interfaces.py tests/unit
+C_FILES = $(shell find $(wildcard csrc tests bench) -name '*.[ch]')
 STRICT_C := CFLAGS="-O2 -g -Werror"
 
 # Under sudo, keep Python from leaving root's files in the checkout.
@@ -14,8 +20,9 @@ AS_ROOT := sudo --preserve-env env PYTHONDONTWRITEBYTECODE=1 \
 	HYPOTHESIS_STORAGE_DIRECTORY=$(TREE_CACHE)/hypothesis
 endif
 
-.PHONY: help demo test lint test-releases fuzz soak bench deb rpm venv clean \
-	demo-packages test-packages always
+.PHONY: help demo check test lint format test-releases test-libcurl test-stock fuzz soak bench deb rpm \
+	test-ansible test-systemd venv clean build-packages check-packages demo-packages stock-packages \
+	test-packages always
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -24,37 +31,70 @@ help: ## List the targets
 
 INSTALLED := $(VENV)/installed-$(firstword $(shell pwd | cksum))
 
-demo: $(INSTALLED).sim ## Show a job's life on a private Slurm cluster
+demo: demo-packages $(INSTALLED).sim ## Show a job's life on a private Slurm cluster
 	$(BIN)/slingshot-admin demo
 
-test: test-packages venv ## Run every test, as root (PYTEST_ARGS=...)
-	$(AS_ROOT) $(STRICT_C) $(BIN)/python -m pytest $(PYTEST_ARGS)
+check: check-packages lint ## Lint, and run the quick tests that need no root or Slurm
+	$(BIN)/python -m pytest --quiet $(PARALLEL) $(QUICK_TESTS) $(PYTEST_ARGS)
+	$(BIN)/python -m tests.races --schedules 20
+
+test: test-packages venv ## Run every test, as root (PYTEST_ARGS=... WORKERS=2)
+	$(AS_ROOT) $(STRICT_C) $(BIN)/python -m pytest $(PARALLEL) $(PYTEST_ARGS)
 
 lint: venv ## Check style and types
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
+
+format: venv ## Rewrite Python and C in the project's style
+	$(BIN)/ruff format .
+	$(BIN)/clang-format -i $(C_FILES)
 
 test-releases: test-packages venv ## Test on three Slurm releases (RELEASES="host trixie sid")
-	$(AS_ROOT) $(BIN)/python scripts/releases.py --cache $(TREE_CACHE) $(RELEASES) -- $(PYTEST_ARGS)
+	$(AS_ROOT) $(BIN)/python scripts/releases.py --cache $(TREE_CACHE) $(RELEASES) \
+		-- $(PARALLEL) $(PYTEST_ARGS)
+
+test-libcurl: test-packages venv ## Test on an old and a new libcurl (LIBCURL="7.61.1 sid")
+	$(AS_ROOT) $(BIN)/python scripts/libcurl.py --cache $(TREE_CACHE) $(LIBCURL)
+
+test-stock: stock-packages venv ## Build Slurm with its own Slingshot plugin, and test beside it
+	$(AS_ROOT) $(BIN)/python scripts/stock.py --cache $(TREE_CACHE) -- $(PARALLEL) $(PYTEST_ARGS)
+
+# The first run makes the tree and builds the packages, inside a test's time limit.
+test-systemd: test-packages venv ## Test the .deb packages under a live systemd, in a Debian tree
+	$(AS_ROOT) TREE_CACHE=$(TREE_CACHE) $(BIN)/python -m pytest --timeout=1800 tests/systemd \
+		$(PYTEST_ARGS)
+
+# Ansible has an environment of its own, so that `make venv` does not fetch it.
+$(VENV)/ansible/installed: tests/ansible_role/requirements.txt | $(BIN)/pip
+	$(SYSTEM_PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --requirement $<
+	touch $@
+
+test-ansible: test-packages venv $(VENV)/ansible/installed ## Lint the Ansible role, and run it on Debian trees
+	$(AS_ROOT) TREE_CACHE=$(TREE_CACHE) ANSIBLE_TOOLS=$(abspath $(VENV))/ansible/bin \
+		$(BIN)/python -m pytest --timeout=1800 tests/ansible_role $(PYTEST_ARGS)
 
 fuzz: test-packages venv ## Fuzz the C parsers (FUZZ_SECONDS=600)
-	SLINGSHOT_FUZZ_SECONDS=$(FUZZ_SECONDS) $(BIN)/python -m pytest --timeout=0 tests/test_c_fuzz.py
+	SLINGSHOT_FUZZ_SECONDS=$(FUZZ_SECONDS) $(BIN)/python -m pytest --timeout=0 tests/c/test_fuzz.py
 
-soak: venv ## Run 10,000 job lifetimes under random faults (SOAK_ARGS=...)
+soak: demo-packages venv ## Run 10,000 job lifetimes under random faults (SOAK_ARGS=...)
 	$(AS_ROOT) $(BIN)/python -m tests.soak $(SOAK_ARGS)
 
-bench: venv ## Measure the cost of a launch and of a sweep (BENCH_ARGS=...)
-	$(AS_ROOT) $(BIN)/python -m bench $(BENCH_ARGS)
+bench: demo-packages venv ## Measure the cost of a launch and of a sweep (BENCH_ARGS=...)
+	$(AS_ROOT) STOCK_SLURM=$(TREE_CACHE)/stock $(BIN)/python -m bench $(BENCH_ARGS)
 
 # These install nothing: they must build against the site's own Slurm, on its own distribution.
 PACKAGING_PYTHON ?= $(if $(wildcard $(BIN)/python),$(BIN)/python,$(SYSTEM_PYTHON))
+PACKAGING_OPTIONS = $(ONLY:%=--only=%) $(REVISION:%=--revision=%)
 
-deb: ## Build the Debian packages (docs/install.md says what that needs)
-	$(PACKAGING_PYTHON) packaging/build.py deb
+deb: ## Build the Debian packages (ONLY=plugin REVISION=2; docs/install.md says what that needs)
+	$(PACKAGING_PYTHON) packaging/build.py deb $(PACKAGING_OPTIONS)
 
 rpm: ## Build the RPM packages (SYSTEM_PYTHON=python3.11)
-	$(PACKAGING_PYTHON) packaging/build.py rpm
+	$(PACKAGING_PYTHON) packaging/build.py rpm $(PACKAGING_OPTIONS)
 
 venv: $(INSTALLED).dev ## Install the package and the developers' tools in .venv (VENV=...)
 
@@ -63,17 +103,17 @@ clean: ## Remove what was built, but not the virtual environment or the Debian t
 		.hypothesis .mypy_cache .pytest_cache .ruff_cache
 	find $(wildcard src tests scripts bench packaging csrc) -name __pycache__ -prune -exec rm -r {} +
 
-demo-packages:
-	@$(INSTALL_PACKAGES) demo
+build-packages check-packages demo-packages stock-packages:
+	@$(INSTALL_PACKAGES) $(@:-packages=)
 
 test-packages:
 	@$(INSTALL_PACKAGES) all-tests
 
-$(BIN)/pip: | demo-packages
+$(BIN)/pip: | build-packages
 	$(SYSTEM_PYTHON) -m venv $(VENV)
 
 # A stamp's name holds a checksum of this folder's path, because the editable install points here.
-BUILD_INPUTS := pyproject.toml setup.py $(wildcard csrc/native/*.[ch] csrc/native/*.py) \
+BUILD_INPUTS := pyproject.toml setup.py $(wildcard csrc/native/*.[ch] csrc/native/*.py csrc/client/libraries.[ch]) \
 	$(if $(wildcard src/slingshot/_native*.so),,always)
 
 $(INSTALLED).sim: $(BUILD_INPUTS) | $(BIN)/pip
