@@ -152,6 +152,11 @@ class Job:
         return any(part.state in HOLDING_STATES for part in self.parts)
 
     @property
+    def is_running(self) -> bool:
+        """It holds nodes, and no component is in the queue, as one is during a requeue."""
+        return self.holds_nodes and not any(part.state in PENDING_STATES for part in self.parts)
+
+    @property
     def nodes(self) -> int:
         return sum(part.nodes for part in self.parts)
 

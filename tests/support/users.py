@@ -8,7 +8,3 @@ OTHER_USER = "bin"
 
 def uid_of(user):
     return pwd.getpwnam(user).pw_uid
-
-
-def gid_of(user):
-    return pwd.getpwnam(user).pw_gid

@@ -19,7 +19,7 @@ from slingshot.errors import FabricError
 from slingshot.events import Event, StepAnswered, StepReleased, Swept
 from slingshot.fabric import Fabric
 from slingshot.logs import Trouble, log
-from slingshot.model import PENDING_STATES, Job, RecordName
+from slingshot.model import Job, RecordName
 from slingshot.slurm import Slurm
 from slingshot.slurm.source import readable
 
@@ -143,7 +143,7 @@ class Completions:
 
     def _is_from_run(self, ended: _EndedStep, name: RecordName, job: Job) -> bool:
         """A requeued job numbers its steps from 0 again, and a report does not name the run."""
-        if not job.holds_nodes or any(part.state in PENDING_STATES for part in job.parts):
+        if not job.is_running:
             return False  # the whole record is about to go
         if name.run != job.leader.restarts:
             return False

@@ -28,7 +28,6 @@ from slingshot.events import RunFacts
 from slingshot.fabric import MAX_REGISTRATIONS
 from slingshot.logs import Trouble
 from slingshot.model import (
-    PENDING_STATES,
     Cluster,
     Grant,
     Job,
@@ -234,7 +233,7 @@ class Grants:
         # One answer for both, so that a stranger learns nothing that PrivateData hides.
         if not job or any(part.owner != request.uid for part in job.parts):
             raise Refused(Code.NOT_OWNER, f"uid {request.uid} has no job {request.job}")
-        if not job.holds_nodes or any(part.state in PENDING_STATES for part in job.parts):
+        if not job.is_running:
             self._leases.drop(number)
             state = printable(job.leader.state)
             raise Refused(Code.NOT_RUNNING, f"job {request.job} is not running ({state})")

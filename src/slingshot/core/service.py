@@ -148,6 +148,10 @@ class Service:
     def is_admin(self, uid: int) -> bool:
         return uid in (0, os.geteuid()) or bool(self.cluster and uid in self.cluster.admin_uids)
 
+    def require_admin(self, uid: int, action: str) -> None:
+        if not self.is_admin(uid):
+            raise Refused(Code.NOT_ADMIN, f"only root and SlurmUser may {action}")
+
     def health(self) -> Health:
         error, queued = self._breaker.error, len(self.releases.queue)
         down = str(error) if error else None

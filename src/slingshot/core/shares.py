@@ -49,3 +49,8 @@ class Shares(NamedTuple):
         each = self.config.hwcoll_addrs_per_job
         covered = sum(min(addrs, licences[job] * each) for job, addrs in by_job.items())
         return by_job.total() - min(covered, self.promised)
+
+
+def capacity(config: Config) -> int:
+    """The most that this cluster can reserve on an empty fabric."""
+    return Shares(config, 0).ceiling()

@@ -2,7 +2,7 @@
 
 from slingshot.config import Config
 from slingshot.core.quota import JobFacts, Quota, choose_quota
-from slingshot.core.shares import Shares
+from slingshot.core.shares import capacity
 from slingshot.errors import Code, Refused
 from slingshot.model import Job, StepRequest
 from slingshot.text import user_name
@@ -25,7 +25,7 @@ def quota_for_new_record(config: Config, job: Job, request: StepRequest) -> Quot
     if request.require and request.addrs > quota.cap:
         reason = f"--hwcoll-addrs={request.addrs} is too many: {_the_cap(quota)}"
         raise Refused(Code.ABOVE_QUOTA, reason, remedy="ask for no more than that")
-    least, ceiling = least_to_accept(quota, request), Shares(config, 0).ceiling()
+    least, ceiling = least_to_accept(quota, request), capacity(config)
     if least > ceiling:
         source = f"{least}, by rule {quota.rule}" if quota.rule else f"hwcoll_addrs_per_job={least}"
         source = f"--hwcoll-addrs={least}" if request.addrs else source

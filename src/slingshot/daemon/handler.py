@@ -167,29 +167,25 @@ class Handler:
         return _OK
 
     def _end(self, uid: int, request: Message) -> Message:
-        if not self._service.is_admin(uid):
-            raise Refused(Code.NOT_ADMIN, "only root and SlurmUser may report a job's end")
+        self._service.require_admin(uid, "report a job's end")
         self._service.release_job(wire.number(request, "job"), wire.number(request, "nodes", 0))
         self._hinted.append(wire.number(request, "job"))
         return _OK
 
     def _ended(self, uid: int, request: Message) -> Message:
-        if not self._service.is_admin(uid):
-            raise Refused(Code.NOT_ADMIN, "only root and SlurmUser may report what has ended")
+        self._service.require_admin(uid, "report what has ended")
         self._service.report_ended(wire.endings(request), uid)
         return _OK
 
     def _check(self, uid: int, request: Message) -> Message:
-        if not self._service.is_admin(uid):
-            raise Refused(Code.NOT_ADMIN, "only root and SlurmUser may report a step's end")
+        self._service.require_admin(uid, "report a step's end")
         job, step = wire.number(request, "job"), wire.number(request, "step")
         self._service.step_ending(job, request.get("name", ""), step)
         return _OK
 
     def _deleted(self, uid: int, request: Message) -> Message:
         """`cleanup` or `release`, on a host without the history, has deleted a record."""
-        if not self._service.is_admin(uid):
-            raise Refused(Code.NOT_ADMIN, "only root and SlurmUser may report a deletion")
+        self._service.require_admin(uid, "report a deletion")
         text, by = request.get("name", ""), request.get("by", "")
         name = RecordName.parse(text, cluster := cluster_of(text) or "")
         if not name or by not in list(Deleter):
@@ -201,8 +197,7 @@ class Handler:
         return _OK
 
     def _history_page(self, uid: int, request: Message) -> Deferred:
-        if not self._service.is_admin(uid):
-            raise Refused(Code.NOT_ADMIN, "only root and SlurmUser may read the whole history")
+        self._service.require_admin(uid, "read the whole history")
         bounds = [wire.number(request, key) for key in ("since", "until", "after")]
         page = self._history.ask_for_page(request.get("table", ""), *bounds)
         return _from_history(request, page, lambda packed: {**_OK, "page": packed})

@@ -13,7 +13,7 @@ from slingshot.concurrency.workers import Workers
 from slingshot.core.pause import Pause
 from slingshot.core.service import Service
 from slingshot.daemon.exchange import Deferred, refusal
-from slingshot.errors import Code, ProtocolError, Refused
+from slingshot.errors import Code, ProtocolError
 from slingshot.logs import log
 from slingshot.protocol.wire import MAX_PAUSE_REASON, Message
 from slingshot.text import printable
@@ -50,8 +50,7 @@ class Pauses:
 
     def _switch(self, uid: int, change: Callable[[], Pause | None], seconds: float) -> Deferred:
         """One thread does it all, so that memory and disk agree on which request came last."""
-        if not self._service.is_admin(uid):
-            raise Refused(Code.NOT_ADMIN, "only root and SlurmUser may pause and resume")
+        self._service.require_admin(uid, "pause and resume")
         done: Future[Message] = Future()
         deadline = Deadline(seconds, SYSTEM)
         self._writer.submit(lambda: settle(done, lambda: self._apply(change())))

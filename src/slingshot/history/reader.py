@@ -58,7 +58,7 @@ class Reader:
         return float(self._database.execute("SELECT created FROM about").fetchone()[0])
 
     def count(self) -> int:
-        """Runs of all periods and clusters: an upper bound, for showing progress."""
+        """Runs of all periods and clusters."""
         return int(self._database.execute("SELECT count(*) FROM runs").fetchone()[0])
 
     def runs(self, since: float = 0, until: float = math.inf, after_job: int = 0) -> Iterator[Run]:

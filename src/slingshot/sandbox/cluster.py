@@ -11,10 +11,11 @@ from typing import Any, Self
 
 from slingshot.errors import SlingshotError
 from slingshot.sandbox import slurm_conf
-from slingshot.sandbox.munged import Munged, check_socket_fits
+from slingshot.sandbox.munged import Munged
 from slingshot.sandbox.network import only_loopback_is_up
 from slingshot.sandbox.processes import Daemons, account, as_user, find_program
 from slingshot.sandbox.sackd import Sackd
+from slingshot.sandbox.signer import check_socket_fits
 from slingshot.slurm.releases import installed_slurm_release
 
 _SLURM_VARIABLE = re.compile(

@@ -2,49 +2,36 @@
 
 import ctypes
 import os
-import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Self
 
 from slingshot.errors import SlingshotError, on_os_error
 from slingshot.model import Auth
-from slingshot.sandbox.munged import check_socket_fits
 from slingshot.sandbox.processes import Daemons, account, as_user, find_program
+from slingshot.sandbox.signer import Signer
 
 _CLONE_NEWNS = 0x20000
 _MS_BIND, _MS_REC, _MS_SLAVE = 0x1000, 0x4000, 0x80000
 _MNT_DETACH = 2
-_SOCKET = "run/slurm/sack.socket"
 _SLURM_USER = "slurm"
 
 
-class Sackd:
+class Sackd(Signer):
     """Stands in for `Munged`. Give it another's `key` to make a second host of the same cluster.
 
     Programs reach it through SLURM_SACK_SOCKET, or at Slurm's usual path inside `on_this_host`.
     """
 
     def __init__(self, directory: Path, key: bytes | None = None, *, auth_info: str = "") -> None:
-        self.directory = Path(directory).absolute()
-        self.socket = self.directory / _SOCKET
+        super().__init__(directory, "run/slurm/sack.socket")
         self.key = key or os.urandom(64)
         self.settings = {"auth": Auth.SLURM}  # for slingshot.conf and plugstack.conf alike
         # disable_sack keeps slurmctld and each slurmd from taking over sackd's socket.
         options = ",".join(filter(None, ["cred_expire=10", "disable_sack", auth_info]))
         self.slurm_lines = ["AuthType=auth/slurm", "CredType=cred/slurm", f"AuthInfo={options}"]
-        self._daemon: Daemons | None = None
 
-    def __enter__(self) -> Self:
-        self.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.stop()
-
-    def start(self) -> None:
-        check_socket_fits(self.directory, _SOCKET)
+    def _launch(self) -> Daemons:
         self.socket.parent.mkdir(parents=True, exist_ok=True)
         for folder in self.directory, self.directory / "run", self.socket.parent:
             folder.chmod(0o755)
@@ -59,18 +46,7 @@ class Sackd:
         sackd = as_user(_SLURM_USER, [find_program("sackd"), "-D", "-f", str(conf)])
         command = [*own_run, str(self.directory), *sackd]
         env = {"PATH": os.environ["PATH"], "SLURM_CONF": str(conf)}
-        self._daemon = Daemons([command], self.directory / "sackd.log", env=env, grace=0)
-        (self.pid,) = self._daemon.pids
-        try:
-            self._daemon.wait_until(self._is_listening)
-        except BaseException:
-            self.stop()
-            raise
-
-    def stop(self) -> None:
-        if self._daemon is not None:
-            self._daemon.stop()
-            self._daemon = None
+        return Daemons([command], self.directory / "sackd.log", env=env, grace=0)
 
     def write_key(self, folder: Path) -> None:
         """Slurm's daemons look for it beside their slurm.conf."""
@@ -87,10 +63,6 @@ class Sackd:
         """Makes its folder the /run of the calling thread, and of what that starts meanwhile."""
         with private_mount(self.directory / "run", Path("/run")):
             yield
-
-    def _is_listening(self) -> bool:
-        with socket.socket(socket.AF_UNIX) as probe:
-            return probe.connect_ex(str(self.socket)) == 0
 
 
 @contextmanager

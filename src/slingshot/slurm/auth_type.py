@@ -6,11 +6,8 @@ from pathlib import Path
 
 from slingshot.errors import ConfigError
 from slingshot.model import Auth
-from slingshot.slurm.conf import read_slurm_conf
+from slingshot.slurm.conf import CACHED_CONF, USUAL_CONF, read_slurm_conf
 from slingshot.slurm.releases import find_srun
-
-# A configless host keeps its copy under /run.
-_USUAL_CONFS = Path("/etc/slurm/slurm.conf"), Path("/run/slurm/conf/slurm.conf")
 
 
 def auth_for(auth_type: str) -> Auth:
@@ -23,7 +20,7 @@ def auth_of_this_host(slurm_prefix: Path | None) -> Auth | None:
     srun = find_srun(slurm_prefix)
     beside_srun = [srun.parent.parent / "etc/slurm.conf"] if srun else []
     named = os.environ.get("SLURM_CONF")
-    for path in [Path(named)] if named else [*beside_srun, *_USUAL_CONFS]:
+    for path in [Path(named)] if named else [*beside_srun, USUAL_CONF, CACHED_CONF]:
         with suppress(ConfigError):
             setting = read_slurm_conf(path).get("authtype")
             return auth_for(setting.value if setting else "")

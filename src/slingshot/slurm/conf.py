@@ -9,6 +9,8 @@ from slingshot.config.lines import logical_lines, read_text
 from slingshot.errors import ConfigError, on_os_error
 from slingshot.text import printable
 
+USUAL_CONF = Path("/etc/slurm/slurm.conf")
+CACHED_CONF = Path("/run/slurm/conf/slurm.conf")  # kept by a configless slurmd or sackd
 _PAIR = re.compile(r'\s*([\w.]+)\s*[-*+/]?=\s*(?:"([^"]*)"|(\S*))(?=\s|$)')
 _INCLUDE = re.compile(r"\s*include\s+([^\s=]\S*)\s*", re.IGNORECASE)
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from slingshot.config import Address
 from slingshot.errors import ConfigError, SlurmSetupError, on_os_error
 from slingshot.model import MAX_ID, Auth, Mode
-from slingshot.slurm.conf import read_slurm_conf
+from slingshot.slurm.conf import CACHED_CONF, USUAL_CONF, read_slurm_conf
 from slingshot.slurm.run import run_slurm, show_config
 from slingshot.text import printable
 
@@ -23,8 +23,6 @@ NOTIFY = "slingshot-notify"  # takes the same arguments, from EpilogSlurmctld
 SWITCH_PLUGIN = "switch_slingshot_hwcoll.so"  # reads them from the same line
 MAX_SERVERS = 8
 _NAME = "plugstack.conf"
-_USUAL_CONF = Path("/etc/slurm/slurm.conf")
-_CACHED_CONF = Path("/run/slurm/conf/slurm.conf")  # kept by a configless slurmd or sackd
 _BOM = "\ufeff"
 _MAX_INCLUDE_DEPTH = 16
 _MAX_SERVER_LENGTH = 264
@@ -129,7 +127,7 @@ def plugstack_path(settings: Mapping[str, str] | None = None) -> Path:
     if settings is None:
         return plugstack_path(show_config())
     name = settings.get("plugstackconfig", "(null)")
-    return (conf or _CACHED_CONF).parent / (_NAME if name == "(null)" else name)
+    return (conf or CACHED_CONF).parent / (_NAME if name == "(null)" else name)
 
 
 def _local_slurm_conf(settings: Mapping[str, str]) -> Path | None:
@@ -137,7 +135,7 @@ def _local_slurm_conf(settings: Mapping[str, str]) -> Path | None:
     if named := os.environ.get("SLURM_CONF"):
         return Path(named)
     # slurmctld's own path shows where Slurm was built to look.
-    places = Path(settings.get("slurm_conf", _USUAL_CONF)), _USUAL_CONF, _CACHED_CONF
+    places = Path(settings.get("slurm_conf", USUAL_CONF)), USUAL_CONF, CACHED_CONF
     return next(filter(os.path.exists, places), None)
 
 

@@ -10,7 +10,7 @@ from slingshot.admin.epilog import notify_calls
 from slingshot.admin.findings import Finding, Status, failure, from_error, ok, warning
 from slingshot.admin.sizing import TYPICAL_MAX_ADDRS, most_useful_addrs
 from slingshot.config import Config
-from slingshot.core.shares import Shares
+from slingshot.core.shares import capacity
 from slingshot.errors import TryAgain
 from slingshot.model import LICENCE, Auth
 from slingshot.slurm.commands import SlurmCommands
@@ -113,7 +113,7 @@ def check_quota(facts: Facts) -> Iterator[Finding]:
 
 def _pool_of(config: Config) -> tuple[int, str]:
     """The addresses that this cluster may have, and the setting that says so."""
-    pool = Shares(config, 0).ceiling()
+    pool = capacity(config)
     return pool, f"{'pool_share' if pool < config.pool_size else 'pool_size'}={pool}"
 
 
@@ -189,8 +189,5 @@ def check_licences(facts: Facts) -> Iterator[Finding]:
 def _ask_about_pool(facts: Facts, question: Callable[[], int]) -> int:
     if facts.config.why_disabled or facts.config.hwcoll_addrs_per_job > _pool_of(facts.config)[0]:
         raise Unavailable("nothing is granted")
-    try:
-        facts.cluster()
-    except TryAgain:
-        raise Unavailable("needs an answer from Slurm") from None
+    facts.require_slurm()
     return Background(question, "Slurm", facts.options.timeout).result()

@@ -82,6 +82,12 @@ class Facts:
         self.require_config()
         return self._cluster.result()
 
+    def require_slurm(self) -> None:
+        try:
+            self.cluster()
+        except TryAgain:
+            raise Unavailable("needs an answer from Slurm") from None
+
     def try_auth(self, auth: Auth) -> None:
         """Raises SlingshotError unless this one of the daemon's methods works here."""
         self.require_config()

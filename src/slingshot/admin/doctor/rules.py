@@ -57,10 +57,7 @@ def check_names(facts: Facts) -> Iterator[Finding]:
     if not rules:
         yield ok("rules.names", "there are no rules")
         return
-    try:
-        facts.cluster()
-    except TryAgain:
-        raise Unavailable("needs an answer from Slurm") from None
+    facts.require_slurm()
     checks = _partitions, _sizes, _qos_and_accounts, _users
     running = [
         Background(partial(_collect, one, facts), "Slurm", facts.options.timeout) for one in checks

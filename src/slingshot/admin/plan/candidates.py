@@ -8,10 +8,11 @@ from itertools import accumulate, compress
 from operator import mul, not_
 from typing import NamedTuple
 
-from slingshot.admin.plan.replay import Tally, capacity
+from slingshot.admin.plan.replay import Tally
 from slingshot.admin.sizing import TYPICAL_MAX_ADDRS, most_useful_addrs
 from slingshot.config import Config
 from slingshot.core.quota import Quota
+from slingshot.core.shares import capacity
 from slingshot.slurm.sacct import PastJob
 
 # The future will be busier than the past at some point.

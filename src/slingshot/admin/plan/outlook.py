@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from slingshot.admin.plan.candidates import Candidate, candidates, recommend
-from slingshot.admin.plan.replay import Replay, Tally, capacity, quotas_of, replay
+from slingshot.admin.plan.replay import Replay, Tally, quotas_of, replay
 from slingshot.config import Config
+from slingshot.core.shares import capacity
 from slingshot.errors import SlingshotError
 from slingshot.slurm.sacct import PastJob, PastJobs
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from slingshot.admin.timeline import peaks_over_time
 from slingshot.config import Config
 from slingshot.core.quota import JobFacts, Quota, choose_quota
+from slingshot.core.shares import capacity
 from slingshot.slurm.sacct import PastJob
 
 MAX_REFUSALS_LISTED = 1000
@@ -42,10 +43,6 @@ class Replay:
     peak: int = 0
     peak_time: int | None = None
     timeline: list[tuple[float, int]] = field(default_factory=list)
-
-
-def capacity(config: Config) -> int:
-    return min(config.pool_size, config.pool_share or config.pool_size)
 
 
 def columns_needed(config: Config) -> set[str]:
