@@ -7,13 +7,13 @@ import re
 import signal
 import subprocess
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from slingshot.errors import SlingshotError
 from slingshot.sandbox import slurm_conf
 from slingshot.sandbox.munged import Munged
 from slingshot.sandbox.network import only_loopback_is_up
-from slingshot.sandbox.processes import Daemons, account, as_user, find_program
+from slingshot.sandbox.processes import Daemons, Startable, account, as_user, find_program
 from slingshot.sandbox.sackd import Sackd
 from slingshot.sandbox.signer import check_socket_fits
 from slingshot.slurm.releases import installed_slurm_release
@@ -23,7 +23,7 @@ _SLURM_VARIABLE = re.compile(
 )
 
 
-class Cluster:
+class Cluster(Startable):
     """Nodes n1, n2, ... in the partition `main`. Use it in a `with` block.
 
     With a `Sackd` as `munged`, it runs on auth/slurm. `epilog` is the EpilogSlurmctld program.
@@ -55,13 +55,6 @@ class Cluster:
         self._epilog = epilog
         self._daemons: dict[str, Daemons] = {}
         self._commands: list[subprocess.Popen[str]] = []
-
-    def __enter__(self) -> Self:
-        self.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.stop()
 
     def start(self) -> None:
         """Returns once every node is idle."""

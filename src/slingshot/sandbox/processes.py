@@ -7,9 +7,10 @@ import shutil
 import subprocess
 import sys
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Self, TypeVar
 
 from slingshot.errors import SlingshotError
 
@@ -65,6 +66,23 @@ def as_user(user: str | None, argv: Sequence[str]) -> list[str]:
 def tail(path: Path, lines: int = 30) -> str:
     last = path.read_text(errors="replace").splitlines()[-lines:]
     return "\n".join([f"--- {path}", *last])
+
+
+class Startable(ABC):
+    """Runs for the length of a `with` block."""
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    @abstractmethod
+    def start(self) -> None: ...
+
+    @abstractmethod
+    def stop(self) -> None: ...
 
 
 class Daemons:

@@ -1,12 +1,11 @@
 """What munged and sackd share: one daemon of our own that listens on a Unix socket."""
 
 import socket
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from pathlib import Path
-from typing import Self
 
 from slingshot.errors import SlingshotError
-from slingshot.sandbox.processes import Daemons
+from slingshot.sandbox.processes import Daemons, Startable
 
 _LONGEST_SOCKET_PATH = 107
 
@@ -16,19 +15,12 @@ def check_socket_fits(directory: Path, name: str) -> None:
         raise SlingshotError(f"{directory} is too long to hold sockets", remedy="use a shorter one")
 
 
-class Signer(ABC):
+class Signer(Startable):
     def __init__(self, directory: Path, socket_name: str) -> None:
         self.directory = Path(directory).absolute()
         self.socket = self.directory / socket_name
         self._socket_name = socket_name
         self._daemon: Daemons | None = None
-
-    def __enter__(self) -> Self:
-        self.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.stop()
 
     def start(self) -> None:
         """Returns once the daemon listens."""

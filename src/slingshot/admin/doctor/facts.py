@@ -14,6 +14,7 @@ from slingshot.errors import ConfigError, TryAgain
 from slingshot.model import Auth, Cluster
 from slingshot.protocol.auth import try_out
 from slingshot.protocol.discovery import Overrides
+from slingshot.slurm.conf import USUAL_CONF
 from slingshot.slurm.plugstack import (
     PluginLine,
     PluginSettings,
@@ -105,7 +106,7 @@ class Facts:
             path = plugstack_path(self.slurm_settings())
         except Unavailable:
             # The usual place is only a guess, so finding nothing there proves nothing.
-            conf = os.environ.get("SLURM_CONF") or "/etc/slurm/slurm.conf"
+            conf = os.environ.get("SLURM_CONF") or USUAL_CONF
             path = Path(conf).with_name("plugstack.conf")
             if not plugin_lines(path):
                 raise
