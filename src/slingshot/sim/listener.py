@@ -7,6 +7,7 @@ import socket
 import ssl
 import weakref
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -97,7 +98,9 @@ class _HttpServer(web.Server):
     async def drop_all(self) -> None:
         self._shut = True
         for transport in list(self.transports.values()):
-            transport.abort()
+            # asyncio's TLS transport raises this if it was closed twice, and so is going anyway.
+            with suppress(AttributeError):
+                transport.abort()
         while self.transports:
             await asyncio.sleep(0)
 
