@@ -255,7 +255,7 @@ def test_a_mixed_crowd_stays_within_the_share(make, licences):
 
 
 def test_a_post_that_got_no_answer_keeps_its_room(make):
-    site = make(pool_share=12, fm_timeout=0.3)
+    site = make(pool_share=12, fm_timeout=1)
     site.sim.add_fault("hang", method="POST", times=1)
     site.slurm.set(1, partition="big")
     setup = site.service.set_up(StepRequest(1, "0", OWNER, 2), 0.1)

@@ -14,19 +14,20 @@ from tests.soak.run import soak
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.soak", description=__doc__)
     parser.add_argument("--jobs", type=int, default=10_000, help="default: %(default)s")
+    parser.add_argument("--at-once", type=int, default=40, help="jobs; default: %(default)s")
     parser.add_argument("--seed", type=int, default=1, help="picks jobs and faults, not timing")
     args = parser.parse_args()
-    if args.jobs < 1:
-        parser.error("--jobs must be at least 1")
+    if min(args.jobs, args.at_once) < 1:
+        parser.error("--jobs and --at-once must be at least 1")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    print(f"Soak of {args.jobs:,} jobs, seed {args.seed}.")
+    print(f"Soak of {args.jobs:,} jobs, {args.at_once} at once, seed {args.seed}.")
     print("Real: the daemon, cron's cleanup, MUNGE and TLS.")
     print("Not real: the fabric manager is simulated, and Slurm's answers are generated.\n")
     started = time.monotonic()
     try:
         enter_private_network()
         with progress_bar("Jobs") as show:
-            outcome = soak(args.jobs, args.seed, lambda done: show(done, args.jobs))
+            outcome = soak(args.jobs, args.at_once, args.seed, lambda done: show(done, args.jobs))
     except SlingshotError as error:
         sys.exit(f"soak: {error}")
     except KeyboardInterrupt:

@@ -83,6 +83,8 @@ def hung_records(workload, dice):
 
 
 def dead_connections(workload, dice):
+    # A step that the last mishap held up has no time left to find out that a connection is dead.
+    time.sleep(2 * FM_TIMEOUT)
     workload.target.sim.silence_connections()
     _one_more_job(workload)
 

@@ -55,14 +55,16 @@ class Spells(list):
             spell.ended = time.monotonic()
 
     @contextmanager
-    def watching_for_stalls(self):
-        """A machine that is slow to wake a thread and run `true` is as slow to run squeue."""
+    def watching_for_stalls(self, sim):
+        """A machine that is slow to wake a thread and run `true` is as slow to run squeue, and a
+        simulator that is slow to answer us is as slow to answer the daemon."""
         over = threading.Event()
 
         def watch():
             due = time.monotonic() + 1.5 * _PULSE_SECONDS
             while not over.wait(_PULSE_SECONDS):
                 subprocess.run(["true"], check=True)
+                sim.stats()
                 if (now := time.monotonic()) > due:
                     self.append(Spell(STALLED, due, now))
                 due = now + 1.5 * _PULSE_SECONDS

@@ -15,7 +15,6 @@ from tests.soak.target import CLUSTER, Target
 from tests.soak.workload import Workload
 from tests.support.waiting import wait_for
 
-JOBS_AT_ONCE = 40
 # The daemon is restarted only in this first part, so that the rest can show its memory growing.
 RESTART_SHARE = 0.3
 _CRON_SECONDS = 3
@@ -33,15 +32,15 @@ class Outcome(NamedTuple):
     faults: dict[str, list[str]]
 
 
-def soak(jobs, seed, progress=lambda done: None):
+def soak(jobs, at_once, seed, progress=lambda done: None):
     log_size = 100_000 + 100 * jobs
     with Target(seed=seed, log_size=log_size) as target:
         planted = target.sim.plant_many(_FOREIGN, steps={"0": [4000]})
         foreign = {record["jobID"]: record for record in planted}
         workload = Workload(target)
-        with workload.spells.watching_for_stalls():
+        with workload.spells.watching_for_stalls(target.sim):
             lasting = [_start_lasting_job(workload, jobs + n, stepmgr=n == 2) for n in (1, 2)]
-            memory, crashes = _churn(target, workload, jobs, seed, progress)
+            memory, crashes = _churn(target, workload, jobs, at_once, seed, progress)
             for run in lasting:
                 step = _launch_until_it_joins(workload, run)
                 workload.end_step(run, step, killed=True)
@@ -82,7 +81,7 @@ def _launch_until_it_joins(workload, run):
     return wait_for(attempt, f"a step of job {run.job} to get a multicast", 60)[0]
 
 
-def _churn(target, workload, jobs, seed, progress):
+def _churn(target, workload, jobs, at_once, seed, progress):
     dice, ids, over = random.Random(seed), itertools.count(1), threading.Event()
     memory, crashes = [], []
 
@@ -125,9 +124,9 @@ def _churn(target, workload, jobs, seed, progress):
         for _ in range(math.ceil(count * jobs / 10_000))
     ]
     plan += [(jobs * tenth // 10, measure) for tenth in range(1, 11) if tenth > 10 * RESTART_SHARE]
-    with ThreadPoolExecutor(JOBS_AT_ONCE + 1) as pool:
+    with ThreadPoolExecutor(at_once + 1) as pool:
         try:
-            threads = [pool.submit(work) for work in (cron, *[live_jobs] * JOBS_AT_ONCE)]
+            threads = [pool.submit(work) for work in (cron, *[live_jobs] * at_once)]
             # On this thread, because a daemon dies with the thread that started it.
             for count, event in sorted(plan, key=lambda entry: entry[0]):
                 wait_for(partial(has_reached, count), f"{count} jobs to end", _STALL_SECONDS)

@@ -13,7 +13,9 @@ from tests.support.rig import Rig
 
 CLUSTER = "soak"
 PERIOD = 0.5
-FM_TIMEOUT = 0.5
+# More leaves a step no time to try again. With less, a burst of TLS handshakes times out, and so do
+# its retries: the simulator does nothing but greet clients that have given up.
+FM_TIMEOUT = 1
 PARTITIONS = "main", "gpu", "large"
 
 

@@ -1,9 +1,12 @@
 """A very short soak, and proof that its judge can find fault."""
 
+import os
 import random
 import re
+import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -14,27 +17,33 @@ from tests.soak import mishaps
 from tests.soak.__main__ import report
 from tests.soak.judge import find_faults, wrong_quotas
 from tests.soak.refusals import (
+    DEADLINE,
     FM_DOWN,
     FM_FLAKY,
     SLURM_SLOW,
     STALLED,
     Refusal,
     Spell,
+    Spells,
     judge_refusals,
 )
 from tests.soak.run import Outcome
 from tests.soak.target import Target
 from tests.soak.workload import Workload
+from tests.support.rig import Rig
 from tests.support.waiting import wait_for
 
 
 def test_a_short_soak_does_no_harm():
-    command = sys.executable, "-m", "tests.soak", "--jobs", "200"
+    # Few at once: other tests share the processors, and the simulator must still keep up.
+    command = sys.executable, "-m", "tests.soak", "--jobs", "200", "--at-once", "10"
     result = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     counts = {what: int(n) for n, what in re.findall(r"(?m)^ +(\d+)  (.*)", result.stdout)}
     assert counts["job lifetimes"] == 200
     assert counts["wrong deletes"] == counts["leaked records"] == counts["unjust refusals"] == 0
+    # Or a daemon that swamped the simulator would be excused for the stall that it had caused.
+    assert counts["steps granted"] > 5 * counts.get(f"refusals because {STALLED}", 0), result.stdout
     for what in (
         *("multicasts", "requeues", "cron cleanups", "restarts by SIGKILL"),
         *("bursts of concurrent steps", "spells of hung records", "spells of slow Slurm"),
@@ -114,6 +123,17 @@ def test_a_daemon_that_takes_every_quota_for_1_is_caught(pki):
         workload, dice = Workload(target), random.Random(5)
         wait_for(lambda: mishaps.tight_share(workload, dice) or workload.overdrafts, "an overdraft")
         assert wrong_quotas(workload.runs, target.sim.requests())
+
+
+def test_a_simulator_that_gets_no_processor_counts_as_a_stall(pki):
+    spells = Spells()
+    with Rig(pki=pki) as rig, spells.watching_for_stalls(sim := rig.simulator()):
+        os.kill(sim.pid, signal.SIGSTOP)
+        frozen = time.monotonic()
+        wait_for(lambda: time.monotonic() > frozen + DEADLINE, "a step's whole wait to pass")
+        refusal = Refusal("soak-1", 0, frozen, time.monotonic(), "no")
+        os.kill(sim.pid, signal.SIGCONT)
+    assert judge_refusals([refusal], spells, []) == ({STALLED: 1}, [])
 
 
 @pytest.mark.parametrize(
