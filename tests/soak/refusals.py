@@ -21,8 +21,12 @@ DAEMON_DOWN = "the daemon was restarting"
 SHARE_FULL = "pool_share was used up"
 SLURM_SLOW = "Slurm was slow"  # no excuse, but it leaves less time for a stall
 STALLED = "this machine stalled"
+LASTING = "the fabric manager had been failing for 2 s"
 
-_KEPT_TRYING_SECONDS = 2
+# Of the daemon's 2.9 s, what follows has no room for a Retry-After of 1 s.
+_KEPT_TRYING_SECONDS = 1.8
+# An outage this long gets an `auto` step a quick refusal. A Retry-After may be half of it.
+_LASTING_SECONDS = 2
 # How much of a request's time a busy machine must take to be to blame.
 _STALL_SECONDS = 1
 _STALL_SECONDS_IF_SLURM_IS_SLOW = 0.3
@@ -36,6 +40,7 @@ class Refusal(NamedTuple):
     answered_at: float
     reason: str
     code: str | None = None
+    mode: str = "auto"
 
 
 @dataclass
@@ -90,9 +95,7 @@ def judge_refusals(refusals, spells, requests):
 
 def _excuse_for(refusal, spells, requests):
     start, end = refusal.asked_at, refusal.answered_at
-    seconds = Counter()
-    for spell in spells:
-        seconds[spell.what] += max(min(spell.ended, end) - max(spell.began, start), 0)
+    seconds = _seconds_of_each(spells, start, end)
     if seconds[refusal.name]:
         return "its own record hung"
     if seconds[SHARE_FULL] and refusal.code == "pool_full":
@@ -105,7 +108,23 @@ def _excuse_for(refusal, spells, requests):
     if seconds[FM_FLAKY] and (kept_trying or _was_locked_out(refusal, requests)):
         return FM_FLAKY
     bearable = _STALL_SECONDS_IF_SLURM_IS_SLOW if seconds[SLURM_SLOW] else _STALL_SECONDS
-    return STALLED if kept_trying and seconds[STALLED] >= bearable else None
+    if kept_trying and seconds[STALLED] >= bearable:
+        return STALLED
+    return LASTING if _met_a_lasting_outage(refusal, spells) else None
+
+
+def _seconds_of_each(spells, start, end):
+    seconds = Counter()
+    for spell in spells:
+        seconds[spell.what] += max(min(spell.ended, end) - max(spell.began, start), 0)
+    return seconds
+
+
+def _met_a_lasting_outage(refusal, spells):
+    before = _seconds_of_each(spells, refusal.asked_at - _LASTING_SECONDS, refusal.asked_at)
+    failing = before[FM_DOWN] + before[FM_FLAKY] + before[STALLED]
+    is_spared = refusal.mode == "auto" and "the fabric manager" in refusal.reason
+    return is_spared and failing > _LASTING_SECONDS / 2
 
 
 def _was_locked_out(refusal, requests):

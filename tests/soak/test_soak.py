@@ -20,6 +20,7 @@ from tests.soak.refusals import (
     DEADLINE,
     FM_DOWN,
     FM_FLAKY,
+    LASTING,
     SLURM_SLOW,
     STALLED,
     Refusal,
@@ -43,7 +44,8 @@ def test_a_short_soak_does_no_harm():
     assert counts["job lifetimes"] == 200
     assert counts["wrong deletes"] == counts["leaked records"] == counts["unjust refusals"] == 0
     # Or a daemon that swamped the simulator would be excused for the stall that it had caused.
-    assert counts["steps granted"] > 5 * counts.get(f"refusals because {STALLED}", 0), result.stdout
+    swamped = sum(counts.get(f"refusals because {why}", 0) for why in (STALLED, LASTING))
+    assert counts["steps granted"] > 5 * swamped, result.stdout
     for what in (
         *("multicasts", "requeues", "cron cleanups", "restarts by SIGKILL"),
         *("bursts of concurrent steps", "spells of hung records", "spells of slow Slurm"),
@@ -155,3 +157,20 @@ def test_a_simulator_that_gets_no_processor_counts_as_a_stall(pki):
 def test_an_excuse_must_fit_the_refusal(answered_at, spells, is_just):
     excuses, unjust = judge_refusals([Refusal("soak-1", 0, 10, answered_at, "no")], spells, [])
     assert (excuses.total(), len(unjust)) == (is_just, not is_just)
+
+
+@pytest.mark.parametrize(
+    ("mode", "reason", "spells", "is_just"),
+    [
+        ("auto", "the fabric manager timed out", [Spell(STALLED, 7, 14)], True),
+        ("auto", "the fabric manager timed out", [Spell(FM_DOWN, 8, 9), Spell(FM_FLAKY, 9)], True),
+        ("auto", "the fabric manager timed out", [Spell(FM_FLAKY, 9.1)], False),
+        ("auto", "the fabric manager timed out", [Spell(FM_DOWN, 2, 8.5)], False),
+        ("auto", "Slurm timed out", [Spell(FM_FLAKY, 7)], False),
+        ("require", "the fabric manager timed out", [Spell(FM_FLAKY, 7)], False),
+    ],
+)
+def test_only_a_lasting_outage_excuses_a_quick_refusal(mode, reason, spells, is_just):
+    refusal = Refusal("soak-1", 0, 10, 10.1, reason, mode=mode)
+    excuses, unjust = judge_refusals([refusal], spells, [])
+    assert (excuses[LASTING], len(unjust)) == (is_just, not is_just)

@@ -83,7 +83,7 @@ class Workload:
         asked_at = time.monotonic()
         reply = self._ask("grant", job=run.job, step=step, nodes=2, restart=run.restarts, mode=mode)
         if reply["status"] != "granted":
-            why = reply["reason"], reply.get("code")
+            why = reply["reason"], reply.get("code"), mode
             self.refusals.append(Refusal(run.name, step, asked_at, time.monotonic(), *why))
             self.count("steps that ran without a grant")
             time.sleep(_PAUSE_AFTER_REFUSAL)
