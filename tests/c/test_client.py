@@ -2,7 +2,6 @@
 
 import os
 import re
-import signal
 import socket
 import struct
 import subprocess
@@ -22,6 +21,7 @@ from tests.c.fake_daemon import (
     healthy,
     replying,
 )
+from tests.support.freezing import stopped
 from tests.support.users import OTHER_USER, USER, uid_of
 
 
@@ -217,12 +217,8 @@ def test_deadline_covers_the_user_database(ask, daemon):
 
 
 def test_deadline_covers_a_hung_munged(ask, daemon, public_dir):
-    with Munged(public_dir) as hung:
-        os.kill(hung.pid, signal.SIGSTOP)
-        try:
-            result = ask("grant", daemon(), munge_socket=hung.socket, timeout_ms=SOON_MS)
-        finally:
-            os.kill(hung.pid, signal.SIGCONT)
+    with Munged(public_dir) as hung, stopped(hung.pid):
+        result = ask("grant", daemon(), munge_socket=hung.socket, timeout_ms=SOON_MS)
     assert result["error"].endswith("timed out waiting for this host's munged")
 
 

@@ -4,7 +4,6 @@ import base64
 import json
 import os
 import re
-import signal
 import socket
 import socketserver
 import subprocess
@@ -28,6 +27,7 @@ from slingshot.slurm.plugstack import PluginSettings
 from slingshot.slurm.sack import Sack
 from tests.support.daemon import Daemon
 from tests.support.doctor import Report
+from tests.support.freezing import stopped
 from tests.support.metrics import get
 from tests.support.site import PluggedCluster, Site, reasons_in, tasks_in
 from tests.support.switch import SwitchCluster
@@ -72,15 +72,6 @@ def daemon(site):
 def second_host(cluster, make_public_dir):
     with Sackd(make_public_dir(), cluster.munged.key) as sackd:
         yield sackd
-
-
-@contextmanager
-def frozen(sackd):
-    os.kill(sackd.pid, signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        os.kill(sackd.pid, signal.SIGCONT)
 
 
 def soon():
@@ -214,7 +205,7 @@ def test_frozen_sackd_on_the_daemons_host_is_named(site, cluster, second_host):
     site.daemons.append(daemon.start())
     job = site.allocate(user=USER)
     cluster.plug(timeout_ms=60_000)
-    with frozen(second_host):
+    with stopped(second_host.pid):
         result = site.step(job, user=USER)
     assert "sack socket on the daemon's host does not answer" in reasons_in(result)[0]
     assert tasks_in(result.stdout) == [{}, {}]
@@ -228,7 +219,7 @@ def test_frozen_sackd_on_the_callers_host_costs_only_the_timeout(
     notify = site.cluster.plugin_dir / "slingshot-notify", f"server={daemon.address}", "auth=slurm"
     monkeypatch.setenv("SLURM_SACK_SOCKET", str(second_host.socket))
     client = Client(PluginSettings((daemon.address,), timeout_ms=300, auth=Auth.SLURM))
-    with frozen(second_host):
+    with stopped(second_host.pid):
         assert "timed out waiting for this host's sack socket" in site.run(*notify, env=env).stderr
         with pytest.raises(AuthError, match="sack socket does not answer"):
             client.ask("status")

@@ -1,10 +1,8 @@
 """The daemon goes on while its log, its munged or one of Slurm's commands is stuck."""
 
 import fcntl
-import os
 import re
 import shutil
-import signal
 import subprocess
 import urllib.request
 
@@ -17,6 +15,7 @@ from slingshot.sandbox.network import free_port
 from slingshot.sandbox.processes import find_program
 from slingshot.slurm.plugstack import PluginSettings
 from tests.support.daemon import ADMIN, Daemon
+from tests.support.freezing import stopped
 from tests.support.site import reasons_in, tasks_in, write_script
 from tests.support.waiting import wait_for
 
@@ -65,15 +64,12 @@ def test_frozen_munged_is_named_and_stops_neither_sweeps_nor_sigterm(site, make_
                 (daemon.address,), munge_socket=site.cluster.munged.socket, timeout_ms=60_000
             )
         )
-        os.kill(munged.pid, signal.SIGSTOP)
-        try:
+        with stopped(munged.pid):
             with pytest.raises(TryAgain, match="munged on the daemon's host does not answer"):
                 client.ask("status")
             site.sim.plant("prod-999999")
             site.wait_until_tidy()
             assert daemon.stop() == 0
-        finally:
-            os.kill(munged.pid, signal.SIGCONT)
 
 
 def test_squeue_that_hangs_is_named_and_holds_up_no_other_job(site):

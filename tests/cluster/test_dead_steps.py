@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from tests.support.freezing import stopped
 from tests.support.site import HOLD
 from tests.support.waiting import wait_for
 
@@ -121,9 +122,6 @@ def test_step_is_kept_while_the_jobs_first_node_does_not_answer(site):
     _, live = site.start_holding_step(job)
     node = site.run("squeue", "-h", "-j", job, "-o", "%B").stdout.strip()
     slurmd = int((site.cluster.directory / f"{node}.pid").read_text())
-    os.kill(slurmd, signal.SIGSTOP)
-    try:
+    with stopped(slurmd):
         assert sweep(site) == ""
-    finally:
-        os.kill(slurmd, signal.SIGCONT)
     assert site.held_steps(job) == {live}

@@ -1,7 +1,5 @@
 """/healthz, /readyz, and the metrics for outages that no failing request would show."""
 
-import os
-import signal
 import socket
 
 import pytest
@@ -10,6 +8,7 @@ from slingshot.protocol import wire
 from slingshot.sandbox.network import free_port
 from slingshot.slurm import large_steps
 from slingshot.slurm.releases import installed_slurm_release
+from tests.support.freezing import stopped
 from tests.support.metrics import get, scrape
 from tests.support.rig import Rig
 from tests.support.users import OTHER_USER, USER
@@ -59,11 +58,8 @@ def test_munged_that_is_missing_or_frozen_is_logged_and_not_ready(pki, port):
             assert b"cannot accept" in client.recv(1000)
         assert scrape(port)["slingshot_credentials_rejected_total"] == 1
 
-        os.kill(rig.munged.pid, signal.SIGSTOP)
-        try:
+        with stopped(rig.munged.pid):
             assert "munged does not answer" in wait_until_failing(port, "auth")
-        finally:
-            os.kill(rig.munged.pid, signal.SIGCONT)
 
 
 def test_a_missing_sack_socket_is_logged_without_metrics_too(pki, munged, tmp_path):

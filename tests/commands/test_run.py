@@ -12,6 +12,7 @@ import pytest
 
 from slingshot.model import VARIABLES
 from slingshot.sandbox.munged import Munged
+from tests.support.freezing import stopped
 from tests.support.site import tasks_in, write_script
 from tests.support.users import OTHER_USER, USER
 from tests.support.waiting import wait_for
@@ -215,24 +216,15 @@ def test_auto_runs_without_and_require_does_not_run(site, make_shell):
     check_failure(shell, "does not list the plugin", 1)
 
 
-@contextlib.contextmanager
-def frozen(pid):
-    os.kill(pid, signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        os.kill(pid, signal.SIGCONT)
-
-
 def test_a_service_that_is_down_or_frozen_costs_timeout_ms(site, shell):
     """Each of these would otherwise give Slurm's or MUNGE's own message, much later."""
     cluster, slurm_is_slow = site.cluster, "Slurm.* did not answer within 0.7 s"
     cluster.plug(timeout_ms=700)
-    with frozen(int((cluster.directory / "state/slurmctld.pid").read_text())):
+    with stopped(int((cluster.directory / "state/slurmctld.pid").read_text())):
         check_failure(shell, slurm_is_slow, 75)
-    with frozen(cluster.munged.pid):
+    with stopped(cluster.munged.pid):
         check_failure(shell, slurm_is_slow, 75)
-    with Munged(site.directory / "munge") as only_ours, frozen(only_ours.pid):
+    with Munged(site.directory / "munge") as only_ours, stopped(only_ours.pid):
         cluster.plug(timeout_ms=3000, munge_socket=only_ours.socket)
         assert "service or DNS did not answer within 3 s" in shell.run("true").stderr
     cluster.plug(timeout_ms=700)

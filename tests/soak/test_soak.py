@@ -1,9 +1,7 @@
 """A very short soak, and proof that its judge can find fault."""
 
-import os
 import random
 import re
-import signal
 import subprocess
 import sys
 import time
@@ -31,6 +29,7 @@ from tests.soak.refusals import (
 from tests.soak.run import Outcome
 from tests.soak.target import Target
 from tests.soak.workload import Workload
+from tests.support.freezing import stopped
 from tests.support.rig import Rig
 from tests.support.waiting import wait_for
 
@@ -129,12 +128,12 @@ def test_a_daemon_that_takes_every_quota_for_1_is_caught(pki):
 
 def test_a_simulator_that_gets_no_processor_counts_as_a_stall(pki):
     spells = Spells()
-    with Rig(pki=pki) as rig, spells.watching_for_stalls(sim := rig.simulator()):
-        os.kill(sim.pid, signal.SIGSTOP)
-        frozen = time.monotonic()
-        wait_for(lambda: time.monotonic() > frozen + DEADLINE, "a step's whole wait to pass")
-        refusal = Refusal("soak-1", 0, frozen, time.monotonic(), "no")
-        os.kill(sim.pid, signal.SIGCONT)
+    with Rig(pki=pki) as rig:
+        sim = rig.simulator()
+        with spells.watching_for_stalls(sim), stopped(sim.pid):
+            asked_at = time.monotonic()
+            time.sleep(DEADLINE)  # the stall itself, not a wait for anything
+            refusal = Refusal("soak-1", 0, asked_at, time.monotonic(), "no")
     assert judge_refusals([refusal], spells, []) == ({STALLED: 1}, [])
 
 
