@@ -114,6 +114,11 @@ def test_stepmgr_is_on_exactly_when_asked(private, stepmgr):
     assert ("StepMgrEnabled=Yes" in private.run("scontrol", "show", "job", job).stdout) == stepmgr
 
 
+def test_slurm_signals_only_a_steps_process_group(private):
+    config = private.run("scontrol", "show", "config").stdout
+    assert re.search(r"ProctrackType += (\S+)", config)[1] == "proctrack/pgid"
+
+
 def test_slurmrestd_lists_jobs_only_for_a_token(private):
     job = submit(private, "true", "--hold")
     url = private.start_restd()

@@ -19,8 +19,10 @@ def lines(
         f"SlurmUser={slurm_user}",
         f"SlurmdUser={owner}",
         *auth,
+        # Never linuxproc. If a step fails early and is then signalled, that plugin signals the
+        # descendants of process 0: everything on the machine.
+        "ProctrackType=proctrack/pgid",
         # All nodes are this machine, so nothing may confine, measure or count its hardware.
-        "ProctrackType=proctrack/linuxproc",
         "TaskPlugin=task/none",
         "JobAcctGatherType=jobacct_gather/none",
         "SlurmdParameters=config_overrides",
