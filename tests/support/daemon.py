@@ -80,10 +80,10 @@ class Daemon:
         return self.client.document(self.address, "status")
 
     def freeze(self):
-        os.kill(self.process.pid, signal.SIGSTOP)
+        self.process.send_signal(signal.SIGSTOP)
 
     def thaw(self):
-        os.kill(self.process.pid, signal.SIGCONT)
+        self.process.send_signal(signal.SIGCONT)
 
     def stop(self):
         self.process.terminate()

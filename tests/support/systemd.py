@@ -37,7 +37,7 @@ _SLURM_CONF = """\
 ClusterName=prod
 SlurmctldHost=node(127.0.0.1)
 SlurmUser=slurm
-ProctrackType=proctrack/linuxproc
+ProctrackType=proctrack/pgid
 TaskPlugin=task/none
 SlurmdParameters=config_overrides
 SelectType=select/cons_tres
@@ -67,8 +67,6 @@ KillMode=process
 
 
 class Host:
-    """`enter` is the words that run a command inside, for a tool that needs them."""
-
     def __enter__(self):
         assert only_loopback_is_up(), "systemd may boot only in the tests' private network"
         script = CHECKOUT / "scripts/systemd_tree.py"
@@ -85,14 +83,25 @@ class Host:
             stack.enter_context(parent)
             # The kernel then ends systemd, and with it every process of the host.
             stack.callback(parent.send_signal, signal.SIGKILL)
-            self.pid = wait_for(lambda: _init_under(parent), "systemd to start")
-            self.enter = "nsenter", f"--target={self.pid}", "--all", "--root", "--wd"
+            self._parent = parent
+            self._pid = wait_for(lambda: _init_under(parent), "systemd to start")
             wait_for(self._has_booted, "systemd to finish booting", 120)
             self._stack = stack.pop_all()
         return self
 
     def __exit__(self, *_):
         self._stack.close()
+
+    @property
+    def pid(self):
+        """systemd's. Once it has ended, the number could lead into this machine's own files."""
+        assert self._parent.poll() is None, "the host's systemd has ended"
+        return self._pid
+
+    @property
+    def enter(self):
+        """The words that run a command inside."""
+        return "nsenter", f"--target={self.pid}", "--all", "--root", "--wd"
 
     def _has_booted(self):
         state = self.run("systemctl", "is-system-running", check=False).stdout.strip()
