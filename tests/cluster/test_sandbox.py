@@ -1,6 +1,7 @@
 """The private cluster that the demo and the other tests stand on."""
 
 import os
+import re
 import shutil
 import signal
 import socket
