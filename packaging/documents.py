@@ -13,7 +13,7 @@ def add_manual(checkout: Path, folder: Path, shipped: dict[Path, Path]) -> None:
     docs = checkout / "docs"
     sources = [path for path in docs.rglob("*") if path.is_file() and path not in shipped]
     copies = {path: folder / path.relative_to(docs) for path in sources if path.suffix in _KINDS}
-    copies[checkout / "README.md"] = folder / "README.md"
+    copies |= {checkout / name: folder / name for name in ("README.md", "CHANGELOG.md")}
     for source, copy in copies.items():
         copy.parent.mkdir(parents=True, exist_ok=True)
         if source.suffix == ".md":

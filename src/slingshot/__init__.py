@@ -7,7 +7,7 @@ except for `sim` and `probe`.
 import importlib
 from typing import TYPE_CHECKING
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 if TYPE_CHECKING:
     from slingshot.collectives import Collectives

@@ -35,6 +35,7 @@ def test_a_wheel_built_from_the_sdist_works(site, tmp_path):
     with tarfile.open(next(tmp_path.glob("*.tar.gz"))) as sdist:
         names = {name.partition("/")[2] for name in sdist.getnames()}
     assert {"packaging/build.py", "docs/install.md", "slurm-conf/slingshot.conf"} <= names
+    assert "CHANGELOG.md" in names
     assert not [name for name in names if name.startswith("tests") or name.endswith(".so")]
     check_pip_install(site, next(tmp_path.glob("*.whl")), tmp_path / "venv")
 

@@ -152,6 +152,7 @@ def test_no_link_of_the_installed_manual_is_broken(unpacked):
         for link in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
     }
     assert {".md", ".svg", ".conf"} <= {path.suffix for path in targets}
+    assert unpacked / "usr/share/doc/slurm-slingshot/CHANGELOG.md" in targets
     assert not [path for path in targets if not path.exists()]
 
 

@@ -14,7 +14,8 @@ from tests.support.installed import CHECKOUT, run, run_online
 CACHE = Path(os.environ.get("TREE_CACHE", "/var/cache/slurm-slingshot"))
 RELEASE = "fb94c7c"
 
-_SOURCES = "csrc docs packaging slurm-conf src LICENSE MANIFEST.in README.md *.toml setup.py"
+_SOURCES = """csrc docs packaging slurm-conf src
+    CHANGELOG.md LICENSE MANIFEST.in README.md *.toml setup.py"""
 _KEPT_BUILDS = 12
 
 
