@@ -71,17 +71,7 @@ static enum slingshot_status grant_as(const char *key, const struct slingshot_cl
     slingshot_wipe(grant);
     struct slingshot_request request = {
         .op = SLINGSHOT_OP_GRANT, .persistent = step->require, .addrs = addrs};
-    enum slingshot_status status = ask(client, &request, lines, 0, grant, error, error_size);
-
-    /* Only a daemon that does not know the key grants this. The step holds nothing yet. */
-    if (status == SLINGSHOT_OK && step->require && grant->addrs < addrs) {
-        snprintf(error, error_size,
-                 "the daemon is too old for --hwcoll-addrs, and gives %" PRIu32 " addresses",
-                 grant->addrs);
-        slingshot_wipe(grant);
-        return SLINGSHOT_REFUSED;
-    }
-    return status;
+    return ask(client, &request, lines, 0, grant, error, error_size);
 }
 
 enum slingshot_status slingshot_grant(const struct slingshot_client *client,

@@ -18,7 +18,6 @@ MODES = {
     "spank_slingshot.so": 0o755,
     "slingshot-notify": 0o755,
     "libslingshot_client.a": 0o644,
-    "libslingshot_client.so": 0o644,
     "slingshot_client.h": 0o644,
 }
 
@@ -83,14 +82,6 @@ def test_plugin_names_the_release_that_it_is_for(built):
     assert built_for(built / "spank_slingshot.so") == installed_slurm_release() == release
     assert built_for(built / "slingshot-notify") is None
     assert built_for(built / "absent.so") is None
-
-
-def test_the_released_link_line_brings_in_libdl(built, tmp_path):
-    released = f"-L{built}", "-lslingshot_client", "-lmunge", "-pthread", "-Wl,-z,nodelete"
-    link = "gcc", f"-I{built}", HERE / "client_driver.c", "-o", tmp_path / "driver", *released
-    opened = subprocess.check_output([*link, "-Wl,--trace"], text=True)
-    assert "/libdl." in opened
-    assert "slingshot" not in subprocess.check_output(["ldd", "driver"], cwd=tmp_path, text=True)
 
 
 def test_switch_plugin_can_link_the_library_as_the_header_says(built, munged, tmp_path):

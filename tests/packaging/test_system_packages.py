@@ -186,7 +186,7 @@ def test_rpms_hold_the_programs_and_every_sample_with_safe_modes(dist):
     assert daemon["/usr/share/bash-completion/completions/slingshot-admin"] == data
     assert daemon["/usr/share/zsh/site-functions/_slingshot-admin"] == data
     assert plugin["/usr/lib/slurm-slingshot/spank_slingshot.so"] == program
-    for name in "libslingshot_client.a", "libslingshot_client.so", "slingshot_client.h":
+    for name in "libslingshot_client.a", "slingshot_client.h":
         assert plugin[f"/usr/lib/slurm-slingshot/{name}"] == data
     assert plugin["/usr/share/slurm-slingshot/slingshot-epilog"] == program
     assert {*daemon.values(), *plugin.values()} == {program, data, folder}

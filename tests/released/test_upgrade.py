@@ -71,14 +71,6 @@ def test_an_asynchronous_step_is_served_by_the_released_daemon(site, released_ad
     site.wait_until_tidy()
 
 
-def test_a_step_is_told_that_the_released_daemon_ignores_hwcoll_addrs(site, released_admin):
-    start_daemon(site, released_admin)
-    job, options = site.allocate(), ("--hwcoll-addrs=9", site.show_env)
-    assert "with 4 multicast addresses, not 9" in reasons_in(site.step(job, *options))[0]
-    required = site.step(job, "--hwcoll=require", *options, check=False)
-    assert (required.returncode, "too old" in reasons_in(required)[0]) == (1, True)
-
-
 def test_a_refusal_gives_its_reason_and_fails_only_require(mixed_site):
     site = mixed_site
     site.sim.plant("elsewhere-1", limit=site.sim.pool)
@@ -89,12 +81,6 @@ def test_a_refusal_gives_its_reason_and_fails_only_require(mixed_site):
     assert (required.returncode, tasks_in(required.stdout)) == (1, [])
     for result in auto, required:
         assert "multicast addresses" in reasons_in(result)[0]
-
-
-@pytest.mark.parametrize("mixed_site", ["released plugin"], indirect=True)
-def test_verify_names_the_nodes_that_still_have_the_released_plugin(mixed_site):
-    result = mixed_site.admin("verify", "--all-nodes")
-    assert (result.returncode, result.stdout.splitlines()[-1]) == (1, "stale: n[1-4]")
 
 
 def test_the_plugins_arguments_keep_their_meaning(site):
@@ -142,7 +128,7 @@ def test_a_program_built_against_the_released_header_works_with_todays_library(
     site, plugin_dir, released_plugin_dir, tmp_path
 ):
     program = tmp_path / "client"
-    link = f"-L{plugin_dir}", "-lslingshot_client", "-lmunge", "-pthread", "-Wl,-z,nodelete"
+    link = f"-L{plugin_dir}", "-lslingshot_client", "-ldl", "-pthread", "-Wl,-z,nodelete"
     build = "cc", f"-I{released_plugin_dir}", DATA / "client.c", "-o", program, *link
     subprocess.run(build, check=True)
     daemon = start_daemon(site, ADMIN)

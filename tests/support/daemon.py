@@ -39,7 +39,7 @@ class Daemon:
         self.address = Address("127.0.0.1", port)
         self.client = Client(PluginSettings((self.address,), **munged.settings))
         self._log = config.with_suffix(".log")
-        # As systemd gives it, because released daemons do not know the key state_dir.
+        # As systemd gives it.
         self.state_dir = config.with_suffix(".state")
         self.state_dir.mkdir(exist_ok=True)
         if user:

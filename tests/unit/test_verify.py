@@ -48,7 +48,7 @@ def test_a_ca_counts_as_readable_only_if_every_user_can_reach_it(public_dir):
 @pytest.mark.parametrize(
     ("content", "kind", "words"),
     [
-        (b"\x7fELF\0slingshot-built-for-slurm=24.11\0", Kind.STALE, "too old to tell"),
+        (b"\x7fELF\0slingshot-built-for-slurm=24.11\0", Kind.MISSING, "Slurm does not load it"),
         (b"", Kind.MISSING, "not this plugin"),
     ],
 )

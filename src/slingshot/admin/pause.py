@@ -99,8 +99,7 @@ def _tell_daemons(client: Client, outcome: Outcome, op: str, state: str, **field
             outcome.failures.append(f"{server} may have missed the request: {error}")
             return False
         if reply["status"] != ReplyStatus.OK:
-            remedy = "; upgrade it" if reply.get("code") == Code.VERSION else ""
-            outcome.failures.append(f"{server} did not confirm: {reply.get('reason')}{remedy}")
+            outcome.failures.append(f"{server} did not confirm: {reply.get('reason')}")
             return False
         outcome.done.append(f"The daemon at {server} {state}.")
         if problem := reply.get("not_stored"):

@@ -32,7 +32,7 @@ def release_of(plugin: bytes) -> str | None:
 
 
 def version_of(plugin: bytes) -> str | None:
-    """Our own version, from a plugin's file. None if it is too old to tell."""
+    """Our own version, from a plugin's file. None if it has no such mark."""
     found = _VERSION_MARKER.search(plugin)
     return found[1].decode() if found else None
 

@@ -107,8 +107,8 @@ def _settings(facts: Facts, server: Address, document: Document) -> Finding:
         for key in ("hwcoll_num_nodes", "hwcoll_addrs_per_job", "cleanup_period")
         if document[key] != getattr(config, key)
     ]
-    # Released daemons cannot reload, and neither fm_url nor the version changes that way.
-    reloads = differences and "reload" in document and document["version"] == __version__
+    # A reload changes neither fm_url nor the version.
+    reloads = differences and document["version"] == __version__
     if not differences and document["disabled"] != config.why_disabled:
         differences.append("no fm_url" if config.fm_url else "an fm_url that the file lacks")
     if document["version"] != __version__:

@@ -27,7 +27,6 @@ def check_listed(facts: Facts) -> Iterator[Finding]:
         yield failure("plugin.listed", f"ordinary users cannot read all of {path}", chmod)
     elif len(lines) > 1:
         places = " and ".join(line.place for line in lines)
-        # A later copy of release 0.1.0 removes the variables that the first has set.
         yield failure("plugin.listed", f"it is loaded at {places}", "keep only one of the lines")
     else:
         yield ok("plugin.listed", lines[0].place)
@@ -71,7 +70,7 @@ def check_release(facts: Facts) -> Iterator[Finding]:
         detail = f"built for Slurm {built}, so Slurm {installed} will not load it and {effect}"
         yield failure("plugin.release", detail, remedy)
     elif (version := version_of(path.read_bytes())) != __version__:
-        detail = f"its version is {version or 'too old to tell'}, and this is {__version__}"
+        detail = f"its version is {version or 'unknown'}, and this is {__version__}"
         yield warning("plugin.release", detail, remedy)
     else:
         yield ok(

@@ -171,17 +171,13 @@ def _gaps(view: SlurmView, answers: list[Answer], has_history: bool) -> Iterator
             yield Note(
                 Topic.DAEMON_DOWN, _sentence(f"{answer.error}. Its history is not shown here")
             )
-        elif view.started and _remembers_since(answer) > view.started + 1:  # Slurm rounds down
+        # Slurm rounds the start down.
+        elif view.started and answer.document["history_since"] > view.started + 1:
             yield Note(
                 Topic.DAEMON_STARTED_LATER,
                 f"The daemon at {answer.server} started after the job did, "
                 "and knows nothing of steps before that.",
             )
-
-
-def _remembers_since(answer: Answer) -> float:
-    # The first release kept its history only in memory.
-    return float(answer.document.get("history_since") or answer.document["started"])
 
 
 def _threshold(answers: list[Answer], plugin: PluginSettings) -> tuple[int, str]:

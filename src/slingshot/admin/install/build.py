@@ -22,14 +22,7 @@ from slingshot.slurm.releases import SWITCH_RELEASES, find_srun, installed_slurm
 
 LIBRARY = "libslingshot_client.a"
 HEADER = "slingshot_client.h"
-LINKER_SCRIPT = "libslingshot_client.so"
-MODES = {PLUGIN: 0o755, NOTIFY: 0o755, LIBRARY: 0o644, LINKER_SCRIPT: 0o644, HEADER: 0o644}
-
-# -lslingshot_client finds this before the archive. Release 0.1.0's link line has no -ldl.
-_SCRIPT_TEXT = f"""\
-/* GNU ld script. Before glibc 2.34, the library's dlopen is in libdl. */
-GROUP ( {LIBRARY} AS_NEEDED ( -ldl ) )
-"""
+MODES = {PLUGIN: 0o755, NOTIFY: 0o755, LIBRARY: 0o644, HEADER: 0o644}
 
 _CFLAGS = ("-std=gnu11", "-D_GNU_SOURCE", "-O2", "-Wall", "-Wextra", "-fPIC", "-pthread")
 _SLURM_HEADERS = "libslurm-dev (Debian) or slurm-devel (RPM), or give --slurm-prefix"
@@ -210,7 +203,6 @@ def _compile_common(compiler: _Compiler) -> list[str | Path]:
     archiver = _tool("AR", "ar", "binutils")
     objects = compiler.objects("client")
     _require_success(_run([*archiver, "rcs", work / LIBRARY, *objects]), LIBRARY)
-    (work / LINKER_SCRIPT).write_text(_SCRIPT_TEXT)
     shutil.copyfile(client / HEADER, work / HEADER)
 
     common: list[str | Path] = [*compiler.objects("common"), *objects]

@@ -152,9 +152,7 @@ class Step:
         except (KeyError, ValueError):
             raise ProtocolError("the daemon's grant is incomplete") from None
         if sizes[0] < self._addrs:
-            reason = printable(reply.get("reason", "the daemon is too old for --hwcoll-addrs"))
-            if mode is Mode.REQUIRE:
-                raise Refused(Code.ABOVE_QUOTA, reason)
+            reason = printable(reply.get("reason", "the daemon gave no reason"))
             self._say(f"running with {sizes[0]} multicast addresses, not {self._addrs}: {reason}")
         return Grant(name, key, token, url, *sizes, reply.get("cacert"))
 

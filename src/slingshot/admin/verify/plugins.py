@@ -81,9 +81,6 @@ def plugin_faults(task: Task, reference: Reference, slurm_version: str) -> Itera
         yield Fault(Kind.MISSING, f"{reference.path} is unreadable, or not this plugin", update)
     elif slurm_version and built != (running := release_in(slurm_version)):
         yield Fault(Kind.STALE, f"the plugin is built for Slurm {built}, not {running}", update)
-    elif "slingshot-plugin-version" not in task.file_marks:
-        detail = "the plugin is too old to tell its version"
-        yield Fault(Kind.STALE, detail, update, still_works=True)
     else:
         detail = f"{reference.path} is there, but Slurm does not load it"
         yield Fault(Kind.MISSING, detail, f"{align}; if they have it, read their slurmd's log")
