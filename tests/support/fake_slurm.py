@@ -33,6 +33,7 @@ _FIELDS = {
     "State": lambda job, _: job.state,
     "NumNodes": lambda job, _: job.nodes,
     "RestartCnt": lambda job, _: job.restarts,
+    "SubmitTime": lambda job, _: job.submitted,
     "EndTime": lambda job, _: job.end_time or "N/A",
     "Cluster": lambda _, cluster: cluster,
     "Licenses": lambda job, _: f"hwcoll:{job.licensed:d}" if job.licensed else "(null)",
@@ -58,18 +59,32 @@ class FakeJob(NamedTuple):
     qos: str = ""
     account: str = ""
     user: str = ""
+    submitted: int = 1  # seconds since the epoch. Slurm sets it anew at a requeue
+
+
+class FakeConfig(NamedTuple):
+    """What `scontrol show config` tells."""
+
+    first_job_id: int = 1
+    # So high that a record planted under any ordinary id is one that this controller could have
+    # made. None leaves the line out. Adding jobs does not move it.
+    next_job_id: int | None = 67_000_000
+    controllers: tuple[str, ...] = ("localhost(127.0.0.1)",)  # the primary, then its backups
+    port: int = 6817
+    kill_wait: int = 30
+    unkillable_step_timeout: int = 60
 
 
 class FakeSlurm:
     """Safe for any number of threads. Whoever makes it counts as SlurmUser."""
 
-    def __init__(self, folder, cluster="fake"):
+    def __init__(self, folder, cluster="fake", **config):
         self.folder = Path(folder).absolute()
         self.cluster = cluster
         self.bin = self.folder / "bin"
         self.jobs = {}  # by id; change it through the methods
         self._lines = {}
-        self._licences = 0
+        self.config = FakeConfig(**config)  # change it through `configure`
         self._down = False
         self._lock = threading.RLock()
         self._depth = 0
@@ -111,9 +126,10 @@ class FakeSlurm:
             for job in list(ids):
                 del self.jobs[job], self._lines[job]
 
-    def set_licences(self, total):
+    def configure(self, **fields):
+        """For example: configure(next_job_id=100, kill_wait=600)."""
         with self.batch():
-            self._licences = total
+            self.config = self.config._replace(**fields)
 
     def set_down(self, down=True):
         """While the controller is down every query fails, at once."""
@@ -145,8 +161,8 @@ class FakeSlurm:
         values = "".join(f"{value(job, self.cluster)}\t" for value in _FIELDS.values())
         lines = [
             f"j {key} {values}",
-            f"d {key} JobId={job.id} JobState={job.state} Restarts={job.restarts} SubmitTime=1@"
-            + (" StepMgrEnabled=Yes" if job.stepmgr else ""),
+            f"d {key} JobId={job.id} JobState={job.state} Restarts={job.restarts}"
+            f" SubmitTime={job.submitted}@" + (" StepMgrEnabled=Yes" if job.stepmgr else ""),
         ]
         if not job.stepmgr:
             lines += [f"s {key} {job.id}|{job.id}.{step}" for step in job.steps]
@@ -155,14 +171,23 @@ class FakeSlurm:
             lines += [f"m {key} StepId={job.id}.{name} StartTime=1@" for name in names]
         return "\n".join(lines) + "\n"
 
+    def _settings(self):
+        config = self.config
+        return {
+            "ClusterName": self.cluster,
+            "FirstJobId": config.first_job_id,
+            "KillWait": f"{config.kill_wait} sec",
+            "NEXT_JOB_ID": config.next_job_id,
+            "SlurmUser": f"slurm({os.geteuid()})",
+            **{f"SlurmctldHost[{n}]": host for n, host in enumerate(config.controllers)},
+            "SlurmctldPort": config.port,
+            "SwitchParameters": "(null)",
+            "UnkillableStepTimeout": f"{config.unkillable_step_timeout} sec",
+        }
+
     def _publish(self):
-        head = (
-            f"c 0 0 ClusterName             = {self.cluster}\n"
-            f"c 0 0 SlurmUser               = slurm({os.geteuid()})\n"
-            "c 0 0 SwitchParameters        = (null)\n"
-        )
-        if self._licences:
-            head += f"l 0 0 LicenseName=hwcoll Total={self._licences} Remote=no\n"
+        settings = self._settings().items()
+        head = "".join(f"c 0 0 {key:<23} = {text}\n" for key, text in settings if text is not None)
         draft = self.folder / "state.new"
         draft.write_text("!\n" if self._down else head + "".join(self._lines.values()))
         draft.replace(self.folder / "state")
