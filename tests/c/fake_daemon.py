@@ -51,6 +51,7 @@ class Call:
     def __init__(self, connection, munged, stopping):
         self.connection = connection
         self.stopping = stopping
+        self.answered = self.abandoned = False
         self._munge_socket = munged.socket
         self.munge = Munge(munged.socket)
         with connection.makefile("rb") as stream:
@@ -69,6 +70,7 @@ class Call:
         return subprocess.check_output(command, input=payload).strip()
 
     def send(self, data):
+        self.answered = True
         self.connection.sendall(data)
 
     def reply(self, user=None, **fields):
@@ -81,6 +83,8 @@ def healthy(call):
 
 
 def frozen(call):
+    """Sends nothing and keeps the connection, so only the client can end the wait."""
+    call.abandoned = call.connection.recv(1) == b"" and not call.answered
     call.stopping.wait()
 
 
@@ -119,6 +123,14 @@ class FakeDaemon:
     def await_request(self, op):
         (request,) = wait_for(lambda: self.requests(op), f"a request to {op}")
         return request
+
+    def await_abandoned(self, op):
+        """The client gave up on each such request, without a byte or a close from us."""
+
+        def abandoned():
+            return {call.abandoned for call in self.calls if call.request["op"] == op} == {True}
+
+        wait_for(abandoned, f"the client to abandon its {op} while the daemon hangs")
 
     def _accept(self):
         with contextlib.suppress(OSError):

@@ -24,6 +24,8 @@ from tests.c.fake_daemon import (
 from tests.support.freezing import stopped
 from tests.support.users import OTHER_USER, USER, uid_of
 
+HEDGE_MS = 250  # how long a silent server has before the next is asked
+
 
 def failure(error, status="unavailable"):
     return {"grant": status, "error": error, **NO_VARIABLES}
@@ -168,12 +170,17 @@ def test_failover_passes_every_kind_of_failure_with_a_new_nonce_each(ask, daemon
     servers = [daemon(frozen), daemon(UNAVAILABLE), daemon()]
     assert ask("grant", dead_address(), "unknown.test:1", "hangs.test:1", *servers) == GRANTED
     assert len({server.await_request("grant")["nonce"] for server in servers}) == 3
+    servers[0].await_abandoned("grant")
+    # The lookup that hangs and the frozen daemon each had their time.
+    assert NEVER_MS - int(servers[1].await_request("grant")["wait_ms"]) >= 2 * HEDGE_MS
 
 
 def test_slow_server_may_still_win(ask, daemon):
     hedged = threading.Event()
     slow = daemon(lambda call: hedged.wait() and healthy(call))
-    assert ask("grant", slow, daemon(lambda call: hedged.set() or frozen(call))) == GRANTED
+    hung = daemon(lambda call: hedged.set() or frozen(call))
+    assert ask("grant", slow, hung) == GRANTED
+    hung.await_abandoned("grant")
 
 
 def test_a_daemons_own_reason_is_preferred(ask, daemon):
@@ -233,6 +240,7 @@ def test_release_to_the_only_server_is_not_waited_for(ask, daemon):
     assert ask("step", server) == GRANTED | {"release": "ok"}
     request = server.await_request("release")
     assert (request["name"], request["step"], request["ack"]) == ("prod-7", "3", "0")
+    server.await_abandoned("release")
 
 
 def test_release_goes_first_to_the_server_that_granted(ask, daemon):
@@ -240,6 +248,7 @@ def test_release_goes_first_to_the_server_that_granted(ask, daemon):
     assert ask("step", first, second)["release"] == "ok"
     # Only a release that has another server to fall back on asks for a reply.
     assert "ack" not in second.await_request("release")
+    first.await_abandoned("grant")
 
 
 @pytest.mark.parametrize("fault", [frozen, UNAVAILABLE, lambda call: None])
@@ -248,6 +257,8 @@ def test_release_fails_over(ask, daemon, fault):
     second = daemon(frozen)
     assert ask("step", first, second)["release"] == "ok"
     assert second.await_request("release")["ack"] == "0"
+    for hung in (first, second) if fault is frozen else (second,):
+        hung.await_abandoned("release")
 
 
 def test_no_release_without_a_grant(ask, daemon):
@@ -262,6 +273,7 @@ def test_hint_reaches_every_server_and_awaits_none(ask, daemon):
     for server in servers:
         request = server.await_request("end")
         assert (request["job"], request["nodes"], request["ack"]) == ("7", "4", "0")
+        server.await_abandoned("end")
 
 
 def test_hint_names_the_server_that_it_missed(ask, daemon):
@@ -289,7 +301,9 @@ def test_bad_settings_send_nothing(ask, daemon, options):
 
 def test_concurrent_calls_get_their_own_grants_and_leave_nothing_behind(ask, daemon):
     server = daemon(lambda call: call.reply(**GRANT | {"token": call.request["step"]}))
-    assert ask("crowd", daemon(frozen), server) == {f"token{n}": str(n) for n in range(16)}
+    hung = daemon(frozen)
+    assert ask("crowd", hung, server) == {f"token{n}": str(n) for n in range(16)}
+    hung.await_abandoned("grant")
 
 
 def test_descriptors_are_not_inherited_by_programs(command, daemon):
