@@ -1,6 +1,7 @@
 """Logging that outside text cannot forge and a lasting fault cannot flood. Internal."""
 
 import logging
+import math
 import os
 import queue
 import sys
@@ -115,14 +116,20 @@ def dropped_lines() -> int:
 
 
 class Trouble:
-    """Logs the failures of one activity: each new cause at once, and repeats as a count."""
+    """Logs the failures of one activity: each new cause at once, and repeats as a count.
+
+    A success may be another record's. So if a failure soon follows "works again", successes
+    count for nothing until the failures have stopped for five minutes.
+    """
 
     def __init__(self, activity: str, clock: Callable[[], float] = time.monotonic) -> None:
         self._activity = activity
         self._clock = clock
         self._lock = threading.Lock()
         self._causes: dict[str, tuple[float, int]] = {}  # when last logged, and repeats since
-        self._failures = 0
+        self._failures = 0  # since "works again"
+        self._failed_at = -math.inf
+        self._is_on_and_off = False
 
     def report(self, error: Exception) -> None:
         cause = repr(error)
@@ -130,28 +137,34 @@ class Trouble:
             cause = f"{error.fault} {error.status} {error.remedy}"  # whichever record met it
         now = self._clock()
         with self._lock:
-            self._failures += 1
-            logged_at, repeats = self._causes.get(cause, (-float("inf"), 0))
-            if now - logged_at < _REMINDER_SECONDS:
-                self._causes[cause] = logged_at, repeats + 1
-                return
-            self._causes[cause] = now, 0
+            if is_first := not self._failures:
+                self._is_on_and_off = now - self._failed_at < _REMINDER_SECONDS
+                if not self._is_on_and_off:
+                    self._causes.clear()
+            self._failures, self._failed_at = self._failures + 1, now
+            logged_at, repeats = self._causes.get(cause, (-math.inf, 0))
+            is_due = now - logged_at >= _REMINDER_SECONDS
+            self._causes[cause] = (now, 0) if is_due else (logged_at, repeats + 1)
             if len(self._causes) > _MAX_CAUSES:
                 del self._causes[next(iter(self._causes))]
-        log.error(
-            "%s failed: %s%s",
-            self._activity,
-            printable(str(error), 600),
-            f" ({repeats + 1} times since last logged)" if repeats else "",
-            # Anything but our own errors is a bug, and deserves its traceback.
-            exc_info=None if isinstance(error, SlingshotError | OSError) else error,
-        )
+        if is_due:
+            log.error(
+                "%s failed: %s%s",
+                self._activity,
+                printable(str(error), 600),
+                f" ({repeats + 1} times since last logged)" if repeats else "",
+                # Anything but our own errors is a bug, and deserves its traceback.
+                exc_info=None if isinstance(error, SlingshotError | OSError) else error,
+            )
+        elif is_first:  # or the log's last word would be that it works
+            log.warning("%s fails on and off: %s", self._activity, printable(str(error), 600))
 
     def clear(self) -> None:
         if not self._failures:
             return
         with self._lock:
+            if self._is_on_and_off and self._clock() - self._failed_at < _REMINDER_SECONDS:
+                return
             failures, self._failures = self._failures, 0
-            self._causes.clear()
         if failures:
             log.info("%s works again, after %d failure(s)", self._activity, failures)
