@@ -66,8 +66,13 @@ class Exchange:
         self._right_to_reply = threading.Lock()
         self._deferred: Deferred | None = None
         self._unsent = b""
-        self.check_at = time.monotonic() + MUNGE_SECONDS  # when to call `overdue`
+        self._check_at = time.monotonic() + MUNGE_SECONDS
         unfinished[self] = None
+
+    def is_due(self, now: float) -> bool:
+        """Whether to call `overdue`."""
+        # Two threads set the time, so the rest of a reply must not depend on which was last.
+        return bool(self._unsent) or self._check_at <= now
 
     def serve(self, credential: bytes, handler: Handler) -> None:
         """Waits for the signer. A request is served even if its sender has been turned away."""
@@ -80,7 +85,7 @@ class Exchange:
                 turn_away(self._connection, f"the daemon cannot accept the request: {error}")
             del self._unfinished[self]
             return
-        self.check_at = math.inf
+        self._check_at = math.inf
         try:
             answer = handler(self._uid, self._request, time.monotonic() - self._arrived)
         except Exception as error:
@@ -89,7 +94,7 @@ class Exchange:
             del self._unfinished[self]
         elif isinstance(answer, Deferred):
             self._right_to_reply.release()
-            self._deferred, self.check_at = answer, 0
+            self._deferred, self._check_at = answer, 0
             answer.ready.add_done_callback(lambda _: self._send_deferred())
         else:
             self._send(answer)
@@ -100,10 +105,10 @@ class Exchange:
             self._flush()
         elif deferred := self._deferred:
             left = deferred.seconds_left()
-            self.check_at = now + left if left else math.inf
+            self._check_at = now + left if left else math.inf
             return None if left else self._send_deferred
-        elif stuck and self.check_at <= now and self._right_to_reply.acquire(blocking=False):
-            self.check_at = math.inf
+        elif stuck and self._check_at <= now and self._right_to_reply.acquire(blocking=False):
+            self._check_at = math.inf
             self._trouble.report(AuthError(f"{self._auth.signer} does not answer"))
             reason = f"{self._auth.signer} on the daemon's host does not answer"
             turn_away(self._connection, reason)
@@ -111,7 +116,7 @@ class Exchange:
 
     def _send_deferred(self) -> None:
         if (deferred := self._deferred) and self._right_to_reply.acquire(blocking=False):
-            self._deferred, self.check_at = None, math.inf
+            self._deferred, self._check_at = None, math.inf
             try:
                 reply = deferred.reply()
             except Exception as error:
@@ -144,7 +149,7 @@ class Exchange:
         except OSError:
             rest = b""  # the client gave up, or another daemon answered first
         if rest and time.monotonic() < self._send_by:
-            self._unsent, self.check_at = rest, 0
+            self._unsent = rest
         else:
             self._connection.close()
             del self._unfinished[self]

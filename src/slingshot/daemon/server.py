@@ -159,7 +159,7 @@ class Server:
         now = self._loop.time()
         stuck = now - self._served_at > MUNGE_SECONDS  # rather than merely busy
         for exchange in list(self._exchanges):
-            if exchange.check_at <= now and (work := exchange.overdue(now, stuck)):
+            if exchange.is_due(now) and (work := exchange.overdue(now, stuck)):
                 self._workers.submit(work)
         self._ticking = bool(self._exchanges)
         if self._ticking:

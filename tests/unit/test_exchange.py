@@ -1,0 +1,47 @@
+"""A reply that two of the daemon's threads handle at once."""
+
+import socket
+import time
+from concurrent.futures import Future
+from types import SimpleNamespace
+
+import pytest
+
+from slingshot.daemon.exchange import Deferred, Exchange
+from slingshot.logs import Trouble
+from slingshot.protocol import wire
+
+SIGNED = b"x" * 60_000
+
+
+class Narrow(socket.socket):
+    """Takes a part of a long reply at a time."""
+
+    def send(self, data):
+        return super().send(data[:20_000])
+
+
+@pytest.mark.parametrize("seconds_left", [0, 0.25, 60])
+def test_reply_that_is_partly_sent_during_a_tick_goes_on_at_the_next(seconds_left, monkeypatch):
+    monkeypatch.setattr("slingshot.daemon.exchange._SEND_SECONDS", 600)
+    auth = SimpleNamespace(accept=lambda _: (0, wire.encode({"op": "grant"}), lambda _: SIGNED))
+    ready, unfinished = Future(), {}
+
+    def finish_meanwhile():
+        ready.set_result(None)
+        return seconds_left
+
+    with (
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        socket.create_connection(listener.getsockname(), 30) as client,
+        Narrow(fileno=listener.accept()[0].detach()) as connection,
+    ):
+        exchange = Exchange(connection, auth, Trouble("it"), unfinished)
+        exchange.serve(b"", lambda *_: Deferred(ready, finish_meanwhile, lambda: {"status": "ok"}))
+        now = time.monotonic()
+        while unfinished:
+            assert exchange.is_due(now)
+            if work := exchange.overdue(now, stuck=False):
+                work()
+        with client.makefile("rb") as received:
+            assert received.read() == wire.frame(SIGNED)
