@@ -10,6 +10,7 @@ import prometheus_client as prometheus
 
 from slingshot.core.service import Service
 from slingshot.daemon.monitor.readiness import Check, Readiness
+from slingshot.logs import Trouble
 from slingshot.text import printable
 
 # Scrapers share the daemon's descriptors with srun, and must not use them up.
@@ -61,9 +62,20 @@ class WebServer(ThreadingHTTPServer):
         self.socket.close()
         self.socket = listener
         self._places = threading.Semaphore(MAX_SCRAPES)
+        self._trouble = Trouble("answering on metrics_listen")
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
         return self._places.acquire(blocking=False)
+
+    def process_request(self, request: Any, client_address: Any) -> None:
+        try:
+            super().process_request(request, client_address)
+        except (RuntimeError, MemoryError) as error:  # no thread has started to give the place back
+            self._places.release()
+            self.shutdown_request(request)
+            self._trouble.report(OSError(f"{error}; raise the limit of tasks"))
+        else:
+            self._trouble.clear()
 
     def finish_request(self, request: Any, client_address: Any) -> None:
         try:
