@@ -142,13 +142,6 @@ def test_connections_that_a_firewall_has_forgotten_cost_no_grant_release_or_swee
     assert "prod-25" not in it.sim.jobs()
 
 
-def test_slow_post_is_not_sent_twice(it):
-    it.grant(1)
-    it.sim.add_fault("slow", method="POST", delay_ms=1500)
-    assert it.grant(2)
-    assert it.sent("POST") == 2
-
-
 @pytest.mark.parametrize("require", [False, True])
 def test_one_request_in_five_failing_costs_no_job_its_grant(it, require):
     it.sim.add_fault("status", probability=0.2)

@@ -1,7 +1,7 @@
 """Keeps a dead connection from being taken for a dead fabric manager."""
 
 import threading
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Sequence
 
 from slingshot.concurrency.runtime import Runtime
@@ -13,6 +13,8 @@ _MIN_PATIENCE_SECONDS = 1
 _TIMES_THE_USUAL = 3
 # A connection that has answered this recently is taken to be alive.
 _PROVEN_SECONDS = 1
+# More than can be registered at once.
+_MAX_CUT_SHORT = 256
 
 
 class Connections:
@@ -24,13 +26,14 @@ class Connections:
         self._lock = threading.Lock()
         # How long the last two URLs took to answer, by kind; None for any.
         self._latest: defaultdict[str | None, dict[str, float]] = defaultdict(dict)
+        self._cut_short: deque[bytes | None] = deque(maxlen=_MAX_CUT_SHORT)  # POSTs, by body
 
     def patience(self, kind: str) -> float:
         """How long a reply may take before that is a sign of trouble."""
         with self._lock:
             # One slow record says nothing about the others, so the quicker of two counts.
             usual, alike = min(self._latest[None].values(), default=0), self._latest[kind]
-            if len(alike) > 1 or kind == "LIST":
+            if len(alike) > 1 or kind in ("LIST", "POST"):  # each of these has only one URL
                 usual = max(usual, min(alike.values(), default=0))
         return max(_MIN_PATIENCE_SECONDS, _TIMES_THE_USUAL * usual)
 
@@ -49,16 +52,28 @@ class Connections:
         body: bytes | None = None,
         role: str = "the fabric manager",
     ) -> Response:
+        """Repeats a request that met a dead connection, except for a POST of a record.
+
+        That may have arrived, so it raises DeadConnection, and the caller must GET first.
+        """
+
         def send(**connection: float) -> Response:
             started = self._runtime.now()
             response = self._rest.request(method, url, headers, body, role, **connection)
             self._note(kind, url, self._runtime.now() - started)
             return response
 
-        if kind == "POST":
-            # A second POST of a record could overtake the first, so this one gets its full time.
-            return send(max_idle=_PROVEN_SECONDS)
+        if kind != "POST":
+            try:
+                return send(patience=self.patience(kind))
+            except DeadConnection:
+                return send(max_idle=0)
+        with self._lock:
+            is_repeat = body in self._cut_short
         try:
-            return send(patience=self.patience(kind))
+            # The first may only have been slow. On a new connection a repeat gets its full time.
+            return send(max_idle=0 if is_repeat else _PROVEN_SECONDS, patience=self.patience(kind))
         except DeadConnection:
-            return send(max_idle=0)
+            with self._lock:
+                self._cut_short.append(body)
+            raise

@@ -1,0 +1,81 @@
+"""A POST on a connection that may have died."""
+
+import pytest
+
+from slingshot import Collectives
+from slingshot.core.service import Service
+from slingshot.errors import DeadConnection
+from slingshot.fabric import Fabric, connections
+from tests.support.core import OWNER, MemorySlurm, config_for
+
+
+@pytest.fixture
+def sim(make_sim, monkeypatch):
+    # However slow this machine is, the POST reuses the GET's connection.
+    monkeypatch.setattr(connections, "_PROVEN_SECONDS", 600)
+    return make_sim()
+
+
+@pytest.fixture
+def config(sim):
+    return config_for(sim, fm_timeout=600)
+
+
+@pytest.fixture
+def fabric(config):
+    return Fabric(config)
+
+
+@pytest.fixture
+def grant(config, fabric):
+    slurm = MemorySlurm()
+    slurm.set(1)
+    it = Collectives(config, _service=Service(config, fabric=fabric, slurm=slurm))
+    yield lambda: it.setup_step(1, 0, uid=OWNER, nodes=2, timeout=30)
+    it.stop(0)
+
+
+def posts(sim):
+    return sum(request["method"] == "POST" for request in sim.requests())
+
+
+def test_post_is_not_repeated_and_what_follows_gets_new_connections(sim, fabric):
+    fabric.get("prod-1")
+    sim.silence_connections()
+    with pytest.raises(DeadConnection) as caught:
+        fabric.create("prod-1", 4)
+    error = caught.value
+    assert (error.status, error.unsent, error.transient, error.outage) == (0, False, True, False)
+    assert (posts(sim), sim.stats()["connections"]) == (1, 1)
+    assert (fabric.get("prod-1"), sim.stats()["connections"]) == (None, 2)
+    assert (fabric.create("prod-1", 4).limit, sim.stats()["connections"]) == (4, 3)
+
+
+def test_connection_that_dies_between_the_get_and_the_post_costs_no_grant(
+    sim, fabric, grant, monkeypatch
+):
+    def create_once_silenced(*arguments):
+        monkeypatch.setattr(fabric, "create", create)
+        sim.silence_connections()
+        return create(*arguments)
+
+    create = fabric.create
+    monkeypatch.setattr(fabric, "create", create_once_silenced)
+    assert grant().token == sim.jobs()["prod-1"]["sessionToken"]
+    assert posts(sim) == 2
+
+
+@pytest.mark.parametrize("act_first", [False, True])
+def test_slow_post_ends_in_one_record_and_is_cut_short_only_once(sim, grant, act_first):
+    sim.add_fault("slow", method="POST", delay_ms=1500, act_first=act_first)
+    token = grant().token
+    assert [record["sessionToken"] for record in sim.jobs().values()] == [token]
+    assert posts(sim) <= 2 - act_first
+
+
+def test_fm_that_is_slow_at_every_post_is_given_longer(sim, fabric):
+    sim.add_fault("slow", method="POST", delay_ms=1500)
+    for name in "prod-1", "prod-2":
+        fabric.create(name, 4)
+        fabric.get(name)
+    assert (posts(sim), sim.stats()["connections"]) == (2, 1)
