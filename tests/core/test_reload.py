@@ -12,6 +12,7 @@ from slingshot.daemon.reload import Reloader
 from slingshot.errors import FabricError, Refused
 from slingshot.fabric import Fabric, tls
 from slingshot.model import StepRequest
+from slingshot.sim import Pki
 from tests.support.core import OWNER, MemorySlurm, config_for
 from tests.support.daemon import write_config
 from tests.support.waiting import wait_for
@@ -142,6 +143,16 @@ def test_the_last_good_pair_serves_until_both_files_are_new(make_sim, pki, files
     with pytest.raises(FabricError, match="rejected our client certificate"):
         fabric.names()
     assert fabric.certificate_error is None
+
+
+def test_a_new_ca_is_taken_up_while_the_pair_is_half_replaced(make_sim, pki, files, tmp_path):
+    ca = Path(shutil.copy(Pki(tmp_path / "other").ca, tmp_path / "ca"))
+    fabric = Fabric(config_for(make_sim(), fm_mtls_ca=ca, **files))
+    files["fm_mtls_key"].write_bytes(b"")
+    with pytest.raises(FabricError, match="untrusted certificate"):
+        fabric.names()
+    shutil.copy(pki.ca, ca)
+    assert fabric.names() == []
 
 
 def test_copies_of_old_pairs_are_closed(make_sim, pki, files):

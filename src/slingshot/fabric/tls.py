@@ -1,4 +1,4 @@
-"""Sends requests with the last good client certificate and key, while those files are replaced."""
+"""Takes up a new CA or client certificate, and keeps the last good pair while one is replaced."""
 
 import math
 import os
@@ -14,14 +14,23 @@ from slingshot.config import Config
 from slingshot.errors import ConfigError
 from slingshot.fabric.certificates import check_pair
 from slingshot.logs import log
-from slingshot.native.rest import Response, Rest, file_stamp
+from slingshot.native.rest import Response, Rest
 
 # Reading the files can fail for reasons that pass without a change to them.
 _RETRY_SECONDS = 10
 
 
+class _Copies:
+    """The files as they are now. The copies last as long as this object."""
+
+    def __init__(self, files: Sequence[Path]) -> None:
+        descriptors = ExitStack()
+        weakref.finalize(self, descriptors.close)
+        self.paths = [_copy_to_memory(path, descriptors) for path in files]
+
+
 class TlsClient:
-    """Stands in for a `Rest`. It looks at the two files before each request."""
+    """Stands in for a `Rest`. It looks at the files before each request."""
 
     def __init__(self, config: Config, idle_connections: int) -> None:
         self._idle_connections = idle_connections
@@ -32,45 +41,48 @@ class TlsClient:
         with self._lock:
             self._config = config
             self._pair = [path for path in (config.fm_mtls_cert, config.fm_mtls_key) if path]
-            self._rest = self._open(self._pair)
-            self._stamps: list[object] = []
-            self._has_good_pair, self._retry_at = False, math.inf
+            self._stamps: list[object] | None = None
+            self._good_pair: _Copies | None = None
+            self._retry_at = math.inf
             self.pair_error: str | None = None  # why the files on disk are not the ones in use
         self._current()
 
     def request(self, *arguments: Any, **options: Any) -> Response:
-        return self._current().request(*arguments, **options)
+        # libcurl reads the copies for each new connection, so they must outlast the request.
+        rest, _copies = self._current()
+        return rest.request(*arguments, **options)
 
-    def _current(self) -> Rest:
-        stamps = [file_stamp(os.fsencode(path)) for path in self._pair]
+    def _current(self) -> tuple[Rest, _Copies | None]:
+        stamps = [_stamp(path) for path in (self._config.fm_mtls_ca, *self._pair) if path]
         with self._lock:
-            if self._pair and (stamps != self._stamps or time.monotonic() > self._retry_at):
-                self._take_up_pair()
+            has_changed = stamps != self._stamps
+            if has_changed or time.monotonic() > self._retry_at:
+                if self._take_up_pair() or has_changed:
+                    self._rest = self._open()
                 self._stamps = stamps
                 self._retry_at = time.monotonic() + _RETRY_SECONDS if self.pair_error else math.inf
-            return self._rest
+            return self._rest, self._good_pair
 
-    def _take_up_pair(self) -> None:
-        with ExitStack() as copies:
-            paths = [_copy_to_memory(path, copies) for path in self._pair]
-            try:
-                check_pair(self._config, paths)
-            except ConfigError as error:
-                # With no pair to fall back on, libcurl has the files, and says what is wrong.
-                if self._has_good_pair and self.pair_error != str(error):
-                    self.pair_error = str(error)
-                    log.warning("keeping the last good client certificate: %s", error)
-                return
-            rest = self._open(paths)
-            # libcurl reads them for each new connection, so they must outlast every request.
-            weakref.finalize(rest, copies.pop_all().close)
-        if self._has_good_pair:
-            log.info("using the new client certificate in %s", self._pair[0])
-        self._rest, self._has_good_pair, self.pair_error = rest, True, None
+    def _take_up_pair(self) -> bool:
+        if not self._pair:
+            return False
+        copies = _Copies(self._pair)
+        try:
+            check_pair(self._config, copies.paths)
+        except ConfigError as error:
+            # With no pair to fall back on, libcurl has the files, and says what is wrong.
+            if self._good_pair and self.pair_error != str(error):
+                self.pair_error = str(error)
+                log.warning("keeping the last good client certificate: %s", self.pair_error)
+            return False
+        if self._good_pair:
+            log.info("using the client certificate that is now in %s", self._pair[0])
+        self._good_pair, self.pair_error = copies, None
+        return True
 
-    def _open(self, pair: Sequence[Path]) -> Rest:
+    def _open(self) -> Rest:
         config = self._config
-        cert, key = pair or (None, None)
+        cert, key = self._good_pair.paths if self._good_pair else self._pair or (None, None)
         return Rest(
             ca=config.fm_mtls_ca,
             cert=cert,
@@ -79,6 +91,15 @@ class TlsClient:
             timeout=config.fm_timeout,
             idle_connections=self._idle_connections,
         )
+
+
+def _stamp(path: Path) -> object:
+    """Changes whenever the file does."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None  # libcurl will say what is wrong with the file
+    return status.st_ino, status.st_ctime_ns, status.st_size
 
 
 def _copy_to_memory(path: Path, copies: ExitStack) -> Path:

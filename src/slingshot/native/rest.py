@@ -68,7 +68,10 @@ def host_of(url: str) -> str:
 
 
 class Rest:
-    """Safe for any number of threads: each request borrows a libcurl handle of its own."""
+    """Safe for any number of threads: each request borrows a libcurl handle of its own.
+
+    libcurl caches the CA and TLS sessions, so make a new one when a file has changed.
+    """
 
     def __init__(
         self,
@@ -85,7 +88,7 @@ class Rest:
         self._verify = verify
         self._timeout = timeout
         # Last in, first out, so that a quiet daemon keeps using one warm connection.
-        self._idle: deque[tuple[Any, object, float]] = deque(maxlen=idle_connections)
+        self._idle: deque[tuple[Any, float]] = deque(maxlen=idle_connections)
 
     def request(
         self,
@@ -103,8 +106,7 @@ class Rest:
         A connection is reused if it last answered less than `max_idle` seconds ago. If that one
         breaks, or takes longer than `patience`, the error is a DeadConnection.
         """
-        stamp = [file_stamp(path) for path in self._files if path]
-        reused = self._borrow(stamp, max_idle)
+        reused = self._borrow(max_idle)
         handle = reused or self._open()
         timeout = min(self._timeout, patience) if reused else self._timeout
         lines = [ffi.new("char[]", line.encode()) for line in (*headers, "Expect:")]
@@ -139,22 +141,21 @@ class Rest:
                 transient=cause not in _LASTING,
             )
         content = ffi.unpack(reply.body, reply.length)
-        self._put_back(handle, stamp)
+        self._put_back(handle)
         return Response(reply.status, content, min(reply.retry_after, MAX_RETRY_AFTER))
 
-    def _put_back(self, handle: Any, stamp: object) -> None:
+    def _put_back(self, handle: Any) -> None:
         now = time.monotonic()
-        self._idle.append((handle, stamp, now))
+        self._idle.append((handle, now))
         with suppress(IndexError):
-            while now - self._idle[0][2] > _IDLE_SECONDS:
+            while now - self._idle[0][1] > _IDLE_SECONDS:
                 self._idle.popleft()
 
-    def _borrow(self, stamp: object, max_idle: float) -> Any:
+    def _borrow(self, max_idle: float) -> Any:
         with suppress(IndexError):
-            while time.monotonic() - self._idle[-1][2] < max_idle:
-                handle, opened_with, answered_at = self._idle.pop()
-                # libcurl caches the CA and TLS sessions, so rotated files need a new handle.
-                if opened_with == stamp and time.monotonic() - answered_at < max_idle:
+            while time.monotonic() - self._idle[-1][1] < max_idle:
+                handle, answered_at = self._idle.pop()  # another thread may have been first
+                if time.monotonic() - answered_at < max_idle:
                     return handle
         return None
 
@@ -165,12 +166,3 @@ class Rest:
                 "cannot start libcurl", FmFault.OTHER, remedy="it must be built with TLS"
             )
         return ffi.gc(handle, lib.rest_close)
-
-
-def file_stamp(path: bytes) -> object:
-    """Changes whenever the file does."""
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None  # libcurl will say what is wrong with the file
-    return status.st_ino, status.st_ctime_ns, status.st_size
