@@ -156,14 +156,30 @@ def test_a_hang_up_reaches_the_command_when_we_lead_the_session(shell):
     shell.wait_for_release()
 
 
-def test_after_sigkill_the_addresses_go_with_the_job(site, shell):
+def test_after_sigkill_of_the_whole_group_the_step_is_released(shell):
     process = shell.start_holding("sleep", "600")
-    held = site.held_steps(shell.job)
     os.killpg(process.pid, signal.SIGKILL)
+    shell.wait_for_release()
+
+
+def test_after_sigkill_the_step_is_released_only_when_the_command_ends(site, shell):
+    process = shell.start_holding("sh", "-c", "read line", stdin=subprocess.PIPE)
+    held, token = site.held_steps(shell.job), site.sim.jobs()[shell.record]["sessionToken"]
+    process.kill()
+    assert process.wait(30) == -signal.SIGKILL
     site.daemons[0].wait_for_sweeps()
     assert site.held_steps(shell.job) == held
-    site.run("scancel", shell.job)
-    site.wait_until_tidy()
+    assert not any(token in line for line in command_lines())
+    process.stdin.close()
+    shell.wait_for_release()
+    assert process.stderr.read() == ""  # which also waits for the guard to end
+
+
+def test_the_guard_does_not_outlive_us(shell):
+    result = shell.run("--", "sh", "-c", "pgrep -P $PPID")
+    children = result.stdout.split()
+    assert len(children) == 2
+    assert not any(Path("/proc", pid).exists() for pid in children)
 
 
 def test_a_command_that_ends_while_the_daemon_restarts_is_released(site, shell):

@@ -5,8 +5,9 @@ import shutil
 import signal
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
+from slingshot.admin.run.guard import guard
 from slingshot.errors import SlingshotError
 from slingshot.text import printable
 
@@ -34,12 +35,13 @@ class CannotStart(SlingshotError):
 
 
 def supervise(
-    argv: Sequence[str], environment: Mapping[str, str], afterwards: Callable[[], None]
+    argv: Sequence[str], environment: Mapping[str, str], afterwards: Callable[[], None] | None
 ) -> int:
     """Returns the command's exit status, or 128 + its signal. Raises CannotStart.
 
     Signals are held from before the command starts until `afterwards` has returned, so none
-    can come between them. Call it from a process that has only one thread.
+    can come between them. After SIGKILL a guard calls it, when the command has ended.
+    Call this from a process that has only one thread.
     """
     forwarded = {number for number in _FORWARDED if signal.getsignal(number) != signal.SIG_IGN}
     forwarded |= _IGNORED_BY_PYTHON
@@ -51,12 +53,24 @@ def supervise(
         signal.signal(signal.SIGCHLD, old_on_child)
         signal.pthread_sigmask(signal.SIG_SETMASK, old_mask)
 
+    def drop_signals() -> None:
+        while signal.sigtimedwait(forwarded, 0):
+            pass  # meant for a command that has gone
+
     def prepare_child() -> None:
+        if tell_guard:
+            tell_guard()
         if signal.SIGINT in forwarded:
             signal.signal(signal.SIGINT, signal.SIG_DFL)
         restore()
 
-    try:
+    with ExitStack() as stack:
+        stack.callback(restore)
+        stack.callback(drop_signals)
+        tell_guard = None
+        if afterwards:
+            tell_guard = stack.enter_context(guard(afterwards))
+            stack.callback(afterwards)
         try:
             # It stays in our process group, and so keeps the terminal and its job control.
             child = subprocess.Popen(
@@ -66,11 +80,6 @@ def supervise(
             raise CannotStart(argv[0], error) from None
         status = _wait(child, forwarded)
         return 128 - status if status < 0 else status
-    finally:
-        afterwards()
-        while signal.sigtimedwait(forwarded, 0):
-            pass  # meant for a command that has gone
-        restore()
 
 
 def _wait(child: subprocess.Popen[bytes], forwarded: set[signal.Signals]) -> int:

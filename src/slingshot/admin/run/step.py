@@ -82,7 +82,8 @@ class Step:
             environment[_INHERITED_MODE] = self._chosen
         if self._addrs:
             environment[_INHERITED_ADDRS] = str(self._addrs)
-        return launch.supervise(command, environment, afterwards=lambda: self._release(grant))
+        release = partial(self._release, grant) if grant else None
+        return launch.supervise(command, environment, afterwards=release)
 
     def _obtain(self) -> Grant | None:
         """None means that the command runs without collectives."""
@@ -156,8 +157,8 @@ class Step:
             self._say(f"running with {sizes[0]} multicast addresses, not {self._addrs}: {reason}")
         return Grant(name, key, token, url, *sizes, reply.get("cacert"))
 
-    def _release(self, grant: Grant | None) -> None:
-        if not (grant and self._site and self._job):
+    def _release(self, grant: Grant) -> None:
+        if not (self._site and self._job):
             return
         try:
             deadline, step = _deadline(self._site), {"name": grant.name, "step": grant.step}
