@@ -1,10 +1,11 @@
-"""Undoes what starting Python has done to the caller's environment. Internal."""
+"""Keeps our process's secrets from a core dump, and its settings from its children. Internal."""
 
 import os
-from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 _ASIDE = "SLINGSHOT_ASIDE_"  # as in csrc/launcher/launcher.c
+_PR_SET_DUMPABLE = 4
 
 
 def restore_after_launcher() -> None:
@@ -14,13 +15,26 @@ def restore_after_launcher() -> None:
     os.environ.update({name.removeprefix(_ASIDE): os.environ.pop(name) for name in aside})
 
 
+def forbid_core_dumps() -> None:
+    """Unlike RLIMIT_CORE, this holds if core_pattern is a pipe, and ends at a child's exec."""
+    import ctypes
+
+    _first_locale()  # afterwards only root may open /proc/self/environ
+    ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, *[ctypes.c_ulong(0)] * 4)
+
+
 def callers_environment() -> dict[str, str]:
-    """In the C locale Python sets LC_CTYPE as it starts. The kernel keeps what was there before."""
-    environment = dict(os.environ)
-    with suppress(OSError):
-        entries = Path("/proc/self/environ").read_bytes().split(b"\0")
-        environment.pop("LC_CTYPE", None)
-        for name, equals, value in (entry.partition(b"=") for entry in entries):
-            if (name, equals) == (b"LC_CTYPE", b"="):
-                environment.setdefault("LC_CTYPE", os.fsdecode(value))
+    environment = {name: value for name, value in os.environ.items() if name != "LC_CTYPE"}
+    if (locale := _first_locale()) is not None:
+        environment["LC_CTYPE"] = locale
     return environment
+
+
+@cache
+def _first_locale() -> str | None:
+    """In the C locale Python sets LC_CTYPE as it starts. The kernel keeps what was there before."""
+    try:
+        entries = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
+    except OSError:
+        return os.environ.get("LC_CTYPE")
+    return next((one.partition("=")[2] for one in entries if one.startswith("LC_CTYPE=")), None)

@@ -73,10 +73,11 @@ class FakeConfig(NamedTuple):
     port: int = 6817
     kill_wait: int = 30
     unkillable_step_timeout: int = 60
+    slurm_uid: int = os.geteuid()
 
 
 class FakeSlurm:
-    """Safe for any number of threads. Whoever makes it counts as SlurmUser."""
+    """Safe for any number of threads. Whoever makes it counts as SlurmUser, by default."""
 
     def __init__(self, folder, cluster="fake", **config):
         self.folder = Path(folder).absolute()
@@ -178,7 +179,7 @@ class FakeSlurm:
             "FirstJobId": config.first_job_id,
             "KillWait": f"{config.kill_wait} sec",
             "NEXT_JOB_ID": config.next_job_id,
-            "SlurmUser": f"slurm({os.geteuid()})",
+            "SlurmUser": f"slurm({config.slurm_uid})",
             **{f"SlurmctldHost[{n}]": host for n, host in enumerate(config.controllers)},
             "SlurmctldPort": config.port,
             "SwitchParameters": "(null)",

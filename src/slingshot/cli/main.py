@@ -18,6 +18,7 @@ from slingshot.cli.commands import (
     add_global_options,
     import_command,
 )
+from slingshot.environment import forbid_core_dumps
 from slingshot.errors import ConfigError, SlingshotError, TryAgain, UsageError
 
 _EXIT_CODES = {UsageError: 2, TryAgain: os.EX_TEMPFAIL, ConfigError: os.EX_CONFIG}
@@ -55,6 +56,8 @@ def _dispatch(argv: Sequence[str]) -> int:
     name, *rest = top.command
     if name not in COMMANDS:
         parser.error(f"unknown command {name!r}; choose from {', '.join(COMMANDS)}")
+    if name != "demo":  # it has no real secret, and must write its own /proc/self/uid_map
+        forbid_core_dumps()
     command = import_command(name)
     parser = Parser(f"{PROGRAM} {name}", description=command.__doc__)
     add_config_option(parser, top.config)
