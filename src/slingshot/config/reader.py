@@ -8,7 +8,14 @@ from typing import Any
 
 from slingshot.config.lines import Source, UnreadableRelativePath, read_text
 from slingshot.config.rule_reader import RULE_KEYS, parse_rules, starts_rule, stray_rule_key
-from slingshot.config.settings import AUTH_FILES, PARSERS, Config
+from slingshot.config.settings import (
+    AUTH_FILES,
+    HTTP_PROBLEM,
+    HTTP_REMEDY,
+    PARSERS,
+    Config,
+    is_in_the_clear,
+)
 from slingshot.errors import ConfigError, on_os_error
 from slingshot.text import printable
 
@@ -74,6 +81,8 @@ def _parse(text: str, source: Source, check_files: bool, place: str = "") -> Con
         here = places.get(key) or places["fm_url"]
         kind = UnreadableRelativePath if relative.get(key) else ConfigError
         raise kind(f"{here}: {key}: {problem}", remedy=remedy)
+    if check_files and is_in_the_clear(config.token_endpoint) and not config.fm_allow_http:
+        raise ConfigError(f"{config.auth_directory}/endpoint: {HTTP_PROBLEM}", remedy=HTTP_REMEDY)
     return config
 
 
@@ -155,6 +164,10 @@ def conflicts(config: Config) -> Iterator[_Fault]:
     elif (config.management_url or "").startswith("http:"):
         key = "fm_mtls_url" if config.fm_mtls_url else "fm_url"
         yield key, "a client certificate needs TLS", "write https://"
+    # Tasks send their token to fm_url, even if we use fm_mtls_url. slurmrestd gets root's JWT.
+    for key in "fm_url", "slurmrestd_url":
+        if is_in_the_clear(getattr(config, key)) and not config.fm_allow_http:
+            yield key, HTTP_PROBLEM, HTTP_REMEDY
     usual, most = config.hwcoll_addrs_per_job, config.hwcoll_max_addrs_per_job
     if not (config.why_disabled or usual or any(rule.addrs for rule in config.rules)):
         yield "hwcoll_num_nodes", "jobs would get no addresses", "set hwcoll_addrs_per_job above 0"

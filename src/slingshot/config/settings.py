@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -18,6 +19,9 @@ _IPV6 = r"[0-9A-Fa-f:]{2,39}(?:\.[0-9]{1,3}){0,3}"
 _HOST = rf"(?:\[(?P<ipv6>{_IPV6})\]|(?P<host>{_LABEL}(?:\.{_LABEL})*\.?))"
 _URL = re.compile(rf"(?P<scheme>(?i:https?))://{_HOST}(?::(?P<port>[0-9]{{1,5}}))?(/[!-~]*)?")
 _ADDRESS = re.compile(rf"{_HOST}?:(?P<port>[0-9]{{1,5}})")
+_LOOPBACK = r"(localhost|127(\.(25[0-5]|2[0-4][0-9]|1?[0-9]?[0-9])){3}|\[::1\])(:[0-9]+)?(/|\Z)"
+HTTP_PROBLEM = "an http:// URL would send secrets over the network in the clear"
+HTTP_REMEDY = "write https://, or set fm_allow_http=yes if you trust that network"
 
 
 class Address(NamedTuple):
@@ -26,6 +30,11 @@ class Address(NamedTuple):
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def is_in_the_clear(url: str | None) -> bool:
+    """Whether what is sent there may leave this host unencrypted."""
+    return bool(re.match(rf"(?ai)http://(?!{_LOOPBACK})", url or ""))
 
 
 # Each parser raises ValueError with the remedy.
@@ -117,6 +126,7 @@ class Config:
     fm_mtls_cert: Annotated[Path | None, Path, RELOADS] = None
     fm_mtls_key: Annotated[Path | None, Path, RELOADS] = None
     fm_verify: Annotated[bool, _switch, RELOADS] = True
+    fm_allow_http: Annotated[bool, _switch, RELOADS] = False
     fm_timeout: Annotated[float, _seconds(0.1, 600), RELOADS] = 10
     fm_connections: Annotated[int, _integer(1, 256)] = 16
     hwcoll_addrs_per_job: Annotated[int, _integer(0, MAX_ID), RELOADS] = 0
@@ -160,6 +170,14 @@ class Config:
     def auth_directory(self) -> Path:
         default = "/etc/fmsim" if self.fm_auth == "BASIC" else "/etc/wlm-client-auth"
         return self.fm_authdir or Path(default)
+
+    @property
+    def token_endpoint(self) -> str | None:
+        """What fm_authdir's file `endpoint` holds now, if it is used and readable. Internal."""
+        if self.fm_url and self.fm_auth == "OAUTH":
+            with suppress(OSError):
+                return (self.auth_directory / "endpoint").read_text("utf-8-sig", "replace").strip()
+        return None
 
     @property
     def why_disabled(self) -> str | None:

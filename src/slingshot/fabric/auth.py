@@ -11,6 +11,7 @@ from urllib.parse import quote_plus, urlencode
 from slingshot.concurrency.coalescing import SingleFlight
 from slingshot.concurrency.runtime import Runtime
 from slingshot.config import Config
+from slingshot.config.settings import HTTP_PROBLEM, HTTP_REMEDY, is_in_the_clear
 from slingshot.errors import FabricError, FmFault
 from slingshot.fabric.connections import Connections
 from slingshot.fabric.replies import json_object, own_words
@@ -50,8 +51,9 @@ class BasicAuth(Auth):
 
 
 class OAuth(Auth):
-    def __init__(self, directory: Path, connections: Connections, runtime: Runtime) -> None:
-        self._directory = directory
+    def __init__(self, config: Config, connections: Connections, runtime: Runtime) -> None:
+        self._directory = directory = config.auth_directory
+        self._allows_http = config.fm_allow_http
         self._connections = connections
         self._runtime = runtime
         self._logins: SingleFlight[None, str] = SingleFlight(runtime)
@@ -91,6 +93,11 @@ class OAuth(Auth):
         if not re.fullmatch(r"https?://[!-~]+", endpoint):
             message = f"{self._directory / 'endpoint'} must hold the token endpoint's https:// URL"
             raise FabricError(message, FmFault.AUTH, unsent=True, transient=False)
+        if is_in_the_clear(endpoint) and not self._allows_http:  # the file may have changed
+            message = f"{self._directory / 'endpoint'}: {HTTP_PROBLEM}"
+            raise FabricError(
+                message, FmFault.AUTH, remedy=HTTP_REMEDY, unsent=True, transient=False
+            )
         self._client_secret = _read_secret(self._directory / "client-secret")
         form = {
             "grant_type": "client_credentials",
@@ -139,7 +146,7 @@ class OAuth(Auth):
 
 def make_auth(config: Config, connections: Connections, runtime: Runtime) -> Auth:
     if config.fm_auth == "OAUTH":
-        return OAuth(config.auth_directory, connections, runtime)
+        return OAuth(config, connections, runtime)
     return BasicAuth(config.auth_directory) if config.fm_auth == "BASIC" else Auth()
 
 

@@ -3,21 +3,18 @@
 import stat
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from slingshot.admin.doctor.facts import Facts, Unavailable
 from slingshot.admin.findings import Finding, Status, failure, from_error, ok, warning
 from slingshot.config import Config
-from slingshot.config.settings import AUTH_FILES
+from slingshot.config.settings import AUTH_FILES, is_in_the_clear
 from slingshot.errors import SlingshotError
 from slingshot.fabric import certificates
 
 RENEW_DAYS = 30
 
 _SECRET_NAMES = ("passwd", "client-secret")
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 def check_config(facts: Facts) -> Iterator[Finding]:
@@ -53,13 +50,9 @@ def _tls_problems(config: Config) -> Iterator[Finding]:
             "fm_verify=no: whoever poses as the fabric manager is given our credentials",
             "remove fm_verify, and set fm_mtls_ca to the fabric manager's CA",
         )
-    urls = {"fm_url": config.fm_url}
-    if config.slurmrestd_url and urlsplit(config.slurmrestd_url).hostname not in _LOOPBACK:
+    urls = {"fm_url": config.fm_url, f"{config.auth_directory}/endpoint": config.token_endpoint}
+    if is_in_the_clear(config.slurmrestd_url):
         urls["slurmrestd_url"] = config.slurmrestd_url
-    if config.fm_auth == "OAUTH":
-        endpoint = config.auth_directory / "endpoint"
-        with suppress(OSError):  # the config check reports it
-            urls[str(endpoint)] = endpoint.read_text("utf-8-sig", "replace").strip()
     for place, url in urls.items():
         if url and url.startswith("http:"):
             detail = f"{place} is an http:// URL, so secrets cross the network in the clear"

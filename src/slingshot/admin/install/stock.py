@@ -9,7 +9,7 @@ from pathlib import Path
 from slingshot.admin.install.files import make_directory, publish
 from slingshot.config import Config, load_config, parse_config
 from slingshot.config.reader import bad_value, config_text
-from slingshot.config.settings import PARSERS
+from slingshot.config.settings import PARSERS, is_in_the_clear
 from slingshot.errors import ConfigError, SlingshotError, on_os_error
 from slingshot.model import Auth
 from slingshot.slurm.auth_type import auth_for
@@ -113,7 +113,13 @@ def _parsed(imported: Imported) -> Config:
 
 
 def _adapt(settings: dict[str, str]) -> Iterator[str]:
-    """Drops what Slurm passes over but slingshot.conf refuses, and says so."""
+    """Mends what Slurm passes over but slingshot.conf refuses, and says so."""
+    if is_in_the_clear(settings["fm_url"]):
+        settings["fm_allow_http"] = "yes"
+        yield (
+            "fm_allow_http=yes was added: with this fm_url, secrets cross the network in the "
+            "clear, as they did from Slurm; change to https:// if you can, and remove that key"
+        )
     if "fm_authdir_ctld" in settings:
         settings["fm_authdir"] = settings.pop("fm_authdir_ctld")
         yield "fm_authdir was taken from fm_authdir_ctld, which suits a daemon on the controller"
