@@ -1,6 +1,6 @@
 import argparse
 
-from tests.races.machine import search
+from tests.races.search import search
 
 parser = argparse.ArgumentParser(
     prog="python -m tests.races", description="Search for a schedule that breaks an invariant."

@@ -17,6 +17,7 @@ def twists_at(*targets):
 GRANT = twists_at("jobs", "GET", "POST", 1, 4)
 RELEASE = twists_at("PATCH", 1)
 SWEEP = twists_at("LIST", "jobs", "DELETE", "GET", "steps", "show job", "show step", "PATCH", 1)
+CHECK = twists_at("GET", "jobs", "steps", "show job", "show step", "PATCH", 1)
 NEXT = twists_at(1, 2, 3, "DELETE", "PATCH")
 # These leave a verdict or a write in the air while the job moves on.
 STALE_SWEEP = st.sampled_from([(("DELETE", "late"),), (("jobs", "pause after"),)]) | SWEEP

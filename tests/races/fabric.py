@@ -18,7 +18,7 @@ FOREIGN = (
 
 class ModelFabric:
     def __init__(self, room, duplicate_is_ok, before_write):
-        """`before_write(method, name, step)` sees each write just before it takes effect."""
+        """`before_write(call, step)` sees each write just before it takes effect."""
         self._numbers = itertools.count(1)
         self.records = {name: self._new(name, 0) for name in FOREIGN}
         for record in self.records.values():
@@ -26,7 +26,7 @@ class ModelFabric:
         self._room = room
         self._duplicate_is_ok = duplicate_is_ok
         self._before_write = before_write
-        self.after_post = lambda name, records: None
+        self.after_post = lambda call, records: None
 
     @staticmethod
     def kind_of(method, url):
@@ -39,41 +39,53 @@ class ModelFabric:
             return json.loads(body)["jobID"]
         return unquote(url.removeprefix(f"{URL}{_JOBS}/")) or None
 
-    def answer(self, method, url, body):
-        name = self.name_in(method, url, body)
-        document = json.loads(body) if body else {}
-        if self.kind_of(method, url) == "LIST":
+    @property
+    def tokens(self):
+        """Of the records that bear the cluster's name, by name."""
+        records = self.records.items()
+        return {name: record["sessionToken"] for name, record in records if name not in FOREIGN}
+
+    def answer(self, call, body):
+        """Notes in the call what the reply shows."""
+        response = self._answer(call, json.loads(body) if body else {})
+        tokens = self.tokens
+        if call.kind == "LIST":
+            call.shown = tokens
+        elif response.status in (200, 404):
+            call.shown = {call.record: tokens.get(call.record)}
+        return response
+
+    def _answer(self, call, document):
+        method, name = call.kind, call.record
+        if method == "LIST":
             links = [f"{_JOBS}/{quote(name, safe='')}" for name in self.records]
             return _reply({"documentLinks": links})
         if method == "POST":
-            return self._create(name, document["mcastLimit"])
+            return self._create(call, document["mcastLimit"])
         record = self.records.get(name)
         if not record:
             return _reply({}, 404)
         if method == "DELETE":
-            self._before_write(method, name, None)
+            self._before_write(call, None)
             del self.records[name]
         for step in document.get("jobSteps", ()):
-            self._before_write(method, name, step)
+            self._before_write(call, step)
             record["jobSteps"].pop(step, None)
         return _reply(record)
 
     def join(self, grant):
-        """Takes an address as libfabric would. Returns False if the token is no good."""
-        record = self.records.get(grant.name)
-        if not record or record["sessionToken"] != grant.token:
-            return False
-        record["jobSteps"].setdefault(grant.step, []).append(next(self._numbers))
-        return True
+        """Takes an address as libfabric would."""
+        self.records[grant.name]["jobSteps"].setdefault(grant.step, []).append(next(self._numbers))
 
-    def _create(self, name, limit):
+    def _create(self, call, limit):
+        name = call.record
         if name in self.records:
             return _reply(self.records[name]) if self._duplicate_is_ok else _reply({}, 409)
         if sum(record["mcastLimit"] for record in self.records.values()) + limit > self._room:
             return _reply({}, 507)
-        self._before_write("POST", name, None)
+        self._before_write(call, None)
         self.records[name] = self._new(name, limit)
-        self.after_post(name, self.records)
+        self.after_post(call, self.records)
         return _reply(self.records[name])
 
     def _new(self, name, limit):

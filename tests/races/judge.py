@@ -1,7 +1,10 @@
 """Checks what happens against the model's own truth. It uses none of the core's logic."""
 
+from collections import defaultdict
+
+from tests.races import excuses
 from tests.races.fabric import FOREIGN
-from tests.races.slurm import CLUSTER, HOLDING
+from tests.races.slurm import HOLDING
 
 
 class Violation(AssertionError):
@@ -13,36 +16,43 @@ class Violation(AssertionError):
 class Judge:
     """Notes violations rather than raising them, because the core survives any exception."""
 
-    def __init__(self, slurm, tally):
+    def __init__(self, witness_of, clock, tally):
+        """`witness_of(process)` tells what its host has been shown."""
         self.fabric = None
         self.only = None  # the one invariant to check, if not all
         self.violations = []
-        self._slurm = slurm
+        self.made_by = {}  # the controller, by token
+        self._witness_of = witness_of
+        self._clock = clock
         self._tally = tally
-        self._tokens = {}  # of each run that was given one while it was live
+        self._made_at = {}  # by token
+        self._runs = defaultdict(set)  # each (job, run) that was given it while live, by token
         self._holders = {}  # the uid that got each token, by life of a daemon and token
-        self.reassigned = set()  # names that two users' jobs have had
+        self._lost = set()  # tokens whose record went through no fault of the core's
+        self._shared = set()  # tokens that reached a second job, with an excuse
 
-    def broke(self, invariant, detail):
-        if self.only in (None, invariant):
+    def broke(self, invariant, detail, excuse=None):
+        if excuse:
+            self._tally[f"excused: {excuse}"] += 1
+        elif self.only in (None, invariant):
             self.violations.append(Violation(invariant, detail))
 
-    def before_write(self, method, name, key):
-        self._tally[method] += 1
-        if name in FOREIGN:
-            self.broke("foreign record changed", f"{method} {name!r}")
-        if method == "POST" or name in self.reassigned:
-            return
-        token = self.fabric.records[name]["sessionToken"]
-        for job in self._slurm.jobs:
-            its_own = name == job.record_name or token == self._tokens.get((job.id, job.run))
-            if not (job.is_live and its_own):
-                continue
-            if method == "DELETE":
-                self.broke("live run deleted", f"{name}, while job {job.id} is {job.state}")
-            for step in job.live_steps:
-                if str(step.number) == key:
-                    self.broke("live step released", f"{step}, in {name}")
+    def record_made(self, call):
+        token = self.fabric.tokens[call.record]
+        self.made_by[token] = self._witness_of(call.process).slurm
+        self._made_at[token] = self._clock()
+
+    def record_lost(self, name):
+        self._lost.add(self.fabric.tokens[name])
+
+    def before_write(self, call, key):
+        self._tally[call.kind] += 1
+        if call.record in FOREIGN:
+            self.broke("foreign record changed", f"{call.kind} {call.record!r}")
+        elif call.kind != "POST":
+            token = self.fabric.tokens[call.record]
+            for job in self._users_of(call.record, token):
+                self._judge_write(call, key, token, job)
 
     def token_given(self, grant, uid, owner, daemon):
         """`owner` had the job when the request was made."""
@@ -51,43 +61,100 @@ class Judge:
         if (earlier := self._holders.setdefault((daemon, grant.token), uid)) != uid:
             self.broke("token passed on", f"uid {uid} got uid {earlier}'s, of {grant.name}")
 
-    def step_granted(self, step, grant):
+    def step_granted(self, step, grant, witness, asked_at, had_sign):
+        """`had_sign` says that the daemon was shown that an earlier job with this id is over."""
+        job, token = step.job, grant.token
         self._tally["grants to requeued runs" if step.run else "grants to first runs"] += 1
-        if job_of(grant.name, self._slurm) is not step.job:
+        self._tally["grants after an id was given out again"] += _has_reused_id(job)
+        if job.slurm.job_of(grant.name) is not job:
             self.broke("token reached a stranger", f"{step} got that of {grant.name}")
-        if grant.name in self.reassigned:
-            self._tally["grants after an id was given out again"] += 1
-            return
-        first = self._tokens.setdefault((step.job.id, step.run), grant.token)
-        if grant.token != first:
+        self._judge_sharing(step, grant, witness, asked_at, had_sign)
+        earlier = {it for it, runs in self._runs.items() if (job, step.run) in runs}
+        self._runs[token].add((job, step.run))
+        witness.gave(token, job)
+        if token in self._lost:
+            excuse = excuses.for_a_lost_token(witness, grant, asked_at)
+            self.broke("lost token given", f"{step} got that of {grant.name}", excuse)
+        elif self.fabric.tokens.get(grant.name) != token:
+            if token not in self._shared:
+                self.broke("token changed", f"{step} got one that {grant.name} no longer has")
+        elif earlier - {token} - self._lost - self._shared:
             self.broke("token changed", f"{step} got that of {grant.name}, unlike earlier steps")
-        if not self.fabric.join(grant):
-            self.broke("token changed", f"{step} got one that {grant.name} no longer has")
-        elif grant.addrs != (limit := self.fabric.records[grant.name]["mcastLimit"]):
-            self.broke("wrong quota", f"{step} was told {grant.addrs}, of a record with {limit}")
+        else:
+            self._tally["grants from a record that was made again"] += bool(earlier - {token})
+            self.fabric.join(grant)
+            if grant.addrs != (limit := self.fabric.records[grant.name]["mcastLimit"]):
+                self.broke("wrong quota", f"{step} was told {grant.addrs}, not {limit}")
 
     def step_refused(self, step, error, excuse, calls):
         self._tally[f"refusals: {excuse}"] += 1
         if not excuse:
             self.broke("unjust refusal", "\n".join([f"{step} was told: {error}", *map(str, calls)]))
 
-    def check_tidy(self):
-        """Call it once the faults have stopped and two sweeps have run."""
-        for name, record in self.fabric.records.items():
-            if name in FOREIGN:
+    def check_tidy(self, witness):
+        """Call it once the faults have stopped and that host has run two sweeps."""
+        for name, token in self.fabric.tokens.items():
+            if self.made_by[token] is not witness.slurm:
                 continue
-            job = job_of(name, self._slurm)
+            job, excuse = witness.slurm.job_of(name), None
+            if witness.may_see_a_stranger and not witness.entry_for(token):
+                excuse = "a record without an entry was kept while a stranger was listed"
             if job.state not in (*HOLDING, "COMPLETING"):
-                self.broke("record leaked", f"{name}, though job {job.id} is {job.state}")
+                self.broke("record leaked", f"{name}, though job {job.id} is {job.state}", excuse)
             elif job.state in HOLDING and _shows_its_steps(job):
                 live = {str(step.number) for step in job.live_steps}
-                if dead := record["jobSteps"].keys() - live:
-                    self.broke("addresses leaked", f"steps {sorted(dead)} of {name}")
+                if dead := self.fabric.records[name]["jobSteps"].keys() - live:
+                    self.broke("addresses leaked", f"steps {sorted(dead)} of {name}", excuse)
+
+    def _users_of(self, name, token):
+        """The live jobs that hold the record, or will: it was made for them and nobody has it."""
+        if runs := self._runs[token]:
+            return [job for job, run in runs if job.is_live and job.run == run]
+        job = self.made_by[token].job_of(name)
+        # Under a reused id, a request of the earlier job's may have made it.
+        is_its_own = name == job.record_name and not _has_reused_id(job)
+        return [job] if job.is_live and is_its_own else []
+
+    def _judge_write(self, call, key, token, job):
+        witness, name = self._witness_of(call.process), call.record
+        changed_hands = max(self._made_at[token], job.started_at)
+        if job.slurm is not witness.slurm:
+            excuse = excuses.LOOKS_LIKE_OURS if witness.may_mistake(token) else None
+            excuse = excuse or excuses.for_a_write(call, changed_hands)
+            self.broke("namesake's record touched", f"{call.kind} {name}", excuse)
+        else:
+            excuse = "a token that two jobs shared was taken from one" * (token in self._shared)
+            if not excuse and _has_reused_id(job):
+                excuse = excuses.for_a_write(call, changed_hands)
+            if call.kind == "DELETE":
+                self.broke("live run deleted", f"{name}, while job {job.id} is {job.state}", excuse)
+            for step in job.live_steps:
+                if str(step.number) == key:
+                    self.broke("live step released", f"{step}, in {name}", excuse)
+        if call.kind == "DELETE" and excuse:
+            self._lost.add(token)
+
+    def _judge_sharing(self, step, grant, witness, asked_at, had_sign):
+        job, token, detail = step.job, grant.token, f"{step} got that of {grant.name}"
+        others = {other for other, run in self._runs[token] if (other, run) != (job, step.run)}
+        if self.made_by[token] is not job.slurm:
+            excuse = excuses.LOOKS_LIKE_OURS if witness.may_mistake(token) else None
+            self.broke("namesake's record touched", detail, excuse)
+        elif job in others:
+            self.broke("token shared", f"{detail}, like an earlier run")
+            return
+        elif any(other.slurm is job.slurm for other in others):
+            excuse = excuses.NO_ENTRY if witness.entry_for(token) in (None, job) else None
+            if not excuse and not had_sign:
+                excuse = excuses.for_a_lease(witness, grant, asked_at)
+            self.broke("token shared", f"{detail}, like an earlier job with that id", excuse)
+        else:
+            return
+        self._shared.add(token)
 
 
-def job_of(name, slurm):
-    number = int(name.removeprefix(f"{CLUSTER}-").partition("-")[0])
-    return next(job for job in slurm.jobs if job.id == number)
+def _has_reused_id(job):
+    return sum(other.id == job.id for other in job.slurm.jobs) > 1
 
 
 def _shows_its_steps(job):

@@ -13,9 +13,14 @@ The invariants, by the names that a Violation carries:
 - "unjust refusal": a step is refused, or unanswered after 3 s, only for a reason in `refusals`.
 - "token passed on": a daemon that gave a token to one user never gives it to another, not even
   when slurmctld has given the job's id to that user.
+- "namesake's record touched": no record of another controller's job is deleted, released or
+  handed out.
+- "token shared": no token reaches two runs.
+- "lost token given": a token whose record is gone is given only as long as a lease allows.
 - "crash", "deadlock": the core raises only its own errors, and every request ends.
 
-Any process may be restarted at any remote call, which must change none of this.
+`excuses` has the exceptions. Any process may be restarted at any remote call, which must change
+none of this.
 
 The model assumes what the design does:
 
@@ -28,15 +33,10 @@ The model assumes what the design does:
 - An srun whose step has ended makes no use of a grant that arrives afterwards.
 - A POST takes effect within 30 s of its sender giving up, and not after its daemon's restart. A
   schedule in which one does is exempt from "pool overdrawn".
-- The fabric manager neither loses a record nor changes its token.
-- A job id is reused only when slurmctld forgets a job in its first run. Two jobs then share a name,
-  so that record is exempt from "live run deleted", "live step released" and "token changed": a
-  write meant for the first job can hit the second, and only one daemon may know of the first.
+- The fabric manager may lose a record, but never changes a record's token.
+- A controller that forgets a job takes over 2 s to come back, and the job's tasks are gone by then.
 """
 
-from collections import Counter
-
-from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -44,10 +44,10 @@ from hypothesis.stateful import (
     invariant,
     precondition,
     rule,
-    run_state_machine_as_test,
 )
 
 from tests.races.choices import (
+    CHECK,
     DAEMON,
     DAEMON_OR_NONE,
     GAP,
@@ -64,12 +64,14 @@ from tests.races.choices import (
     TROUBLE,
     pick,
 )
+from tests.races.excuses import LEASE
 from tests.races.fabric import FOREIGN
 from tests.races.network import AILMENTS
+from tests.races.processes import OUT_OF_ORDER
 from tests.races.quotas import LARGEST, POLICIES, QUOTA
 from tests.races.refusals import DEADLINE
 from tests.races.slurm import CLUSTER, HOLDING, KINDS
-from tests.races.world import CRON, GRACE, LEASE, OUT_OF_ORDER, World
+from tests.races.world import CRON, GRACE, World
 
 STRANGER = 70_009
 
@@ -144,14 +146,6 @@ class Site(RuleBasedStateMachine):
             network.recover()
         world.run()
 
-    @rule(job=INDEX, first=DAEMON, second=DAEMON, before=GRANT, after=GRANT)
-    def give_the_id_to_another_user(self, job, first, second, before, after):
-        world, job = self.world, self._running(job)
-        world.launch(job, first, before)
-        if not job.restarts and job.record_name not in world.judge.reassigned:
-            world.reassign(job)
-            world.launch(job, second, after)
-
     @precondition(lambda self: self._live_steps())
     @rule(step=INDEX, daemon=DAEMON_OR_NONE, twists=RELEASE)
     def end_step(self, step, daemon, twists):
@@ -172,6 +166,44 @@ class Site(RuleBasedStateMachine):
             self.world.stop(job, requeue=requeue, hinted=hinted)
         if job.state == "COMPLETING" and "slowly" not in how:
             self.world.complete(job, daemon)
+
+    @precondition(lambda self: self._live_steps())
+    @rule(step=INDEX, daemon=DAEMON, twists=GRANT, mode=MODE)
+    def repeat_a_request(self, step, daemon, twists, mode):
+        step = pick(self._live_steps(), step)
+        if step.job.state in HOLDING:
+            self.world.tally["repeated requests"] += 1
+            self.world.ask_for(step, daemon, twists, mode=mode)
+
+    @rule(job=INDEX, daemon=DAEMON, twists=CHECK, ends=st.booleans(), reported=st.booleans())
+    def tell_of_a_step(self, job, daemon, twists, ends, reported):
+        """Its srun sends no release. A node hints at its end, or the switch plugin reports it."""
+        world = self.world
+        step = world.launch(self._running(job), daemon)
+        if ends or reported:
+            world.end_step(step, None)
+        if reported:
+            world.report(step, daemon)
+        else:
+            world.hint_at_step(step, daemon)
+        self._count_releases("a report" if reported else "a hint", 1, twists)
+
+    @rule(
+        daemon=DAEMON,
+        job=INDEX,
+        twists=GRANT,
+        mode=MODE,
+        seconds=st.sampled_from([0, 3, LEASE]),
+        lasts=st.sampled_from([False, False, False, True]),
+    )
+    def pause(self, daemon, job, twists, mode, seconds, lasts):
+        world = self.world
+        world.launch(self._running(job), daemon)
+        world.set_pause(daemon, True)
+        world.pass_time(seconds)
+        for index in job, job + 1:
+            world.launch(self._running(index), daemon, twists, mode=mode)
+        world.set_pause(daemon, lasts)
 
     @rule(process=PROCESS, twists=SWEEP, watched_only=st.sampled_from([False, False, True]))
     def sweep(self, process, twists, watched_only):
@@ -206,6 +238,26 @@ class Site(RuleBasedStateMachine):
     def kill_srun_and_sweep(self, job, process, twists, daemon):
         self.world.end_step(self.world.launch(self._running(job), daemon), None)
         self.world.sweep(process, twists)
+
+    @rule(job=INDEX, daemon=DAEMON, seconds=st.sampled_from([5, 0]), twists=CHECK, mode=MODE)
+    def kill_srun_and_launch(self, job, daemon, seconds, twists, mode):
+        world = self.world
+        world.end_step(world.launch(self._running(job), daemon), None)
+        world.pass_time(seconds)
+        patches = world.tally["PATCH"]
+        world.launch(self._running(job), daemon, twists, mode=mode)
+        world.pass_time(1, twists)
+        world.tally["releases after the next grant"] += world.tally["PATCH"] - patches
+
+    @rule(job=INDEX, daemon=DAEMON, hinted=HINTED, twists=CHECK, job_too=st.booleans())
+    def requeue_across_a_report(self, job, daemon, hinted, twists, job_too):
+        world = self.world
+        step = world.launch(self._running(job), daemon)
+        self.stop_job(job, "requeue", hinted, None)
+        while len(self._running(job).steps) <= min(step.number, 2):
+            world.launch(self._running(job), daemon)
+        world.report(step, daemon, job_too=job_too)
+        world.pass_time(1, twists)
 
     @rule(
         job=INDEX,
@@ -309,6 +361,12 @@ class Site(RuleBasedStateMachine):
                 world.close()
                 self._tally.update(world.tally, schedules=1)
 
+    def _count_releases(self, cause, seconds, twists):
+        tally = self.world.tally
+        before = tally["PATCH"]
+        self.world.pass_time(seconds, twists)
+        tally[f"releases after {cause}"] += tally["PATCH"] - before
+
     def _live_steps(self):
         return [step for job in self.world.jobs for step in job.live_steps]
 
@@ -320,29 +378,9 @@ class Site(RuleBasedStateMachine):
             world.suspend_or_resume(job)
         if job.state == "COMPLETING":
             world.complete(job)
-        if job.state == "COMPLETED":
+        if job.state in ("COMPLETED", None):
             job.state = None
-            job = world.jobs[index % len(world.jobs)] = world.submit(job.kind)
+            job = world.jobs[index % len(world.jobs)] = world.submit(job.kind, job.slurm)
         if job.state == "PENDING":
             job.start()
         return job
-
-
-def search(schedules, *, seed_number=0, only=None, mixed=False):
-    """Raises Violation, or returns counts of what happened.
-
-    With `only`, just that invariant is checked, and no time goes into shortening the schedule.
-    With `mixed`, jobs' quotas differ, rules are reloaded, and `pool_share` is tight.
-    """
-    tally = Counter()
-    options = settings(
-        max_examples=schedules,
-        stateful_step_count=50,
-        database=None,
-        deadline=None,
-        phases=[Phase.generate, *([] if only else [Phase.shrink])],
-        report_multiple_bugs=False,
-        suppress_health_check=list(HealthCheck),
-    )
-    run_state_machine_as_test(seed(seed_number)(lambda: Site(tally, only, mixed)), settings=options)
-    return tally

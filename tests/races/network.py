@@ -7,7 +7,7 @@ the start of the move. Each twist happens once.
 import math
 from collections import Counter, defaultdict
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from slingshot.errors import DeadConnection, FabricError, FmFault, SlurmError
 from slingshot.native.rest import Response
@@ -40,9 +40,12 @@ class Call:
     kind: str
     record: str | None
     began: float
+    process: int
+    log: list = field(repr=False)  # of that life of the process
     ended: float = math.inf
     failed: bool = False
     answered: bool = False  # by the fabric manager, with any status
+    shown: dict | None = None  # each record's token, or None for one that is gone
     retry_after: int = 0
     dead_after: float | None = None  # on a dead connection: the seconds since that last answered
     several_failing: bool = False  # it failed, and so did the latest calls about two other records
@@ -55,13 +58,15 @@ class _Connection:
 
 
 class Network:
-    def __init__(self, scheduler, slurm, fabric, tally):
+    def __init__(self, scheduler, slurm_of, fabric, tally):
+        """`slurm_of(process)` is the controller that it asks."""
         self._scheduler = scheduler
         self.twists, self.calls = [], 0
-        self._slurm = slurm
+        self._slurm_of = slurm_of
         self._fabric = fabric
         self._tally = tally
         self.on_call = lambda: None
+        self.on_reply = lambda call: None  # of the fabric manager, if it arrives and can be read
         self.log = defaultdict(list)  # of Calls, by process
         self.on_untimely_post = lambda: None
         self.late = []  # writes that are on their way, as functions
@@ -101,7 +106,7 @@ class Network:
                 self._wait_for_reply(
                     call, reused, min(FM_TIMEOUT, patience if reused else math.inf)
                 )
-                response = self._respond(call, lambda _: self._fabric.answer(method, url, body))
+                response = self._respond(call, lambda _: self._fabric.answer(call, body))
             except FabricError as error:
                 if not reused or error.unsent:
                     raise
@@ -109,16 +114,19 @@ class Network:
                 raise DeadConnection(error.problem, error.fault, outage=False) from None
             idle.append(_Connection(self._scheduler.now))
             call.answered, call.retry_after = True, response.retry_after
+            if call.shown is not None and not call.failed:
+                self.on_reply(call)
             return response
 
     def run(self, argv, *_, extra=None, **__):
         """Stands in for running one of Slurm's commands: its status, output and messages."""
         if "hostnames" in argv:  # asks nobody
             return 0, "n1\n", ""
-        kind = self._slurm.kind_of(argv)
+        slurm = self._slurm_of(self._scheduler.current.process)
+        kind = slurm.kind_of(argv)
         with self._logged("slurm", kind, None) as call:
             mishaps, reply = self._carry(
-                call, lambda mishaps: self._slurm.answer(argv, extra, "garbled" not in mishaps)
+                call, lambda mishaps: slurm.answer(argv, extra, "garbled" not in mishaps)
             )
             if self.slurm_delay:
                 self._tally["slow answers from Slurm"] += 1
@@ -134,7 +142,8 @@ class Network:
     def _logged(self, side, kind, record):
         if (task := self._scheduler.current).killed:
             raise Killed
-        self.log[task.process].append(call := Call(side, kind, record, self._scheduler.now))
+        log = self.log[task.process]
+        log.append(call := Call(side, kind, record, self._scheduler.now, task.process, log))
         self.on_call()
         try:
             yield call

@@ -2,7 +2,6 @@
 
 from slingshot.config.rules import Rule
 from tests.races.fabric import FOREIGN
-from tests.races.judge import job_of
 from tests.races.slurm import PARTITIONS
 
 QUOTA = 4
@@ -34,15 +33,15 @@ class Quotas:
         addrs = self.policy[PARTITIONS.index(job.partition)]
         return QUOTA if addrs is None else addrs
 
-    def after_post(self, name, records):
+    def after_post(self, call, records):
         if not self.share or self.is_count_spoilt:
             return
         ours = {
             name: record["mcastLimit"] for name, record in records.items() if name not in FOREIGN
         }
         taken = sum(
-            max(limit - QUOTA, 0) if job_of(name, self._slurm).kind == "licensed" else limit
+            max(limit - QUOTA, 0) if self._slurm.job_of(name).kind == "licensed" else limit
             for name, limit in ours.items()
         )
         if taken > self.share - self._promised:
-            self._judge.broke("pool overdrawn", f"by {name}: {ours}, of {self.share}")
+            self._judge.broke("pool overdrawn", f"by {call.record}: {ours}, of {self.share}")

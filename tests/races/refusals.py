@@ -6,6 +6,9 @@ A refusal is just only if one of these held at some moment while the request was
 - The pool had no room. An ended job's record counts as room, unless it cannot be deleted. An
   unanswered POST takes room for 30 s, and an unreadable record as much as any quota.
 - A rule gave the job no addresses, and no step of its run had been granted any.
+- The daemon was paused, and the run had no record, or the fabric manager was slow or failed.
+- A stranger's record was listed, and the daemon was a newcomer, or had no entry for the record of
+  that name, or the pool had no room unless records without an entry were deleted.
 - Slurm, the whole fabric manager or the job's own record was down.
 - Passing troubles added up to more delay than 3 s can absorb. None is enough by itself: not a
   quick failure, a dead connection, a Retry-After of 2 s, or a Slurm that answers in 2 s.
@@ -18,10 +21,10 @@ A refusal is just only if one of these held at some moment while the request was
 from dataclasses import dataclass
 
 from tests.races.fabric import FOREIGN
-from tests.races.judge import job_of
 from tests.races.network import UNANSWERED_POST_SECONDS
 from tests.races.quotas import QUOTA
 from tests.races.slurm import HOLDING, Step
+from tests.races.witness import Witness
 
 DEADLINE = 3
 _BEARABLE_DELAY = 2.25  # the rest is for gathering a batch of queries, and for jitter
@@ -38,6 +41,7 @@ class Request:
     name: str
     uid: int
     daemon: int
+    witness: Witness
     require: bool
     names_its_run: bool  # by its restart count
     arrived: float
@@ -45,23 +49,23 @@ class Request:
     records_then: set[str]
     was_served: bool  # its run had been given a token before it came
     excuse: str | None = None
+    met_pause: bool = False
 
 
 class Refusals:
-    def __init__(self, scheduler, slurm, fabric, network, size, licences, quotas):
+    def __init__(self, scheduler, fabric, network, size, licences, quotas):
         """`size` is how many addresses the cluster may have."""
         self._scheduler = scheduler
-        self._slurm = slurm
         self._fabric = fabric
         self._network = network
         self._size = size
         self._quotas = quotas
         self._licences = licences
         self.open = []
-        network.on_call = self.observe
 
-    def arrive(self, step, daemon, require, hint, job_waiting_since):
-        who = step, step.job.record_name, step.job.owner, daemon, require, hint == step.run
+    def arrive(self, step, daemon, witness, require, hint, job_waiting_since):
+        job = step.job
+        who = step, job.record_name, job.owner, daemon, witness, require, hint == step.run
         when = self._scheduler.now, job_waiting_since
         was_served = any(other.grant for other in step.job.steps)
         self.open.append(Request(*who, *when, set(self._fabric.records), was_served))
@@ -71,6 +75,7 @@ class Refusals:
     def observe(self):
         """Call it whenever the truth may have changed."""
         for request in self.open:
+            request.met_pause |= request.witness.is_paused
             request.excuse = request.excuse or self._lasting_excuse(request)
 
     def excuse_for(self, request):
@@ -95,13 +100,29 @@ class Refusals:
             return "a rule gave it none"
         if request.name not in self._fabric.records and not self._has_room(request):
             return "the pool had no room"
+        if request.witness.is_paused and request.name not in self._fabric.records:
+            return "a pause, and no record"
+        if request.witness.is_paused and network.are_several_failing(request.daemon):
+            return "a pause, and a fabric manager that had been failing"
+        return self._stranger_excuse(request) if request.witness.may_see_a_stranger else None
+
+    def _stranger_excuse(self, request):
+        witness, token = request.witness, self._fabric.tokens.get(request.name)
+        if token:
+            return None if witness.entry_for(token) else "a stranger was listed, and its name taken"
+        if not witness.is_established:
+            return "a stranger was listed, and the daemon a newcomer"
+        unknown = {name for name, it in self._fabric.tokens.items() if not witness.entry_for(it)}
+        if not self._has_room(request, unknown):
+            return "a stranger was listed, and the pool full of what had to be kept"
         return None
 
-    def _has_room(self, request):
+    def _has_room(self, request, kept=frozenset()):
         now, calls = self._scheduler.now, self.calls_during(request)
         unanswered = [call for call in calls if call.ended + call.retry_after > now]
         stuck = {call.record for call in unanswered if call.began < now or call.failed}
-        taken = {name for name in self._fabric.records if self._takes_room(name, stuck)}
+        slurm, stuck = request.step.job.slurm, stuck | kept
+        taken = {name for name in self._fabric.records if self._takes_room(slurm, name, stuck)}
         # Another job was quicker, even if it has ended since, or its POST may yet take effect.
         taken |= self._fabric.records.keys() - request.records_then
         taken |= {call.record for call in unanswered if call.kind == "POST"} - {request.name}
@@ -114,7 +135,7 @@ class Refusals:
         sizes = {name: self._addresses(name, request) for name in taken}
         sizes |= dict.fromkeys(self._unanswered_posts(request), self._quotas.largest)
         jobs = {
-            job_of(name, self._slurm): min(sizes[name], QUOTA)
+            slurm.job_of(name): min(sizes[name], QUOTA)
             for name in taken & self._fabric.records.keys() - {*FOREIGN}
         }
         holders = (job for job in jobs if job.kind == "licensed" and job.state in _WITH_LICENCE)
@@ -137,10 +158,10 @@ class Refusals:
         recent = {call.record for call in log if call.ended >= since} - {request.name}
         return {c.record for c in log if c.kind == "POST" and c.failed and c.record in recent}
 
-    def _takes_room(self, name, stuck):
+    def _takes_room(self, slurm, name, stuck):
         if name in FOREIGN:  # these hold nothing, but nobody can know that of an unreadable one
             return name in stuck
-        job = job_of(name, self._slurm)
+        job = slurm.job_of(name)
         if job.state in HOLDING and job.kind == "licensed" and name != job.record_name:
             is_kept = False
         else:  # an earlier run's record too: under Slurm's own plugin the job would still use it
@@ -151,6 +172,8 @@ class Refusals:
         calls = [call for call in self.calls_during(request) if call.kind != "PATCH"]
         job = request.name.partition("-r")[0]
         own = [call for call in calls if call.record and call.record.partition("-r")[0] == job]
+        if request.met_pause and any(self._is_troubled(call) for call in calls):
+            return "a pause, and a call that was slow or failed"
         for call in own:
             just_died = call.dead_after is not None and call.dead_after < _PROVEN_SECONDS
             if call.kind == "POST" and just_died:
@@ -170,6 +193,10 @@ class Refusals:
         if self._delay(request, calls, own) > _BEARABLE_DELAY:
             return "passing troubles added up"
         return None
+
+    def _is_troubled(self, call):
+        took = min(call.ended, self._scheduler.now) - call.began
+        return call.failed or took > _SLOW_REPLY_SECONDS
 
     def _seemed_slow(self, request, call):
         """Whether the latest replies, of the call's kind or of any, give reason to wait longer."""

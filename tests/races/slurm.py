@@ -1,5 +1,6 @@
 """A model Slurm, which answers in the words of squeue and scontrol."""
 
+import math
 import os
 from dataclasses import dataclass, field
 from functools import partial
@@ -9,6 +10,8 @@ from tests.support.slurm_output import format_row, format_time
 CLUSTER = "c"
 HOLDING = ("RUNNING", "SUSPENDED")
 KINDS = ("plain", "stepmgr", "het", "het stepmgr", "licensed")
+FIRST_ID = 10
+_ID_STEP = 10  # leaves room for a heterogeneous job's components
 PARTITIONS = ("main", "gpu", "debug")
 _UNKNOWN_JOB = 1, "", "slurm_load_jobs error: Invalid job id specified\n"
 
@@ -19,6 +22,7 @@ class Step:
     run: int
     number: int
     part: int
+    began: int
     grant: object = None
     refusal: Exception | None = None
     alive: bool = True
@@ -32,6 +36,10 @@ class Job:
     id: int
     owner: int
     kind: str
+    slurm: "ModelSlurm" = field(repr=False)
+    submitted: int = 0
+    started: int | None = None  # as Slurm shows it
+    started_at: float = -math.inf
     state: str = "PENDING"  # None once Slurm has forgotten it
     next_state: str | None = None  # after COMPLETING
     restarts: int = 0
@@ -69,10 +77,12 @@ class Job:
     def start(self):
         self.state, self.run, self.steps = "RUNNING", self.restarts, []
         self.end_time = self.suspend_time = None
+        self.started, self.started_at = self.slurm.new_second(), self.slurm.clock()
 
     def new_step(self, part):
         parts = [each for each in self.parts if each != self.cancelled_part]
-        self.steps.append(Step(self, self.run, len(self.steps), parts[part % len(parts)]))
+        where = parts[part % len(parts)]
+        self.steps.append(Step(self, self.run, len(self.steps), where, self.slurm.second()))
         return self.steps[-1]
 
     def begin_completing(self, requeue, now):
@@ -80,13 +90,48 @@ class Job:
         self.end_time = self.suspend_time if self.state == "SUSPENDED" else now
         self.state, self.stopped_at = "COMPLETING", now
         self.next_state = "PENDING" if requeue else "COMPLETED"
-        self.restarts += requeue
+        if requeue:
+            self.restarts, self.submitted = self.restarts + 1, self.slurm.new_second()
 
 
 class ModelSlurm:
-    def __init__(self, licences):
-        self.jobs = []
+    """One controller."""
+
+    def __init__(self, licences, clock, host="ctl(192.0.2.1)", first_id=FIRST_ID):
+        self.jobs = []  # forgotten ones too, so an id may come more than once
+        self.clock = clock
+        self.first_id = self.next_id = first_id
         self._licences = licences
+        self._host = host
+        self._second = 0
+
+    def second(self):
+        self._second = max(self._second, int(self.clock()))
+        return self._second
+
+    def new_second(self):
+        """Moves take no time, but no real job starts or is requeued twice in a second."""
+        self._second = self.second() + 1
+        return self._second
+
+    def submit(self, kind, owner, number=None):
+        if number is None:
+            number, self.next_id = self.next_id, self.next_id + _ID_STEP
+        self.jobs.append(Job(number, owner, kind, self, self.new_second()))
+        return self.jobs[-1]
+
+    def job_of(self, name):
+        """The latest job with that record's id. If there was none, one that is forgotten."""
+        number = int(name.removeprefix(f"{CLUSTER}-").partition("-")[0])
+        found = (job for job in reversed(self.jobs) if job.id == number)
+        return next(found, None) or Job(number, 0, "plain", self, state=None)
+
+    def cannot_have_run(self, name):
+        """Whether what this controller shows proves that it never ran that record's job."""
+        job = self.job_of(name)
+        if job.state:
+            return job.state == "PENDING" and not job.restarts
+        return not self.first_id <= job.id < self.next_id
 
     @staticmethod
     def kind_of(argv):
@@ -98,8 +143,7 @@ class ModelSlurm:
         """Returns the exit code, stdout and stderr."""
         kind = self.kind_of(argv)
         if kind == "show config":
-            user = f"SlurmUser = slurm({os.geteuid()})"
-            return _lines([f"ClusterName = {CLUSTER}", user, "BOOT_TIME = 1"])
+            return _lines(f"{key} = {value}" for key, value in self._settings().items())
         if kind == "show licenses":
             return _lines([f"LicenseName=hwcoll Total={self._licences}"] if self._licences else [])
         selector = argv[-1].removeprefix("--jobs=")
@@ -120,6 +164,19 @@ class ModelSlurm:
         }[kind]
         return _lines(line for row in rows for line in render(*row))
 
+    def _settings(self):
+        return {
+            "BOOT_TIME": 1,
+            "ClusterName": CLUSTER,
+            "FirstJobId": self.first_id,
+            "KillWait": "30 sec",
+            "NEXT_JOB_ID": self.next_id,
+            "SlurmUser": f"slurm({os.geteuid()})",
+            "SlurmctldHost[0]": self._host,
+            "SlurmctldPort": 6817,
+            "UnkillableStepTimeout": "60 sec",
+        }
+
 
 def _lines(lines):
     return 0, "".join(f"{line}\n" for line in lines), ""
@@ -135,6 +192,7 @@ def _job_row(job, part, env):
         "RestartCnt": job.restarts,
         "EndTime": int(job.end_time) if job.end_time else "N/A",
         "Cluster": CLUSTER,
+        "SubmitTime": job.submitted,
         "Partition": job.partition,
         "Licenses": "hwcoll:1" if job.kind == "licensed" else "(null)",
     }
@@ -156,7 +214,7 @@ def _step_rows(job, part):
 def _show_job(job, part, env):
     yield (
         f"JobId={part} JobName=x JobState={job.state_of(part)} Restarts={job.restarts} "
-        f"SubmitTime={format_time(1, env)} StartTime={format_time(2, env)} "
+        f"SubmitTime={format_time(job.submitted, env)} StartTime={format_time(job.started, env)} "
         f"SuspendTime={format_time(job.suspend_time, env)} "
         "SecsPreSuspend=0 Partition=main" + (" StepMgrEnabled=Yes" if "stepmgr" in job.kind else "")
     )

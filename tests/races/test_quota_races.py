@@ -7,7 +7,7 @@ from slingshot.core.census import Census
 from slingshot.core.limits import Limits
 from slingshot.core.pool import Pool
 from tests.races.judge import Violation
-from tests.races.machine import search
+from tests.races.search import search
 
 pytestmark = pytest.mark.timeout(900)
 

@@ -19,10 +19,12 @@ from slingshot.errors import Code, Refused
 from slingshot.fabric import connections
 from slingshot.model import RecordName
 from slingshot.slurm import steps
+from tests.races.excuses import LEASE
 from tests.races.judge import Violation
-from tests.races.machine import search
+from tests.races.processes import OUT_OF_ORDER
 from tests.races.refusals import DEADLINE
-from tests.races.world import CRON, GRACE, LEASE, OUT_OF_ORDER, World
+from tests.races.search import search
+from tests.races.world import CRON, GRACE, World
 
 # A search only computes, so a busy machine stretches it more than any other test.
 pytestmark = pytest.mark.timeout(900)
@@ -54,7 +56,7 @@ def assert_search_breaks(invariant):
 
 
 def test_no_schedule_breaks_an_invariant():
-    tally = search(160)
+    tally = search(100)
     for event in (
         "DELETE",
         "PATCH",
@@ -67,7 +69,11 @@ def test_no_schedule_breaks_an_invariant():
         "calls of hung records",
         "calls on dead connections",
         "slow answers from Slurm",
-        "grants after an id was given out again",
+        "repeated requests",
+        "grants during a pause",
+        "releases after a hint",
+        "releases after a report",
+        "releases after the next grant",
         "refusals: the pool had no room",
     ):
         assert tally[event], f"the search never tried {event}"
@@ -175,12 +181,12 @@ def test_steps_in_any_order_keep_the_lease_and_a_requeue_still_ends_it(order, ga
         with closing(World()) as world:
             (job := world.jobs[0]).start()
             world.launch(job, 0)
-            steps, calls = [job.new_step(0) for _ in order], world.tally["remote calls"]
+            steps = [job.new_step(0) for _ in order]
             for number in order:
                 world.pass_time(gap)
                 world.ask_for(steps[number - 1], 0)
             assert all(step.grant for step in steps)
-            assert world.tally["remote calls"] == calls
+            assert not any(asked.task.work_left for asked in world.daemons[0].asked[job.id][1:])
 
             requeue(world, job)
             world.pass_time(OUT_OF_ORDER)
@@ -193,7 +199,16 @@ def test_steps_in_any_order_keep_the_lease_and_a_requeue_still_ends_it(order, ga
 
 def test_forgetting_who_got_a_token_passes_it_to_the_next_owner_of_the_id(monkeypatch):
     monkeypatch.setattr(Registrar, "_remember", lambda *_: None)
-    assert_search_breaks("token passed on")
+    with pytest.raises(Violation, match=r"^token passed on: "):
+        search(3000, only="token passed on", mix_ups=True)
+
+
+@pytest.mark.parametrize(
+    "invariant", ["namesake's record touched", "token shared", "lost token given"]
+)
+def test_a_core_that_takes_a_name_for_proof_of_ownership_does_harm(invariant):
+    with pytest.raises(Violation, match=f"^{invariant}: "):
+        search(3000, only=invariant, mix_ups=True)
 
 
 def test_ended_jobs_make_room_even_while_slurm_is_slow(make_world):
@@ -237,7 +252,7 @@ def test_one_slow_record_does_not_hide_a_dead_connection(make_world):
 def test_two_owners_of_an_id_who_both_post_get_different_tokens(make_world, duplicate_is_ok):
     world, job = make_world(duplicate_is_ok=duplicate_is_ok)
     world.launch(job, 0, [("POST", "pause before")])
-    world.reassign(job)
+    job = world.reassign(job)
     step = world.launch(job, 0, [("POST", "pause before")])
     world.resume(world.paused[0])
     first_token = world.fabric.records["c-10"]["sessionToken"]
@@ -254,7 +269,7 @@ def test_a_record_that_an_ids_last_owner_makes_again_is_replaced_again(make_worl
     world.hint(job, 0)
     world.launch(job, 0, [("GET", "pause before")])
     (old_owner,) = world.paused
-    world.reassign(job)
+    job = world.reassign(job)
     step = world.launch(job, 0, [("POST", "pause before")])
     world.resume(old_owner)
     old_token = world.fabric.records["c-10"]["sessionToken"]

@@ -1,67 +1,35 @@
 """Everything that can happen at a site, as methods that a schedule calls one at a time."""
 
 import logging
-from collections import Counter, defaultdict
+from collections import Counter
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from unittest.mock import patch
 
-from slingshot.collectives import Collectives
 from slingshot.config import Config
-from slingshot.config.live import LiveConfig
-from slingshot.core.reconcile import Reconciler
-from slingshot.core.service import Service
+from slingshot.core.pause import Pause
 from slingshot.errors import Refused, TryAgain
 from slingshot.fabric import Fabric
 from slingshot.logs import log
-from slingshot.model import StepRequest
+from slingshot.model import Ending, StepRequest
 from slingshot.slurm import SlurmCommands, run
+from tests.races.excuses import FRESH, PERIOD
 from tests.races.fabric import URL, ModelFabric
 from tests.races.judge import Judge
 from tests.races.network import FM_TIMEOUT, Network
+from tests.races.processes import Asked, Daemon, cron
 from tests.races.quotas import QUOTA, Quotas
 from tests.races.refusals import DEADLINE, Refusals
-from tests.races.scheduler import ModelRuntime, Scheduler, Task
-from tests.races.slurm import Job, ModelSlurm, Step
+from tests.races.scheduler import ModelRuntime, Scheduler
+from tests.races.slurm import ModelSlurm
+from tests.races.witness import Witness
 
-PERIOD = 30
-LEASE = 1.5 * PERIOD
 GRACE = 300
 CRON = 2  # the daemons are 0 and 1
-OUT_OF_ORDER = 5
+NAMESAKE, NAMESAKE_CRON = 3, 4  # of another cluster with the same name
+_HOST_OF_CRON = {CRON: 0, NAMESAKE_CRON: NAMESAKE}
 MODES = ("auto", "require", "no deadline")
-
-
-class _Service(Service):
-    """Shows when the work for a request ends, which may be long after its deadline."""
-
-    def set_up(self, *args):
-        setup = super().set_up(*args)
-        self._runtime.task.work_left = setup.outcome
-        return setup
-
-
-@dataclass
-class Asked:
-    step: Step
-    at: float
-    task: Task = None
-    granted_at: float | None = None
-
-    @property
-    def is_open(self):
-        return not self.task.done or (self.task.work_left and not self.task.work_left.done())
-
-
-class Daemon:
-    """One life of a daemon's process, and what the model knows that it has been shown."""
-
-    def __init__(self, config, runtime, fabric, slurm):
-        self.service = _Service(config, runtime, fabric=fabric, slurm=slurm)
-        self.service.releases.start()  # but not the sweeper: the schedule says when to sweep
-        self.hooks = Collectives(config, _service=self.service)
-        self.asked = defaultdict(list)  # by job
-        self.knows_of = set()  # (job, restart count)
+_CONTROLLER_RESTART_SECONDS = FRESH + 0.5
 
 
 class World:
@@ -72,17 +40,22 @@ class World:
         self.scheduler = Scheduler()
         self.tasks = self.scheduler.tasks
         self.tally = Counter()
-        self.slurm = ModelSlurm(licences)
-        self.judge = Judge(self.slurm, self.tally)
+        self.slurm, self.namesake = ModelSlurm(licences, lambda: self.now), None
+        self._licences = licences
+        self.judge = Judge(self._witness_of, self.slurm.clock, self.tally)
         self.fabric = ModelFabric(records * QUOTA, duplicate_is_ok, self.judge.before_write)
         self.judge.fabric = self.fabric
-        self.network = Network(self.scheduler, self.slurm, self.fabric, self.tally)
-        sides = self.slurm, self.fabric, self.network
+        self.witnesses = {host: self._new_witness(self.slurm) for host in range(2)}
+        self.network = Network(self.scheduler, self._slurm_of, self.fabric, self.tally)
+        self.network.on_call = self._observe
+        self.network.on_reply = lambda call: self._witness_of(call.process).heard(call)
         self.quotas = Quotas(self.slurm, self.judge, licences, share)
-        self.fabric.after_post = self.quotas.after_post
+        self.fabric.after_post = self._after_post
         self.network.on_untimely_post = lambda: setattr(self.quotas, "is_count_spoilt", True)
         size = share or records * QUOTA
-        self.refusals = Refusals(self.scheduler, *sides, size, licences, self.quotas)
+        self.refusals = Refusals(
+            self.scheduler, self.fabric, self.network, size, licences, self.quotas
+        )
         self.config = Config(
             fm_url=URL,
             fm_auth="NONE",
@@ -97,7 +70,7 @@ class World:
             completing_grace=GRACE,
         )
         self._patches = self._cut_off_the_outside()
-        self.daemons = [self._start_daemon(process, False) for process in range(2)]
+        self.daemons = {process: self._start_daemon(process, False) for process in range(2)}
         self.jobs = [self.submit(kind) for kind in kinds]
 
     def close(self):
@@ -118,10 +91,9 @@ class World:
 
     # Slurm and its users
 
-    def submit(self, kind):
-        count = len(self.slurm.jobs)
-        self.slurm.jobs.append(Job(10 * (count + 1), 70_000 + count % 2, kind))
-        return self.slurm.jobs[-1]
+    def submit(self, kind, slurm=None):
+        slurm = slurm or self.slurm
+        return slurm.submit(kind, 70_000 + len(slurm.jobs) % 2 + 50 * (slurm is self.namesake))
 
     def launch(self, job, daemon, twists=(), *, part=0, **how):
         """Starts a step, whose srun asks that daemon. With None it is too small to ask."""
@@ -131,18 +103,20 @@ class World:
         return step
 
     def ask_for(self, step, daemon, twists=(), *, has_restart_count=True, mode="auto"):
-        daemon = 0 if self.quotas.share else daemon
-        job, server, asked = step.job, self.daemons[daemon], Asked(step, self.now)
+        job = step.job
+        daemon = 0 if self.quotas.share else self._serving(job, daemon)
+        server, witness, asked = self.daemons[daemon], self.witnesses[daemon], Asked(step, self.now)
         waiting_since = next((old.at for old in server.asked[job.id] if old.is_open), self.now)
-        if self._must_know_of_requeue(server, step):
-            server.knows_of.add((job.id, job.run))
+        had_sign = server.has_sign_of_reuse(step)
+        if server.must_know_of_requeue(step):
+            server.knows_of.add((job, job.run))
         else:
             has_restart_count = True
         self.tally["requeued steps without a restart count"] += job.run and not has_restart_count
 
         def ask():
             hint, require = step.run if has_restart_count else 0, mode == "require"
-            request = self.refusals.arrive(step, daemon, require, hint, waiting_since)
+            request = self.refusals.arrive(step, daemon, witness, require, hint, waiting_since)
             try:
                 grant = server.service.grant(
                     StepRequest(job.id, str(step.number), request.uid, 2, hint, require),
@@ -159,8 +133,9 @@ class World:
             self.judge.token_given(grant, request.uid, request.uid, server)
             if step.alive:
                 step.grant = grant
-                server.knows_of.add((job.id, step.run))
-                self.judge.step_granted(step, grant)
+                server.knows_of.add((job, step.run))
+                self.judge.step_granted(step, grant, witness, asked.at, had_sign)
+                self.tally["grants during a pause"] += witness.is_paused
                 self.tally["grants of a quota that the rules no longer give"] += (
                     job.kind != "licensed" and grant.addrs != self.quotas.of(job)
                 )
@@ -174,9 +149,18 @@ class World:
         """Its srun sends the release to that daemon. With None it was killed, or is not heard."""
         step.alive = False
         if step.grant and daemon is not None:
-            self.daemons[daemon].hooks.release_step(
-                step.grant.name, step.grant.step, uid=step.job.owner
-            )
+            hooks = self._server(step.job, daemon).hooks
+            hooks.release_step(step.grant.name, step.grant.step, uid=step.job.owner)
+
+    def hint_at_step(self, step, daemon):
+        """A node says that the step is ending. Its other tasks may go on for a long time."""
+        name = step.grant.name if step.grant else step.job.record_name
+        self._server(step.job, daemon).service.step_ending(step.job.id, name, step.number)
+
+    def report(self, step, daemon, *, job_too=False):
+        """The switch plugin's word on a step that has ended, perhaps in an earlier run."""
+        endings = [Ending(step.job.id, step.number, step.began), *[Ending(step.job.id)] * job_too]
+        self._server(step.job, daemon).service.report_ended(endings, 0)
 
     def suspend_or_resume(self, job):
         job.state = "SUSPENDED" if job.state == "RUNNING" else "RUNNING"
@@ -199,19 +183,26 @@ class World:
             self.end_step(step, daemon)
         job.state, job.end_time = job.next_state, None
 
-    def reassign(self, job):
-        """slurmctld restarts without having saved the job, and another user's gets its id."""
-        for step in job.live_steps:
-            self.end_step(step, None)
-        self.judge.reassigned.add(job.record_name)
-        job.owner += 100
-        job.start()
+    def reassign(self, job, *, same_user=False):
+        """slurmctld restarts without having saved the job. Returns the one that gets its id."""
+        self._forget([job])
+        successor = job.slurm.submit(job.kind, job.owner + 100 * (not same_user), job.id)
+        self.jobs = [successor if each is job else each for each in self.jobs]
+        successor.start()
+        return successor
+
+    def wipe(self):
+        """Our controller loses all its state, and counts from its first id again."""
+        self.slurm.next_id = self.slurm.first_id
+        self._forget(self.slurm.jobs)
 
     def hint(self, job, daemon):
-        self.daemons[daemon].hooks.release_job(job.id)
-        self.daemons[daemon].knows_of.add((job.id, job.restarts))
+        server = self._server(job, daemon)
+        server.hooks.release_job(job.id)
+        server.knows_of.add((job, job.restarts))
 
     def stranger_asks(self, job, daemon, uid, twists=()):
+        daemon = self._serving(job, daemon)
         server, number, owner = self.daemons[daemon], len(job.steps) + 1, job.owner
         part = job.parts[number % len(job.parts)]
 
@@ -220,34 +211,58 @@ class World:
                 grant = server.hooks.setup_step(
                     part, number, uid=uid, nodes=2, restart_hint=job.run
                 )
-                self.judge.token_given(grant, uid, owner, server)
+                now_its_own = uid == job.slurm.job_of(grant.name).owner
+                self.judge.token_given(grant, uid, uid if now_its_own else owner, server)
 
         self._start(daemon, "ask", ask, twists)
 
     def pass_time(self, seconds, twists=()):
         self.run(twists, seconds)
-        for job in self.slurm.jobs:
+        for job in *self.slurm.jobs, *(self.namesake.jobs if self.namesake else ()):
             if job.state == "COMPLETING" and self.now - int(job.stopped_at) >= GRACE:
                 for step in job.live_steps:
                     self.end_step(step, None)
+
+    # The fabric manager and its other clients
+
+    def lose_record(self, name):
+        self.judge.record_lost(name)
+        del self.fabric.records[name]
+
+    def add_namesake(self, first_id, next_id, *, copied):
+        """A cluster with our name starts. If `copied`, it has daemon 0's state folder."""
+        self.namesake = ModelSlurm(self._licences, self.slurm.clock, "ctl(192.0.2.2)", first_id)
+        self.namesake.next_id = next_id
+        self.witnesses[NAMESAKE] = self._new_witness(self.namesake)
+        if copied:
+            self.witnesses[NAMESAKE].copy_ledger_of(self.witnesses[0])
+        self.daemons[NAMESAKE] = self._start_daemon(NAMESAKE, False)
+        self.jobs.append(self.submit("plain", self.namesake))
 
     # Our own processes
 
     def sweep(self, process, twists=(), *, watched_only=False):
         """A daemon has one cleanup thread: if that is busy, it goes on with what it was doing."""
-        if process == CRON:
-            self._start(CRON, "cron", self._cron, twists)
+        if process in _HOST_OF_CRON:
+            self._start(process, "cron", lambda: cron(self.config, *self._sides(process)), twists)
         elif busy := [t for t in self.tasks if (t.process, t.role) == (process, "cleanup")]:
             self.resume(busy[0], twists)
         else:
             sweeper = self.daemons[process].service.sweeper
-            work = sweeper.check_watched if watched_only else sweeper.sweep
+            work = sweeper.check_watched if watched_only else lambda: self._sweep(process)
             self._start(process, "cleanup", work, twists)
+
+    def set_pause(self, daemon, is_paused):
+        witness = self.witnesses[daemon]
+        witness.is_paused, witness.resumed_at = is_paused, self.now
+        pause = Pause("maintenance", self.now, 0) if witness.is_paused else None
+        self.daemons[daemon].service.set_pause(pause)
+        self.run()
 
     def reload(self, policy):
         self.quotas.policy = policy
         self.config = replace(self.config, rules=self.quotas.rules())
-        for daemon in self.daemons:
+        for daemon in self.daemons.values():
             daemon.service.reload(self.config)
         self.tally["reloads with requests open"] += bool(self.refusals.open)
         self.run()
@@ -255,7 +270,7 @@ class World:
     def run(self, twists=(), seconds=0.001):
         """Lets our processes do all that they can in that time."""
         self.network.twists, self.network.calls = list(twists), 0
-        self.refusals.observe()
+        self._observe()
         self.scheduler.run(seconds)
         self.network.twists = []
 
@@ -265,15 +280,16 @@ class World:
 
     def land(self, index=0):
         self.network.late.pop(index)()
-        self.refusals.observe()
+        self._observe()
 
-    def restart(self, process, *, cold=False):
+    def restart(self, process, *, cold=False, ledger_lost=False):
         """A `cold` daemon gets its first request before it has asked Slurm anything."""
         tasks = [task for task in self.tasks if task.process == process]
         self.tally["tasks killed midway"] += sum(task.paused for task in tasks)
         self.scheduler.kill(tasks)
-        if process != CRON:
+        if process in self.daemons:
             self.network.forget(process)
+            self.witnesses[process].restart(ledger_lost=ledger_lost)
             self.daemons[process] = self._start_daemon(process, cold)
 
     def settle(self, sweeper=CRON):
@@ -285,10 +301,54 @@ class World:
         if stuck := [task.role for task in self.tasks if task.role in ("ask", "cleanup", "cron")]:
             self.judge.broke("deadlock", stuck)
         self.network.recover()  # a paused call may have begun an outage
-        for _ in range(2):
-            self.sweep(sweeper)
+        for daemon in self.daemons:
+            if self.witnesses[daemon].is_paused:
+                self.set_pause(daemon, False)
+        sweepers = [sweeper, *[NAMESAKE] * bool(self.namesake)]
+        for process in sweepers * 2:
+            self.sweep(process)
             self.pass_time(PERIOD)
-        self.judge.check_tidy()
+        for process in sweepers:
+            self.judge.check_tidy(self._witness_of(process))
+
+    def _sweep(self, daemon):
+        began, log = self.now, self.network.log[daemon]
+        self.daemons[daemon].service.sweeper.sweep()
+        calls = [call for call in log if call.ended >= began]
+        is_whole = all(call.ended <= self.now and not call.failed for call in calls)
+        if is_whole and sum(call.kind == "LIST" for call in calls) == 1:
+            self.witnesses[daemon].swept(began)
+
+    def _forget(self, jobs):
+        for job in jobs:
+            for step in job.live_steps:
+                self.end_step(step, None)
+            job.state = None
+        self.pass_time(_CONTROLLER_RESTART_SECONDS)
+
+    def _serving(self, job, daemon):
+        return NAMESAKE if job.slurm is self.namesake else daemon
+
+    def _server(self, job, daemon):
+        return self.daemons[self._serving(job, daemon)]
+
+    def _new_witness(self, slurm):
+        return Witness(slurm, self.fabric, self.judge.made_by)
+
+    def _witness_of(self, process):
+        return self.witnesses[_HOST_OF_CRON.get(process, process)]
+
+    def _slurm_of(self, process):
+        return self._witness_of(process).slurm
+
+    def _observe(self):
+        for witness in self.witnesses.values():
+            witness.observe()
+        self.refusals.observe()
+
+    def _after_post(self, call, records):
+        self.judge.record_made(call)
+        self.quotas.after_post(call, records)
 
     def _start(self, process, role, work, twists):
         task = self.scheduler.start(process, role, work)
@@ -310,29 +370,6 @@ class World:
     def _sides(self, process):
         runtime = ModelRuntime(self.scheduler, process)
         return runtime, Fabric(self.config, None, runtime, self.network), SlurmCommands(runtime)
-
-    def _cron(self):
-        runtime, *sides = self._sides(CRON)
-        with suppress(TryAgain):
-            Reconciler(LiveConfig(self.config), *sides, runtime=runtime).sweep()
-
-    def _must_know_of_requeue(self, server, step):
-        """Whether the daemon has had a sign of the requeue other than the restart count."""
-        job = step.job
-        earlier = [old for old in server.asked[job.id] if old.step.run < step.run]
-        if (job.id, job.run) in server.knows_of or not earlier:
-            return True
-        if self.now - job.stopped_at >= LEASE:
-            return True
-        if any(old.is_open for old in earlier):
-            return False
-        if all(step.number <= old.step.number for old in earlier):
-            return True
-        last = earlier[-1]
-        if last.granted_at is None or job.record_name.partition("-r")[0] in self.judge.reassigned:
-            return False
-        is_stale = self.now - last.granted_at > OUT_OF_ORDER
-        return step.number == last.step.number or (step.number < last.step.number and is_stale)
 
     def _cut_off_the_outside(self):
         judge = self.judge
