@@ -1,4 +1,5 @@
-"""What the first release promised. Additions pass these tests; a removal or a change fails them.
+"""What 0.2.0's manual shows, and what it stores. Additions pass these tests; a change fails them.
 
-The files in data/ describe that release, so they are never brought up to date.
+The files in data/ describe that release, so they change only when another takes its place. Those in
+data/0.1.0/ are what the release before it stored, which must still open.
 """

@@ -7,8 +7,8 @@ import sysconfig
 import pytest
 
 from tests.released.facts import CHECKOUT
+from tests.support.packages import RELEASE
 
-RELEASE = "fb94c7c"
 # setup.py would need setuptools, which pip fetches for a build and does not keep.
 WRITE_BINDINGS = (
     "import runpy; runpy.run_path('csrc/native/build.py')['ffibuilder'].emit_c_code('bindings.c')"
@@ -30,8 +30,8 @@ def released_admin(tmp_path_factory):
     subprocess.run(["tar", "-x", "-C", tree], input=archive.stdout, check=True)
     subprocess.run([sys.executable, "-c", WRITE_BINDINGS], cwd=tree, check=True)
     compiler = "cc", "-shared", "-fPIC", "-Icsrc/native", f"-I{sysconfig.get_path('include')}"
-    sources = "bindings.c", *tree.glob("csrc/native/*.c")
-    output = "-o", "src/slingshot/_native.abi3.so", "-lcurl", "-lmunge"
+    sources = "bindings.c", "csrc/client/libraries.c", *tree.glob("csrc/native/*.c")
+    output = "-o", "src/slingshot/_native.abi3.so", "-lcurl", "-ldl", "-pthread"
     subprocess.run([*compiler, *sources, *output], cwd=tree, check=True)
 
     python = "env", f"PYTHONPATH={tree}/src", sys.executable, "-P"

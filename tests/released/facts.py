@@ -7,7 +7,7 @@ DATA = Path(__file__).parent / "data"
 CHECKOUT = Path(__file__).parents[2]
 
 _TYPES = {str: "string", bool: "boolean", int: "number", float: "number"}
-_CODES = "action", "code", "mode", "outcome", "state", "status"
+_CODES = "action", "code", "mode", "outcome", "state", "status", "by", "use"
 
 
 def lines_of(name):
@@ -19,6 +19,20 @@ def assert_keeps(name, facts):
     """Every line of data/output/NAME.txt is among `facts`."""
     lost = [line for line in lines_of(f"output/{name}.txt") if line not in facts]
     assert not lost, f"{name} no longer has: {lost}"
+
+
+def assert_within(old, new, path=""):
+    """`new` has every value of the JSON document `old`, and perhaps more keys."""
+    if isinstance(old, dict):
+        for key, item in old.items():
+            assert key in new, f"{path}.{key} is gone"
+            assert_within(item, new[key], f"{path}.{key}")
+    elif isinstance(old, list):
+        assert len(new) == len(old), path
+        for pair in zip(old, new, strict=True):
+            assert_within(*pair, f"{path}[]")
+    else:
+        assert new == old, path
 
 
 def json_facts(value, path=""):

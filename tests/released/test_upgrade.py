@@ -1,36 +1,29 @@
 """A site upgrades piece by piece, so the released pieces must work with today's."""
 
-import json
 import subprocess
+import time
 
 import pytest
 
-from tests.released.facts import DATA, assert_json
-from tests.support.daemon import ADMIN, Daemon, admin
+from tests.released.daemons import json_of, run_admin, start_daemon
+from tests.released.facts import DATA
+from tests.support.daemon import ADMIN
 from tests.support.site import reasons_in, tasks_in
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slurm
 
 
-def start_daemon(site, command):
-    """It sweeps only at its start, so whatever is freed later was freed on request."""
-    cluster = site.cluster
-    config = site.config(cleanup_period=3600)
-    daemon = Daemon(config, cluster.ports[0], cluster.env, cluster.munged, command)
-    site.daemons.append(daemon)
-    daemon.start().wait_for_first_sweep()
-    return daemon
-
-
 @pytest.fixture(params=["released plugin", "released daemon"])
 def mixed_site(request, site, plugin_dir, released_plugin_dir, released_admin):
+    """The commands, `site.commands`, are of the plugin's release, as on a login node."""
     old_plugin = request.param == "released plugin"
     start_daemon(site, ADMIN if old_plugin else released_admin)
+    site.commands = released_admin if old_plugin else ADMIN
     site.cluster.plugin_dir = released_plugin_dir if old_plugin else plugin_dir
     # With server, min_nodes and munge_socket, these are all the released arguments. The epilog
     # gives them to slingshot-notify too.
-    site.cluster.plug(timeout_ms=20000, default="auto", daemon_user="root")
+    site.cluster.plug(timeout_ms=20000, default="auto", daemon_user="root", auth="munge")
     yield site
     site.cluster.plugin_dir = plugin_dir
 
@@ -59,16 +52,26 @@ def test_grant_release_and_job_end(mixed_site):
 
 @pytest.mark.since("26.05")
 @pytest.mark.needs_stepmgr
-def test_an_asynchronous_step_is_served_by_the_released_daemon(site, released_admin):
-    start_daemon(site, released_admin)
+def test_an_asynchronous_step_is_served(mixed_site):
+    site = mixed_site
     job = site.allocate()
     site.step(job, "--async", "--hwcoll=require", "-o", f"old-{job}", site.join, site.show_env)
     output = site.cluster.workdir / f"old-{job}"
     wait_for(lambda: output.exists() and len(tasks_in(output.read_text())) == 2, "both tasks")
-    assert site.held_steps(job) == {"0"}
-    assert all(tasks_in(site.step(job).stdout))
+    tasks = tasks_in(output.read_text()) + tasks_in(site.step(job).stdout)
+    token = site.sim.jobs()[f"{site.cluster.name}-{job}"]["sessionToken"]
+    assert [task["FI_CXI_COLL_MCAST_TOKEN"] for task in tasks] == [token] * 4
     site.run("scancel", job)
     site.wait_until_tidy()
+
+
+def test_a_step_that_asks_for_too_many_addresses_is_told(mixed_site):
+    site = mixed_site
+    job, options = site.allocate(), ("--hwcoll-addrs=9", site.show_env)
+    assert "with 4 multicast addresses, not 9" in reasons_in(site.step(job, *options))[0]
+    required = site.step(job, "--hwcoll=require", *options, check=False)
+    assert (required.returncode, tasks_in(required.stdout)) == (1, [])
+    assert "is too many" in reasons_in(required)[0]
 
 
 def test_a_refusal_gives_its_reason_and_fails_only_require(mixed_site):
@@ -81,6 +84,12 @@ def test_a_refusal_gives_its_reason_and_fails_only_require(mixed_site):
     assert (required.returncode, tasks_in(required.stdout)) == (1, [])
     for result in auto, required:
         assert "multicast addresses" in reasons_in(result)[0]
+
+
+@pytest.mark.parametrize("mixed_site", ["released plugin"], indirect=True)
+def test_verify_names_the_nodes_that_still_have_the_released_plugin(mixed_site):
+    result = mixed_site.admin("verify", "--all-nodes")
+    assert (result.returncode, result.stdout.splitlines()[-1]) == (1, "stale: n[1-4]")
 
 
 def test_the_plugins_arguments_keep_their_meaning(site):
@@ -101,27 +110,27 @@ def test_notify_always_exits_0(plugin_dir):
         assert "slingshot-notify" in getattr(result, stream)
 
 
-def test_todays_commands_read_the_released_daemon_and_todays_daemon_adopts_its_record(
-    site, released_admin
-):
-    released = start_daemon(site, released_admin)
-    job = site.allocate()
-    name = f"{site.cluster.name}-{job}"
-    _, step = site.start_holding_step(job)
-    record = site.sim.jobs()[name]
-    (health,) = json.loads(site.admin("status", "--json").stdout)["daemons"]
-    assert (health["state"], health["version"]) == ("ok", "0.1.0")
-    assert assert_json("explain", site.admin("explain", job, "--json"))["record"] == name
+def test_notify_checks_the_plugins_arguments(plugin_dir):
+    check = plugin_dir / "slingshot-notify", "--check", "server=a:1,[::1]:2"
+    assert subprocess.call([*check, "auth=slurm", "default=off", "daemon_user=7"]) == 0
+    assert subprocess.call([*check, "min_nodes=many"]) == 78
 
-    assert released.stop() == 0
-    site.sim.clear_requests()
-    start_daemon(site, ADMIN)
-    tokens = [task["FI_CXI_COLL_MCAST_TOKEN"] for task in tasks_in(site.step(job).stdout)]
-    assert tokens == [record["sessionToken"]] * 2
-    assert site.held_steps(job) == {step}
-    assert "DELETE" not in [method for method, _, _ in site.writes()]
-    site.run("scancel", job)
-    site.wait_until_tidy()
+
+def test_commands_work_with_the_other_releases_daemon(mixed_site):
+    site, commands = mixed_site, mixed_site.commands
+    job = site.allocate()
+    name, env = f"{site.cluster.name}-{job}", site.cluster.env | {"SLURM_JOB_ID": str(job)}
+    result = run_admin(site, commands, "run", "--hwcoll=require", site.show_env, env=env)
+    (task,) = tasks_in(result.stdout)
+    assert task["FI_CXI_COLL_MCAST_TOKEN"] == site.sim.jobs()[name]["sessionToken"]
+
+    (health,) = json_of(site, commands, "status")["daemons"]
+    assert (health["state"], health["version"] == "0.2.0") == ("ok", commands == ADMIN)
+    explained = json_of(site, commands, "explain", job)
+    assert (explained["record"], [step["granted"] for step in explained["steps"]]) == (name, [True])
+    assert json_of(site, commands, "report")["jobs"]["granted"] == 1
+    checks = {check["id"]: check["status"] for check in json_of(site, commands, "doctor")["checks"]}
+    assert [checks[f"daemon.{check}"] for check in ("answers", "sweeps", "history")] == ["ok"] * 3
 
 
 def test_a_program_built_against_the_released_header_works_with_todays_library(
@@ -142,48 +151,28 @@ def test_a_program_built_against_the_released_header_works_with_todays_library(
     wait_for(lambda: not site.held_steps(job), "the step's address to be released")
 
 
-def test_a_released_installation_is_upgraded_and_uninstalled(released_admin, public_dir):
-    upgraded, removed = public_dir / "upgraded", public_dir / "removed"
-    config = "--config", DATA / "slingshot.conf"
-    for prefix in upgraded, removed:
-        install = "install", "--prefix", prefix, "--server", "127.0.0.1:1"
-        subprocess.run([*released_admin, *config, *install], check=True)
-    released_files = {path for path in upgraded.rglob("[!.]*") if path.is_file()}
-
-    # Another server changes the samples, which only the manifest then shows to be ours.
-    result = admin(*config, "install", "--prefix", upgraded, "--server", "127.0.0.1:2", "--json")
-    actions = {file["path"]: file["action"] for file in assert_json("install", result)["files"]}
-    assert {actions[str(path)] for path in released_files} <= {"replaced", "unchanged"}
-
-    for prefix in upgraded, removed:
-        assert_json("uninstall", admin("uninstall", "--prefix", prefix, "--json"))
-        assert not prefix.exists()
-
-
-def test_a_pause_without_licences_reaches_released_plugins_but_not_released_daemons(mixed_site):
+def test_a_pause_and_its_end_reach_every_step(mixed_site):
     site = mixed_site
-    result = site.admin("pause", "--reason", "new firmware")
+    result = run_admin(site, site.commands, "pause", "--reason", "new firmware")
     assert "jobs with --hwcoll=require will start, and their steps will fail" in result.stderr
     assert "scontrol hold" in result.stderr
-    (daemon,) = site.daemons
-    if "pause" not in daemon.status():
-        assert result.returncode == 75
-        assert f"{daemon.address} did not confirm" in result.stderr
-        return
-    assert result.returncode == 0
     auto = site.run("srun", "-N2", site.show_env)
     required = site.run("srun", "-N2", "--hwcoll=require", site.show_env, check=False)
     assert (tasks_in(auto.stdout), required.returncode, site.writes()) == ([{}, {}], 1, [])
     for step in auto, required:
         assert reasons_in(step)[0].endswith("an administrator has paused them: new firmware")
+    run_admin(site, site.commands, "resume")
+    assert list(map(bool, tasks_in(site.run("srun", "-N2", site.show_env).stdout))) == [True, True]
 
 
-def test_released_daemon_ignores_the_switch_plugins_reports(site, released_admin):
-    daemon = start_daemon(site, released_admin)
+def test_either_daemon_takes_the_switch_plugins_report(mixed_site):
+    site = mixed_site
+    site.cluster.plug(hint=False)
+    (daemon,) = site.daemons
     job = site.allocate()
-    _, live = site.start_holding_step(job)
-    reply = daemon.client.ask_server(daemon.address, "ended", list=f"{job}.{live}@1,{job}")
-    assert (reply["status"], reply["code"]) == ("unavailable", "version")
-    assert len(tasks_in(site.step(job, "--hwcoll=require", site.show_env).stdout)) == 2
-    assert live in site.held_steps(job)
-    assert "ERROR" not in daemon.log()
+    _, step = site.start_holding_step(job)
+    site.run("scancel", job)
+    site.wait_for_state(job, "CANCELLED")
+    report = f"{job}.{step}@{int(time.time())},{job}"
+    assert daemon.client.ask_server(daemon.address, "ended", list=report)["status"] == "ok"
+    site.wait_until_tidy()

@@ -12,7 +12,7 @@ from pathlib import Path
 from tests.support.installed import CHECKOUT, run, run_online
 
 CACHE = Path(os.environ.get("TREE_CACHE", "/var/cache/slurm-slingshot"))
-RELEASE = "fb94c7c"
+RELEASE = "ad3437d"  # 0.2.0
 
 _SOURCES = """csrc docs packaging slurm-conf src
     CHANGELOG.md LICENSE MANIFEST.in README.md *.toml setup.py"""

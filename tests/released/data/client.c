@@ -13,6 +13,7 @@
 SAME(SLINGSHOT_MAX_SERVERS, 8);
 SAME(SLINGSHOT_DEFAULT_TIMEOUT_MS, 3000);
 SAME(SLINGSHOT_ERROR_SIZE, 1024);
+SAME(sizeof SLINGSHOT_AUTH_SLURM, sizeof "auth=slurm");
 
 SAME(sizeof(enum slingshot_status), 4);
 SAME(SLINGSHOT_OK, 0);
@@ -52,6 +53,7 @@ typedef enum slingshot_status status;
 
 TYPE((slingshot_set_variable *)0, int (*)(void *, const char *, const char *));
 TYPE(&slingshot_grant, status (*)(client_in, step_in, grant_out, char *, size_t));
+TYPE(&slingshot_grant_addrs, status (*)(client_in, step_in, uint32_t, grant_out, char *, size_t));
 TYPE(&slingshot_environment, int (*)(grant_in, uint32_t, slingshot_set_variable *, void *));
 TYPE(&slingshot_release, status (*)(client_in, grant_in, uint32_t, char *, size_t));
 TYPE(&slingshot_end_job, status (*)(client_in, uint32_t, uint32_t, char *, size_t));
@@ -74,6 +76,8 @@ int main(int argc, char **argv)
     struct slingshot_grant grant;
     char error[SLINGSHOT_ERROR_SIZE] = "";
     status result = slingshot_grant(&client, &step, &grant, error, sizeof error);
+    if (result == SLINGSHOT_OK)
+        result = slingshot_grant_addrs(&client, &step, grant.addrs, &grant, error, sizeof error);
     if (result == SLINGSHOT_OK) {
         slingshot_environment(&grant, step.id, print_variable, stdout);
         result = slingshot_release(&client, &grant, step.id, error, sizeof error);
