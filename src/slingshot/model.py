@@ -9,6 +9,8 @@ from typing import NamedTuple
 MAX_ID = 2**32 - 1
 # Slurm numbers its batch, extern and interactive steps from here up.
 FIRST_SPECIAL_STEP = 0xFFFFFFF0
+# In a federation, a job's id has the number of its origin in the bits from here up.
+FIRST_FEDERATED_ID = 2**26
 LICENCE = "hwcoll"
 
 HOLDING_STATES = frozenset(
@@ -124,6 +126,7 @@ class Component(NamedTuple):
     qos: str = ""
     account: str = ""
     user: str = ""
+    submitted: int = 0  # seconds since the epoch. A requeue sets it anew
 
     @property
     def licensed(self) -> bool:
@@ -157,6 +160,10 @@ class Job:
         return self.holds_nodes and not any(part.state in PENDING_STATES for part in self.parts)
 
     @property
+    def has_never_started(self) -> bool:
+        return bool(self) and all(p.state in PENDING_STATES and not p.restarts for p in self.parts)
+
+    @property
     def nodes(self) -> int:
         return sum(part.nodes for part in self.parts)
 
@@ -173,6 +180,10 @@ class Cluster(NamedTuple):
     name: str
     admin_uids: frozenset[int]
     stock_plugin_active: bool = False
+    source: str = ""  # "slurmrestd", which names the controllers in another way, or empty
+    controllers: frozenset[str] = frozenset()  # each as ADDRESS:PORT; empty if unknown
+    issued_ids: range | None = None  # from FirstJobId up to NEXT_JOB_ID
+    kill_seconds: float = 0  # how long tasks may outlive their job's end
 
 
 class Ending(NamedTuple):

@@ -1,6 +1,7 @@
 """Formats values as squeue and scontrol do, given the variables that the query sets."""
 
 _USUAL = {"Partition": "main", "QOS": "(null)", "Account": "(null)", "UserName": "alice"}
+_USUAL["SubmitTime"] = 1
 
 
 def format_row(fields, env):

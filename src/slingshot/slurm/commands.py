@@ -25,7 +25,10 @@ from slingshot.slurm.run import (
 from slingshot.slurm.source import Slurm, checked_cluster_name, other_cluster
 
 # A new field belongs in _TEXT, unless it is a number or one of Slurm's own words.
-_PLAIN = "JobID", "HetJobID", "UserID", "State", "NumNodes", "RestartCnt", "EndTime", "Cluster"
+_PLAIN = (
+    *("JobID", "HetJobID", "UserID", "State", "NumNodes", "RestartCnt", "EndTime", "Cluster"),
+    "SubmitTime",
+)
 _TEXT = "Partition", "QOS", "Account", "Licenses"
 _GIVEN_LICENCES = "LicensesAlloc"
 _FIRST_WITH_GIVEN_LICENCES = "25.05"
@@ -45,7 +48,7 @@ class SlurmCommands(Slurm):
         self._own_jobs_only = own_jobs_only
         self._owners = owners
         self._lists_given_licences = False
-        self._boot_time: int | None = None
+        self._boot_time = 0
 
     def expect_owner(self, uid: int) -> None:
         if self._owners and not self.needs_user_names:
@@ -89,10 +92,17 @@ class SlurmCommands(Slurm):
         release = settings.get("slurm_version", "")
         self._lists_given_licences = release >= _FIRST_WITH_GIVEN_LICENCES
         # Since 23.11, `scontrol reconfigure` restarts slurmctld too.
-        boot_time = settings.get("boot_time", "")
-        self._boot_time = int(boot_time) if boot_time.isdecimal() else None
+        self._boot_time = _number(settings, "boot_time")
         stock = re.search(r"(?i)(?:^|,)\s*fm_url=", settings.get("switchparameters", ""))
-        return Cluster(checked_cluster_name(settings.get("clustername", "")), admins, bool(stock))
+        next_id = _number(settings, "next_job_id")
+        return Cluster(
+            checked_cluster_name(settings.get("clustername", "")),
+            admins,
+            bool(stock),
+            controllers=_controllers(settings),
+            issued_ids=range(_number(settings, "firstjobid"), next_id) if next_id else None,
+            kill_seconds=_number(settings, "killwait") + _number(settings, "unkillablesteptimeout"),
+        )
 
     def _read_licences(self) -> int:
         return licence_totals().total()
@@ -129,6 +139,19 @@ class SlurmCommands(Slurm):
         return query(text=text)
 
 
+def _number(settings: Mapping[str, str], key: str) -> int:
+    """0 if Slurm does not show it. A unit may follow, as in "30 sec"."""
+    number = settings.get(key, "").partition(" ")[0]
+    return int(number) if number.isdecimal() else 0
+
+
+def _controllers(settings: Mapping[str, str]) -> frozenset[str]:
+    """Slurm shows each as HOST or HOST(ADDRESS), and their port alone or as a range."""
+    port = settings.get("slurmctldport", "").partition("-")[0]
+    hosts = (value for key, value in settings.items() if key.startswith("slurmctldhost["))
+    return frozenset(f"{host.rpartition('(')[2].rstrip(')')}:{port}" for host in hosts)
+
+
 def _component(fields: Mapping[str, str], owners: OwnerNames | None) -> Component | None:
     leader, end = fields["HetJobID"], fields["EndTime"]
     try:
@@ -147,6 +170,7 @@ def _component(fields: Mapping[str, str], owners: OwnerNames | None) -> Componen
             _name(fields["QOS"]),
             _name(fields["Account"]),
             fields.get("UserName") or (owners.get(owner) if owners else ""),
+            int(fields["SubmitTime"]),
         )
     except ValueError:
         return None

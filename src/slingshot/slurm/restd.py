@@ -6,11 +6,13 @@ slurmrestd lists no steps, so addresses of a step whose srun was killed wait for
 import base64
 import contextlib
 import json
+import math
 import pwd
 import re
 import ssl
 from collections.abc import Collection
 from typing import Any
+from urllib.parse import urlsplit
 
 import requests
 
@@ -18,6 +20,7 @@ from slingshot.config import Config
 from slingshot.errors import SlurmError, SlurmSetupError
 from slingshot.model import (
     FINISHED_STATES,
+    FIRST_FEDERATED_ID,
     HOLDING_STATES,
     KNOWN_STATES,
     PENDING_STATES,
@@ -32,7 +35,6 @@ from slingshot.slurm.source import Slurm, checked_cluster_name, other_cluster
 from slingshot.text import printable
 
 MAX_REPLY_BYTES = 2**30
-_FIRST_FEDERATED_ID = 2**26
 _OLDEST_VERSION = 38
 _AUTHENTICATION_ERROR = 1007
 _INVALID_JOB_ID = 2017
@@ -54,6 +56,7 @@ class SlurmRestd(Slurm):
         self._slurm_user = config.slurm_user
         self._peer = f"slurmrestd at {host_of(self._url)}"
         self._version: str | None = None
+        self._controllers = frozenset[str]()  # read once, since a dead backup makes that slow
 
     def get(self, route: str, *, unknown_job_is_empty: bool = False) -> dict[str, Any]:
         """The document at /slurm/VERSION/`route`, if it reports no error."""
@@ -72,7 +75,7 @@ class SlurmRestd(Slurm):
         return document
 
     def start_time(self, job: int) -> int | None:
-        route = f"job/{job}" if job < _FIRST_FEDERATED_ID else "jobs"
+        route = f"job/{job}" if job < FIRST_FEDERATED_ID else "jobs"
         try:
             rows = self.get(route, unknown_job_is_empty=True)["jobs"]
             starts = [_number(row["start_time"]) for row in rows if unsigned(row["job_id"]) == job]
@@ -93,7 +96,21 @@ class SlurmRestd(Slurm):
         admins = {0}
         with contextlib.suppress(KeyError):
             admins.add(pwd.getpwnam(self._slurm_user).pw_uid)
-        return Cluster(checked_cluster_name(name), frozenset(admins))
+        self._controllers = self._controllers or self._read_controllers()
+        return Cluster(
+            checked_cluster_name(name),
+            frozenset(admins),
+            source="slurmrestd",
+            controllers=self._controllers,
+            kill_seconds=math.inf,  # it does not show KillWait
+        )
+
+    def _read_controllers(self) -> frozenset[str]:
+        """It shows neither their addresses nor their port, so their names and its own port do."""
+        with contextlib.suppress(SlurmError, *_MALFORMED):
+            port = urlsplit(self._url).port or ""
+            return frozenset(f"{ping['hostname']}:{port}" for ping in self.get("ping")["pings"])
+        return frozenset()
 
     def _cluster_named_in(self, jobs: list[Any]) -> str | None:
         """Before Slurm 23.11, only jobs name the cluster."""
@@ -116,7 +133,7 @@ class SlurmRestd(Slurm):
 
     def _read_components(self, ids: Collection[int]) -> list[Component | BadRow]:
         cluster = self.cluster().name
-        if len(ids) == 1 and max(ids) < _FIRST_FEDERATED_ID:
+        if len(ids) == 1 and max(ids) < FIRST_FEDERATED_ID:
             document = self.get(f"job/{max(ids)}", unknown_job_is_empty=True)
         else:
             document = self.get("jobs")
@@ -232,6 +249,7 @@ def _component(job: dict[str, Any]) -> Component:
         qos=_text(job, "qos"),
         account=_text(job, "account"),
         user=_text(job, "user_name"),
+        submitted=_number(job.get("submit_time")),
     )
 
 

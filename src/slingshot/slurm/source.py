@@ -32,6 +32,7 @@ class Slurm(ABC):
         self.known_cluster: Cluster | None = None
         self.known_licences: int | None = None
         self.known_settings: Mapping[str, str] = {}  # of `show_config`, if the source uses that
+        self._highest_id = 0  # ever listed; kept only if Slurm does not show its next id
         self._bad_rows = Trouble("reading one of Slurm's jobs")
         self._cluster_reads: SingleFlight[None, Cluster] = SingleFlight(runtime)
         self._recheck: Future[Cluster] | None = None
@@ -43,9 +44,20 @@ class Slurm(ABC):
         )
 
     def cluster(self, *, fresh: bool = False) -> Cluster:
-        if fresh or not self.known_cluster:
+        """A `fresh` answer comes from a query that begins after this call."""
+        if fresh:
+            self.known_cluster = self._read_cluster()
+        elif not self.known_cluster:
             self.known_cluster = self._cluster_reads.run(None, self._read_cluster)
         return self.known_cluster
+
+    def issued_ids(self, *, fresh: bool = False) -> range | None:
+        """The job ids that the controller has given out. None if nothing shows that."""
+        if (issued := self.cluster(fresh=fresh).issued_ids) is not None:
+            return issued
+        if fresh:
+            self.jobs(())  # lists them all
+        return range(1, self._highest_id + 1) if self._highest_id else None
 
     def recheck_cluster(self) -> Future[Cluster]:
         """Never waits. Callers share a read that is under way, or began within RECHECK_SECONDS."""
@@ -64,7 +76,10 @@ class Slurm(ABC):
 
     def jobs(self, ids: Collection[int]) -> dict[int, Job]:
         """The components of each job, from one new query."""
-        jobs, bad_rows = group_by_job(self._read_components(ids), ids)
+        rows = self._read_components(ids)
+        if self.cluster().issued_ids is None:
+            rows = map(self._note_id, rows)
+        jobs, bad_rows = group_by_job(rows, ids)
         if bad_rows:
             self._bad_rows.report(bad_rows[0].problem)
         return jobs
@@ -137,7 +152,15 @@ class Slurm(ABC):
 
     @abstractmethod
     def _read_components(self, ids: Collection[int]) -> Iterable[Component | BadRow]:
-        """At least every row that has one of `ids` as its own id or its leader's."""
+        """At least every row that has one of `ids` as its own id or its leader's.
+
+        Without `ids`, every row.
+        """
+
+    def _note_id(self, row: Component | BadRow) -> Component | BadRow:
+        if isinstance(row, Component) and row.id > self._highest_id:
+            self._highest_id = row.id
+        return row
 
     def _read_batch(self, ids: Collection[int]) -> dict[int, Job]:
         # While an earlier query is still running, Slurm is slow, and gets only one more.
