@@ -43,12 +43,18 @@ class Batcher(Generic[K, T]):
     failure the next query waits a little, so callers may ask again straight away.
     """
 
-    def __init__(self, query: Callable[[set[K]], T], runtime: Runtime, gather: float = 0) -> None:
-        """A batch that already has several keys stays open for `gather` seconds."""
+    def __init__(
+        self,
+        query: Callable[[set[K]], T],
+        runtime: Runtime,
+        gather: float = 0,
+        workers: Workers | None = None,
+    ) -> None:
+        """A batch with several keys stays open for `gather` seconds. It is a lane of `workers`."""
         self._query = query
         self._runtime = runtime
         self._gather = gather
-        self._workers = Workers("query", MAX_QUERIES, runtime)
+        self._workers = workers or Workers("query", MAX_QUERIES, runtime)
         self._lock = threading.Lock()
         self._keys: set[K] = set()  # of the batch that has not begun
         self._latest: Future[T] | None = None
@@ -66,7 +72,7 @@ class Batcher(Generic[K, T]):
             answer = self._latest = self._latest or Future()
             self._keys.add(key)
         if opens:
-            self._workers.submit(lambda: settle(answer, self._run))
+            self._workers.submit(lambda: settle(answer, self._run), lane=self)
         return answer
 
     def _run(self) -> T:

@@ -1,5 +1,6 @@
 """Threads, time and randomness in one object, so that a test can take control of all three."""
 
+import itertools
 import random
 import threading
 import time
@@ -8,6 +9,9 @@ from concurrent.futures import Future, wait
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+# Orders questions and answers exactly, which a clock does not.
+next_moment = itertools.count(1).__next__
 
 
 class Runtime:

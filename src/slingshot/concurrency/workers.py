@@ -3,6 +3,7 @@
 from collections import Counter, OrderedDict, deque
 from collections.abc import Callable, Hashable
 
+from slingshot.concurrency.coroutines import suspend
 from slingshot.concurrency.runtime import Runtime
 from slingshot.logs import Trouble
 
@@ -45,6 +46,10 @@ class Workers:
             if self._admit():
                 self._changed.notify()
         self._add_thread_if_needed()
+
+    async def turn(self, user: Hashable = None, lane: Hashable = None) -> None:
+        """The coroutine goes on in one of these threads, and keeps it until it next waits."""
+        await suspend(lambda resume: self.submit(resume, user, lane))
 
     def _admit(self) -> bool:
         """Moves the next work that is within its shares to the front, if there is any."""
