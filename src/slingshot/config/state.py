@@ -26,6 +26,31 @@ def pause_file(config: Config) -> Path:
     return state_path(config) / "pause.json"
 
 
+def replace_file(file: Path, text: str) -> None:
+    """After a crash the file is the old one or the new one. Raises OSError."""
+    descriptor, draft = tempfile.mkstemp(dir=file.parent, prefix=f".{file.name}.")
+    try:
+        with open(descriptor, "w") as stream:
+            if os.geteuid() == 0:  # cron runs as root, and the daemon may be SlurmUser
+                os.fchown(descriptor, file.parent.stat().st_uid, -1)
+            stream.write(text)
+            stream.flush()
+            os.fsync(descriptor)
+        os.replace(draft, file)
+    except OSError:
+        os.unlink(draft)
+        raise
+    sync_folder(file.parent)
+
+
+def sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 def prepare_state_dir(config: Config) -> Path | None:
     """Makes the folder. The daemon calls it once, and works from memory if the answer is None.
 

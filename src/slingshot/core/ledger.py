@@ -1,0 +1,157 @@
+"""Which records are provably ours, and which are a namesake's: a cluster with our ClusterName.
+
+The fabric manager has no field for an owner, and Slurm gives job ids out again, so a record's name
+proves nothing. No grant waits for the file, and without it the records are adopted again.
+"""
+
+import hashlib
+import json
+import os
+import threading
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from slingshot.concurrency.runtime import SYSTEM, Runtime, next_moment
+from slingshot.concurrency.work_queue import WorkQueue
+from slingshot.config.state import replace_file
+from slingshot.logs import Trouble, log
+from slingshot.model import Cluster, Job, RecordName
+
+FILE_NAME = "ledger.json"
+VERSION = 1
+_SAVE_SECONDS = 0.2  # changes that come together share one write
+_RETRY_SECONDS = 5
+
+
+class Entry(NamedTuple):
+    """The run that a record was made for or adopted by. Its name has the id and restart count."""
+
+    owner: int
+    submitted: int
+    token_hash: str
+    since: int = 0  # the moment at which this process learnt it
+
+    def has_token(self, token: str) -> bool:
+        return self.token_hash == _hash(token)
+
+    def is_for(self, name: RecordName, job: Job) -> bool:
+        """False if Slurm has given the id to another job."""
+        now = job.leader
+        is_comparable = (now.id, now.restarts) == (name.job, name.run)
+        return now.owner == self.owner and (now.submitted == self.submitted or not is_comparable)
+
+
+class Ledger:
+    def __init__(self, folder: Path | None, runtime: Runtime = SYSTEM) -> None:
+        """Call `serve` before anything else. Without a folder it has only memory."""
+        self._file = folder and folder / FILE_NAME
+        self._lock = threading.Lock()
+        self._trouble = Trouble("writing the ledger", runtime.now)
+        self.saves = WorkQueue[None](self._save_when_due, runtime)
+        self._home = Cluster("", frozenset())
+        self.entries: dict[RecordName, Entry] = {}
+        self.strangers: dict[RecordName, int] = {}  # with the moment at which each was found
+        self.is_established = False  # True once a listing has been free of strangers
+        if self._file and os.path.lexists(self._file):
+            try:
+                self._load(json.loads(self._file.read_bytes()))
+            except Exception:  # whatever is wrong with it, it must refuse no job
+                self._home = Cluster("", frozenset())  # so that `serve` begins anew
+                log.warning("cannot read %s, so the records must be adopted again", self._file)
+
+    def serve(self, cluster: Cluster) -> None:
+        """Checks that the ledger was kept for this cluster's controllers."""
+        with self._lock:
+            old, self._home = self._home, cluster
+            if _place(old) == _place(cluster):
+                return
+            if (old.name, old.source) != (cluster.name, cluster.source) or not cluster.controllers:
+                self.entries, self.strangers, self.is_established = {}, {}, False
+            elif old.controllers and old.controllers.isdisjoint(cluster.controllers):
+                log.error("%s was kept for the controller at %s", self._file, min(old.controllers))
+                self.strangers |= dict.fromkeys(self.entries, 0)
+                self.entries, self.is_established = {}, False
+            self._changed()
+
+    def has(self, name: RecordName, token: str) -> bool:
+        return bool((entry := self.entries.get(name)) and entry.has_token(token))
+
+    def add(self, name: RecordName, job: Job, token: str) -> Entry:
+        """Ties the record to the job, unless it is tied already. Returns the entry in force."""
+        with self._lock:
+            if not self.has(name, token):
+                run = job.leader.owner, job.leader.submitted
+                self.entries[name] = Entry(*run, _hash(token), next_moment())
+                self.strangers.pop(name, None)
+                self._changed()
+            return self.entries[name]
+
+    def note(self, name: RecordName, token: str | None, asked: int) -> None:
+        """The fabric manager, asked at that moment, showed this token, or None for no record."""
+        with self._lock:
+            entry = self.entries.get(name)
+            is_other = token is None or (token and not self.has(name, token))
+            if entry and entry.since < asked and is_other:
+                del self.entries[name]
+                self._changed()
+            if token is None and self.strangers.get(name, asked) < asked:
+                del self.strangers[name]
+                self._changed()
+
+    def note_strangers(self, found: Collection[RecordName], is_certain: bool) -> set[RecordName]:
+        """Adds those of a listing, and returns all. `is_certain` says that none can be missing."""
+        with self._lock:
+            if new := set(found) - self.entries.keys() - self.strangers.keys():
+                self.strangers |= dict.fromkeys(new, next_moment())
+                self._changed()
+            if is_certain and not (self.strangers or self.is_established):
+                self.is_established = True
+                self._changed()
+            return set(self.strangers)
+
+    def save(self) -> bool:
+        """Returns whether it worked, and logs it if not."""
+        with self._lock:
+            document = {
+                "version": VERSION,
+                **_place(self._home),
+                "established": self.is_established,
+                "records": {str(name): entry[:3] for name, entry in self.entries.items()},
+                "strangers": [str(name) for name in self.strangers],
+            }
+        try:
+            if self._file:
+                replace_file(self._file, json.dumps(document))
+        except OSError as error:
+            self._trouble.report(OSError(f"cannot write {self._file}: {error.strerror}"))
+            return False
+        self._trouble.clear()
+        return True
+
+    async def _save_when_due(self, _: None) -> float | None:
+        return None if self.save() or self.saves.stopping else _RETRY_SECONDS
+
+    def _changed(self) -> None:
+        self.saves.add(None, _SAVE_SECONDS)  # with a delay, so on the queue's own thread
+
+    def _load(self, document: Any) -> None:
+        if document["version"] != VERSION:
+            raise ValueError
+        cluster, controllers = document["cluster"], frozenset(map(str, document["controllers"]))
+        self._home = Cluster(cluster, frozenset(), False, document["source"], controllers)
+        for text, (owner, submitted, token_hash) in document["records"].items():
+            if name := RecordName.parse(text, cluster):
+                self.entries[name] = Entry(int(owner), int(submitted), token_hash)
+        names = (RecordName.parse(text, cluster) for text in document["strangers"])
+        self.strangers = dict.fromkeys(filter(None, names), 0)
+        self.is_established = document["established"] is True
+
+
+def _place(cluster: Cluster) -> dict[str, object]:
+    controllers = sorted(cluster.controllers)
+    return {"cluster": cluster.name, "source": cluster.source, "controllers": controllers}
+
+
+def _hash(token: str) -> str:
+    return hashlib.sha256(token.encode()).hexdigest()[:32]
