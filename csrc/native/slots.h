@@ -11,7 +11,6 @@ struct job_hwcoll {
     uint32_t owner;
     uint32_t restart_hint;
     uint32_t addrs; /* the record's quota */
-    int64_t highest_step;
     double expiry;
     const char *token;
 };

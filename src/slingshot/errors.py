@@ -16,6 +16,7 @@ class Code(StrEnum):
     DISABLED = auto()
     PAUSED = auto()
     STOCK_PLUGIN = auto()
+    NAMESAKE = auto()
     NOT_OWNER = auto()
     NOT_RUNNING = auto()
     BAD_REQUEST = auto()

@@ -108,6 +108,12 @@ class Record:
     def addresses_in_use(self) -> int:
         return sum(map(len, self.steps.values()))
 
+    @property
+    def holding_steps(self) -> set[int]:
+        """The ordinary Slurm steps that hold addresses."""
+        numbers = (step_number(key) for key, addresses in self.steps.items() if addresses)
+        return {number for number in numbers if number is not None}
+
 
 class Component(NamedTuple):
     """One row of Slurm's job list: a whole job, or a part of a heterogeneous one."""

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from slingshot.core.grants import MAX_REQUESTS_PER_USER
+from slingshot.core.grant import MAX_REQUESTS_PER_USER
 from slingshot.errors import MungeError, TryAgain
 from slingshot.native.munge import Munge
 from slingshot.protocol import wire

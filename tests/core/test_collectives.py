@@ -15,8 +15,7 @@ from slingshot.core.service import Service
 from slingshot.errors import FabricError, FmFault
 from slingshot.fabric import Fabric
 from slingshot.logs import Trouble
-from slingshot.model import StepRequest
-from tests.support.core import OWNER, Clock, MemorySlurm, config_for
+from tests.support.core import OWNER, Clock, MemorySlurm, config_for, run_due
 from tests.support.waiting import wait_for
 
 
@@ -76,10 +75,14 @@ def test_sweep_renews_a_lease_from_the_start_of_its_query(it):
     it.clock.time += 30
     it.slurm.after_query = lambda: setattr(it.clock, "time", it.clock.time + 10)
     it.core.sweeper.sweep()
+    assert it.core.runs.slot(1).expiry == it.clock.time + 35
+    it.slurm.after_query = lambda: None
+    it.sim.add_fault("status", status=403)
     it.clock.time += 34
-    assert it.core.grant_from_lease(StepRequest(1, "1", OWNER, 2))
+    assert it.grant(1)
     it.clock.time += 1
-    assert not it.core.grant_from_lease(StepRequest(1, "2", OWNER, 2))
+    with pytest.raises(TryAgain, match="HTTP 403"):
+        it.grant(2)
 
 
 @pytest.mark.parametrize("query", ["sweep", "grant"])
@@ -87,7 +90,7 @@ def test_hint_during_a_query_is_not_undone_by_it(it, query):
     it.grant(0)
     it.slurm.after_query = lambda: it.hooks.release_job(1)
     it.core.sweeper.sweep() if query == "sweep" else it.grant(0)
-    assert it.core.leases.jobs() == []
+    assert it.core.runs.leased() == []
 
 
 def test_sweep_drops_a_lease_whose_token_the_fm_no_longer_has(it):
@@ -172,8 +175,7 @@ def test_in_a_lasting_outage_a_step_that_can_do_without_gets_one_try(it):
 
 
 def send_due(it):
-    while it.core.releases.queue.submit_due():
-        wait_for(lambda: not it.core.releases.workers.busy, "the releases to be tried")
+    run_due(it.core.releases.queue)
     return it.methods()
 
 
@@ -183,8 +185,8 @@ def test_failed_release_backs_off_up_to_a_cap_with_jitter(it):
     it.hooks.release_step("prod-1", 0, uid=OWNER)
     times = []
     for _ in range(3000):
-        if it.core.releases.queue.submit_due():
-            wait_for(lambda: not it.core.releases.workers.busy, "the release to be tried")
+        if it.core.releases.queue.run_due():
+            run_due(it.core.releases.queue)
             times.append(it.clock.time)
         it.clock.time += 0.1
     gaps = [round(later - earlier, 1) for earlier, later in pairwise(times)]
@@ -201,10 +203,10 @@ def test_retry_after_holds_even_against_a_new_grant(it):
     assert send_due(it) == ["PATCH"]
     it.clock.time += 19
     it.grant(1)
-    assert send_due(it) == []
+    assert send_due(it) == ["GET"]  # which confirms the lease
     it.clock.time += 6
     assert send_due(it) == ["PATCH"]
-    assert len(it.core.releases.queue) == 0
+    assert it.core.health().queued_releases == 0
 
 
 def test_next_grant_retries_a_failed_release_at_once(it):
@@ -227,7 +229,7 @@ def test_grants_do_not_throw_the_whole_backlog_at_an_fm_that_is_down(it):
     assert sent.count("PATCH") <= 43
     it.sim.clear_faults()
     it.grant(41)
-    assert (send_due(it), len(it.core.releases.queue)) == (["PATCH"] * 40, 0)
+    assert (send_due(it), it.core.health().queued_releases) == (["PATCH"] * 40, 0)
 
 
 def test_queue_of_releases_is_bounded_in_size_and_age(it):
@@ -239,7 +241,7 @@ def test_queue_of_releases_is_bounded_in_size_and_age(it):
     it.hooks.release_step("prod-1", 0, uid=OWNER)
     it.clock.time += 3601
     send_due(it)
-    assert len(it.core.releases.queue) == 0
+    assert it.core.health().queued_releases == 0
 
 
 @pytest.mark.parametrize("status", [400, 500, 503])
@@ -255,6 +257,7 @@ def test_undeletable_records_do_not_stop_the_rest_of_a_sweep(it, status):
 
 def test_backlog_is_not_thrown_at_an_fm_that_is_down_or_just_back(make):
     it = make(clock=SYSTEM, fm_connections=4, cleanup_period=1)
+    it.grant(0)
     it.sim.add_fault("status", method="PATCH")
     for step in range(300):
         it.hooks.release_step("prod-1", step, uid=0)
@@ -262,12 +265,13 @@ def test_backlog_is_not_thrown_at_an_fm_that_is_down_or_just_back(make):
     it.sim.clear_faults()
     it.sim.delay_ms = 5
     with it.hooks:
-        wait_for(lambda: not len(it.core.releases.queue), "the backlog")
+        wait_for(lambda: not it.core.health().queued_releases, "the backlog")
     assert it.methods().count("PATCH") == 300
     assert it.sim.stats()["peak_in_flight"] <= 4 + 1  # and the sweep's listing
 
 
 def test_release_without_a_lease_is_checked_with_slurm(it):
+    it.sim.plant("prod-1", steps={"0": [1]})
     for name, uid in ("prod-1", OWNER + 1), ("prod-2", OWNER), ("other-1", 0):
         it.hooks.release_step(name, 0, uid=uid)
     assert send_due(it) == []
@@ -276,8 +280,22 @@ def test_release_without_a_lease_is_checked_with_slurm(it):
     assert send_due(it) == []
     it.slurm.down = False
     it.clock.time += 1
-    assert send_due(it) == ["PATCH"]
-    assert it.sim.jobs() == {}
+    assert send_due(it) == ["GET", "PATCH"]  # the listing shows that no namesake has records
+    assert not it.sim.jobs()["prod-1"]["jobSteps"]
+
+
+def test_release_makes_no_record(it):
+    it.hooks.release_step("prod-1", 0, uid=OWNER)
+    assert (send_due(it), it.sim.jobs(), it.core.health().queued_releases) == (["GET"], {}, 0)
+
+
+def test_release_that_the_fm_rejects_holds_up_no_other_step(it):
+    it.grant(0)
+    it.sim.add_fault("status", status=400, method="PATCH", times=1)
+    for step in 0, 1:
+        it.hooks.release_step("prod-1", step, uid=OWNER)
+        send_due(it)
+    assert it.core.health().queued_releases == 1
 
 
 def test_hint_for_a_running_or_completing_job_deletes_nothing(it):
@@ -286,10 +304,11 @@ def test_hint_for_a_running_or_completing_job_deletes_nothing(it):
         it.slurm.set(1, state)
         it.hooks.release_job(1)
         it.clock.time += 1
-        it.core.sweeper.check_watched()
+        run_due(it.core.queue.names)
         assert list(it.sim.jobs()) == ["prod-1"]
     it.slurm.set(1, "CANCELLED")
-    it.core.sweeper.check_watched()
+    it.clock.time += 1
+    run_due(it.core.queue.names)
     assert it.sim.jobs() == {}
 
 

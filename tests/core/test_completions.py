@@ -3,10 +3,9 @@
 import pytest
 
 from slingshot.concurrency.runtime import SYSTEM
-from slingshot.core import completions
+from slingshot.core import queue
 from slingshot.core.service import Service
 from slingshot.daemon.handler import Handler
-from slingshot.events import StepAnswered
 from slingshot.model import StepRequest
 from tests.support.core import OWNER, MemorySlurm, config_for, refuse_thread
 from tests.support.waiting import wait_for
@@ -30,7 +29,8 @@ class Daemon:
     def __init__(self, sim):
         self.sim, self.slurm = sim, SlurmWithSteps()
         self.service = Service(config_for(sim), slurm=self.slurm)
-        self.service.releases.start()
+        self.service.releases.queue.start()
+        self.service.queue.names.start()
         self.handler = Handler(self.service, reloader=None, history=None)
 
     def run_job(self, run=0):
@@ -38,22 +38,22 @@ class Daemon:
         self.name = f"prod-{JOB}-r{run}" if run else f"prod-{JOB}"
         self.slurm.set(JOB, restarts=run)
         self.sim.plant(self.name, steps={"0": [10 + run], "1": [20 + run]})
-        request = StepRequest(JOB, "0", OWNER, 2)
-        self.service.events.publish(StepAnswered(request, "granted", self.name, 0))
+        assert self.service.grant(StepRequest(JOB, "2", OWNER, 2), 60).name == self.name
+        self.slurm.queries = 0
 
     def hear(self, entries, uid=0):
         return self.handler(uid, {"v": "1", "op": "ended", "list": entries}, 0)
 
     def held(self):
         """Once the daemon has done all that it is going to."""
-        queues = self.service.completions.queue, self.service.releases.queue
+        queues = self.service.queue.names, self.service.releases
         wait_for(lambda: not any(queues), "the queues to empty")
         return {key for key, held in self.sim.jobs()[self.name]["jobSteps"].items() if held}
 
 
 @pytest.fixture
 def daemon(make_sim, monkeypatch):
-    monkeypatch.setattr(completions, "GRACE_SECONDS", 0.01)
+    monkeypatch.setattr(queue, "SETTLE_SECONDS", 0.01)
     daemon = Daemon(make_sim())
     yield daemon
     daemon.service.stop(0)
@@ -122,20 +122,19 @@ def test_ordinary_steps_and_jobs_without_a_record_cost_no_request(daemon):
     daemon.service.release_step(daemon.name, "0", 0)
     assert daemon.held() == {"1"}
     daemon.sim.clear_requests()
-    daemon.service.sweeper.watch = lambda job: pytest.fail(f"job {job} is watched")
+    daemon.slurm.queries = 0
     daemon.hear(f"{JOB}.0@{START},8.0@{START},8")
     assert (daemon.held(), daemon.sim.requests(), daemon.slurm.queries) == ({"1"}, [], 0)
 
 
 def test_ended_job_is_only_a_hint(daemon):
     daemon.run_job()
-    daemon.hear(f"{JOB}")
     daemon.slurm.set(JOB, "COMPLETING")
-    daemon.service.sweeper.check_watched()
-    assert daemon.held() == {"0", "1"}
+    daemon.hear(f"{JOB}")
+    wait_for(lambda: daemon.slurm.queries > 1, "a second look")
+    assert daemon.name in daemon.sim.jobs()
     daemon.slurm.set(JOB, "COMPLETED")
-    daemon.service.sweeper.check_watched()
-    assert not daemon.sim.jobs()
+    wait_for(lambda: not daemon.sim.jobs(), "the record to go")
 
 
 def test_only_an_administrator_is_believed(daemon):

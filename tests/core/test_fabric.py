@@ -55,10 +55,13 @@ def test_requests_are_exactly_those_of_the_api(httpserver, plain):
     assert plain.names() == []
 
 
-@pytest.mark.parametrize(("status", "found"), [(200, True), (304, True), (404, False)])
-def test_release_counts_as_done(httpserver, plain, status, found):
-    httpserver.expect_request(f"{JOBS}/prod-1").respond_with_data("", status)
-    assert plain.release_step("prod-1", "0") is found
+@pytest.mark.parametrize(
+    ("status", "body", "token"),
+    [(200, '{"sessionToken": "t"}', "t"), (200, "<html>", ""), (304, "", ""), (404, "", None)],
+)
+def test_release_counts_as_done(httpserver, plain, status, body, token):
+    httpserver.expect_request(f"{JOBS}/prod-1").respond_with_data(body, status)
+    assert plain.release_step("prod-1", "0") == token
 
 
 @pytest.mark.parametrize("quirks", [[], ["delete-missing-200"]])

@@ -10,7 +10,7 @@ from slingshot.concurrency.runtime import SYSTEM
 from slingshot.core.service import Service
 from slingshot.errors import SlurmError, SlurmSetupError
 from slingshot.model import MAX_ID, UNREADABLE, StepRequest
-from tests.support.core import OWNER, Clock, MemorySlurm, config_for, refuse_thread
+from tests.support.core import OWNER, Clock, MemorySlurm, config_for, refuse_thread, why_late
 from tests.support.waiting import wait_for
 
 # Long enough for the busiest machine. Where a fault lasts for ever, no deadline would be enough.
@@ -24,6 +24,8 @@ class Site:
         self.slurm.cluster()
         self.slurm.licences()
         self.service = Service(config_for(sim, **settings), runtime, slurm=self.slurm)
+        self.service.sweeper.sweep()  # as a daemon does when it starts
+        sim.clear_requests()
 
     def request(self, job, step=0, uid=OWNER, **details):
         if job not in self.slurm.rows:
@@ -133,7 +135,7 @@ def test_connections_that_a_firewall_has_forgotten_cost_no_grant_release_or_swee
     it.sim.silence_connections()
     assert it.grant(25)
     it.sim.silence_connections()
-    it.service.releases.start()
+    it.service.releases.queue.start()
     it.service.release_step("prod-25", "0", OWNER)
     wait_for(lambda: not it.service.health().queued_releases, "the release", SECONDS)
     it.sim.silence_connections()
@@ -241,7 +243,7 @@ def test_reason_names_whoever_was_slow(make):
     it.sim.add_fault("hang", method="POST", name="prod-3")
     setup = it.begin(3)
     wait_for(lambda: it.sim.stats()["faults"], "the POST")
-    assert str(setup.why_late()).startswith("the fabric manager did not answer")
+    assert why_late(it.service, setup).startswith("the fabric manager did not answer")
 
 
 def test_reason_names_slurm_if_the_count_of_the_pool_waits_for_it(make):
@@ -251,7 +253,7 @@ def test_reason_names_slurm_if_the_count_of_the_pool_waits_for_it(make):
     it.slurm.after_query = lambda: it.slurm.queries > queries + 1 and answer.wait()
     setup = it.begin(2)
     wait_for(lambda: it.slurm.queries == queries + 2, "the count's query")
-    assert str(setup.why_late()).startswith("Slurm did not answer")
+    assert why_late(it.service, setup).startswith("Slurm did not answer")
     answer.set()
 
 
@@ -264,11 +266,14 @@ def test_reason_is_the_fms_own_while_a_rejected_post_is_tried_again(it, is_full)
         it.sim.add_fault("status", status=404, method="POST")
     setup = it.begin(1)
     wait_for(lambda: it.sent("POST") >= 3, "the third POST")
-    assert ("no multicast addresses are free" if is_full else "HTTP 404") in str(setup.why_late())
+    assert ("no multicast addresses are free" if is_full else "HTTP 404") in why_late(
+        it.service, setup
+    )
 
 
 def test_a_garbled_reply_to_the_login_is_tried_again(make, make_sim):
     it = make(sim=make_sim(auth="OAUTH"))
+    it.sim.expire_tokens()
     it.sim.add_fault("raw", route="token", body="<html>", times=3)
     assert it.grant(1).token == it.sim.jobs()["prod-1"]["sessionToken"]
     assert it.sim.stats()["faults"]
@@ -279,14 +284,14 @@ def test_steps_out_of_order_keep_the_lease_while_the_fabric_manager_is_down(make
     it.grant(1)
     it.sim.add_fault("status")
     for wave in range(1, 121, 8):
-        it.clock.time += 2
+        it.clock.time += 0.1
         assert all(it.grant(1, wave + place) for place in (3, 0, 7, 1, 2, 6, 5, 4))
     assert it.slurm.queries == 1
 
 
 @pytest.mark.parametrize(
     ("step", "seconds", "keeps"),
-    [(7, 4.9, True), (7, 5.1, False), (9, 0, False), (5, 0, False), (4, 0, False)],
+    [(7, 2, True), (7, 2.1, False), (9, 0, False), (5, 0, False), (4, 0, False)],
     ids=["late", "too late", "repeated", "the first", "below the first"],
 )
 def test_step_id_that_could_be_of_a_new_run_still_ends_the_lease(make, step, seconds, keeps):
@@ -321,6 +326,7 @@ def test_guess_about_a_foreign_record_is_not_kept(make):
     it.sim.add_fault("status", name="other-1")
     assert it.grant(1)
     it.sim.clear_faults()
+    it.service.sweeper.sweep()
     with pytest.raises(Refused, match="other clusters hold 16"):
         it.grant(2)
 
@@ -328,7 +334,7 @@ def test_guess_about_a_foreign_record_is_not_kept(make):
 def test_release_goes_ahead_of_another_users_flood(it):
     it.grant(1)
     answer = it.hold_slurm()
-    it.service.releases.start()
+    it.service.releases.queue.start()
     for job in range(1000, 4000):
         it.service.release_step(f"prod-{job}", "0", OWNER + 1)
     it.service.release_step("prod-1", "0", OWNER)
@@ -340,7 +346,7 @@ def test_release_goes_ahead_of_another_users_flood(it):
 def test_release_goes_ahead_of_those_of_its_owners_hung_record(it):
     it.grant_together([1, 2])
     it.sim.add_fault("hang", name="prod-1")
-    it.service.releases.start()
+    it.service.releases.queue.start()
     for step in range(100):
         it.service.release_step("prod-1", str(step), OWNER)
     it.service.release_step("prod-2", "0", OWNER)
@@ -348,7 +354,7 @@ def test_release_goes_ahead_of_those_of_its_owners_hung_record(it):
 
 
 def test_releases_and_grants_go_on_after_threads_could_not_start(it, monkeypatch):
-    it.service.releases.start()
+    it.service.releases.queue.start()
     with monkeypatch.context() as patch:
         patch.setattr(threading.Thread, "start", refuse_thread)
         for step in range(20):
@@ -371,7 +377,7 @@ def test_hung_records_stop_neither_the_sweep_nor_the_hints(make, method):
     it.slurm.set(6, "COMPLETED")
     it.service.release_job(6)
     wait_for(lambda: it.sim.jobs().keys() == hung, "the hint to be acted on", SECONDS)
-    assert "has yet to answer" in it.service.health().sweep.error
+    assert "has yet to answer" in wait_for(lambda: it.service.health().sweep.error, "its end")
 
 
 def test_hung_delete_does_not_keep_a_job_from_the_room_that_the_others_make(it):

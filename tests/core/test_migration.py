@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from slingshot.core.grants import MAX_REQUESTS_PER_USER
+from slingshot.core.grant import MAX_REQUESTS_PER_USER
 from slingshot.core.service import Service
 from slingshot.errors import Code, Refused, SlurmError
 from slingshot.model import StepRequest

@@ -6,8 +6,7 @@ import time
 import pytest
 
 from slingshot.core.service import Service
-from slingshot.daemon.monitor import neighbours, silence
-from slingshot.daemon.monitor.neighbours import Neighbours
+from slingshot.daemon.monitor import silence
 from slingshot.daemon.monitor.readiness import Check, Readiness
 from slingshot.model import Mode
 from slingshot.slurm import large_steps
@@ -32,24 +31,20 @@ def service(sim, slurm):
 
 @pytest.fixture
 def count(service, sim):
-    """Sweeps and counts. Gives the usage, and how many records the count read."""
-    others = Neighbours(service)
+    """Sweeps. Gives the others' usage, and how many records were read."""
 
     def run():
-        service.sweeper.sweep()
         sim.clear_requests()
-        others.count()
-        others.count()  # there is no new listing, so this one costs nothing
-        return others.usage, sum("/jobs/" in request["path"] for request in sim.requests())
+        service.sweeper.sweep()
+        reads = sum(bool(request["path"].partition("/jobs/")[2]) for request in sim.requests())
+        return service.sweeper.others, reads
 
     return run
 
 
-def test_other_clusters_are_summed_at_a_bounded_cost(sim, count, monkeypatch):
-    monkeypatch.setattr(neighbours, "READS_PER_SWEEP", 20)
+def test_other_clusters_are_summed_at_a_bounded_cost(sim, count):
     sim.plant_many([f"alps-{job}" for job in range(1, 31)], 136)
-    assert count() == ((30, 2720, 10), 20)
-    assert count() == ((30, 4080, 0), 14)
+    assert count() == ((30, 4080, 0), 30)
     assert count() == ((30, 4080, 0), 4)
     sim.forget("alps-1")
     sim.plant("alps-2", 1)
@@ -69,15 +64,15 @@ def test_an_unreadable_record_hides_no_other_and_is_no_error_of_ours(sim, servic
 
 
 def test_a_failing_fabric_manager_is_spared(sim, count):
-    names = [f"alps-{job}" for job in range(1, 11)]
-    sim.plant_many(names)
-    for name in names:
-        sim.add_fault("status", name=name, status=503, times=1)
-    assert count() == ((10, 0, 10), 4)
+    sim.plant_many([f"alps-{job}" for job in range(1, 201)])
+    sim.add_fault("status", route="job", status=503)
+    usage, reads = count()
+    assert usage == (200, 0, 200)
+    assert reads <= 12 + 16  # and those that were under way by then
     sim.clear_faults()
-    for name in names:
-        sim.add_fault("status", name=name, status=429, retry_after=30)
-    assert [count()[1], count()[1]] == [1, 0]
+    sim.add_fault("status", route="job", status=429, retry_after=30)
+    assert count()[1] <= 3 + 16
+    assert count()[1] == 0
 
 
 class Site(Clock):

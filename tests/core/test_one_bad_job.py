@@ -2,6 +2,8 @@
 
 import pytest
 
+from slingshot.core.context import Context
+from slingshot.core.reconcile import Reconciler
 from slingshot.core.service import Service
 from slingshot.errors import SlurmError
 from slingshot.model import MAX_ID, UNREADABLE, StepRequest
@@ -31,10 +33,9 @@ def test_job_whose_row_stays_unreadable_is_asked_about_ever_less_often(make_sim)
 def test_failed_query_about_one_job_spares_those_that_were_asked_about_with_it(make_sim):
     sim = make_sim()
     sim.plant_many([f"prod-{BAD}", f"prod-{GOOD}"])
-    service = Service(config_for(sim), slurm=SlurmWithBadJob())
-    service.release_job(BAD)
-    service.release_job(GOOD)
-    service.sweeper.check_watched()
+    core = Context(config_for(sim), None, slurm=SlurmWithBadJob())
+    reconciler = Reconciler(core)
+    reconciler.reclaim(reconciler.survey({BAD, GOOD}))
     assert list(sim.jobs()) == [f"prod-{BAD}"]
 
 

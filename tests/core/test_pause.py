@@ -5,11 +5,11 @@ import threading
 import pytest
 
 from slingshot.concurrency.runtime import SYSTEM
-from slingshot.core.pause import LeaseKeeper, Pause
+from slingshot.core.context import Pause
 from slingshot.core.service import Service
 from slingshot.daemon.pause import Pauses
 from slingshot.errors import ProtocolError, Refused
-from slingshot.model import StepRequest
+from slingshot.model import RecordName, StepRequest
 from tests.support.core import OWNER, Clock, MemorySlurm, config_for
 from tests.support.waiting import wait_for
 
@@ -47,7 +47,7 @@ def test_only_jobs_that_have_a_record_are_served(make):
     assert it.is_told_of_the_pause(2)
     assert it.is_told_of_the_pause(2, 1, require=True)
     assert it.grant(1, 1).token == token
-    it.service.leases.drop(1)
+    it.service.release_job(1)  # ends the lease
     assert it.grant(1, 2).token == token
     assert list(it.sim.jobs()) == ["prod-1"]
     it.service.set_pause(None)
@@ -57,7 +57,7 @@ def test_only_jobs_that_have_a_record_are_served(make):
 def test_resume_during_a_sweep_brings_another(make):
     it = make(cleanup_period=3600)
     it.grant(1)
-    it.service.leases.drop(1)  # so that only sweeps ask Slurm
+    it.service.runs.hear(RecordName("prod", 1), None, 0)  # no lease, so only sweeps ask Slurm
     it.service.set_pause(PAUSE)
     answer = threading.Event()
     it.slurm.after_query = answer.wait
@@ -103,28 +103,48 @@ def test_once_it_is_known_to_be_down_it_is_not_asked(make):
 def test_leases_are_renewed_for_the_same_run_only(make):
     it = make(clock := Clock())
     tokens = {job: it.grant(job).token for job in range(1, 5)}
-    keeper = LeaseKeeper(None, it.slurm, it.service.leases, clock)
+    it.service.set_pause(PAUSE)
     it.sim.stop()
     it.slurm.set(2, "COMPLETED")
     it.slurm.set(3, restarts=1)
     it.slurm.set(4, owner=OWNER + 1)
     for _ in range(5):
         clock.time += it.service.config.cleanup_period
-        keeper.renew()
-    assert it.service.leases.jobs() == [1]
-    assert it.grant(1, 1).token == tokens[1]
+        it.service.sweeper.sweep()
+    assert it.service.runs.leased() == [1]
+    it.slurm.down = True
+    assert it.service.grant(StepRequest(1, "1", OWNER, 2), 3).token == tokens[1]
+
+
+def test_a_lease_that_no_sweep_has_renewed_serves_on_slurms_word(make):
+    it = make(clock := Clock())
+    token = it.grant(1).token
+    it.service.set_pause(PAUSE)
+    it.sim.stop()
+    clock.time += 3600
+    assert it.grant(1, 1).token == token
+
+
+def test_a_repeated_request_is_harmless(make):
+    it = make()
+    token = it.grant(1).token
+    it.service.set_pause(PAUSE)
+    it.sim.stop()
+    assert {it.grant(1, step).token for step in (0, 1, 1, 2, 3)} == {token}
 
 
 def test_renewals_go_on_from_the_pause_even_after_slurm_failed(make):
     it = make(cleanup_period=0.1)
     it.grant(1)
     it.slurm.down, queries = True, it.slurm.queries
-    expiry = it.service.leases.get(1).expiry
+    expiry = it.service.runs.slot(1).expiry
+    it.sim.stop()
     it.service.set_pause(PAUSE)
+    it.service.start()
     wait_for(lambda: it.slurm.queries > queries + 1, "two failed renewals")
-    assert it.service.leases.get(1).expiry == expiry
+    assert it.service.runs.slot(1).expiry == expiry
     it.slurm.down = False
-    wait_for(lambda: it.service.leases.get(1).expiry > expiry, "a renewal")
+    wait_for(lambda: it.service.runs.slot(1).expiry > expiry, "a renewal")
 
 
 def reply_to(deferred):

@@ -18,14 +18,17 @@ QUOTA = 4
 
 
 class Rig:
-    """No sweep runs, and the simulator has room to spare, so only our own count can refuse."""
+    """One sweep has run, and the simulator has room to spare, so only our own count can refuse."""
 
     def __init__(self, sim, path, licences, size):
         settings = {"hwcoll_addrs_per_job": QUOTA, "hwcoll_num_nodes": 2, "pool_size": size}
         config = load_config(write_config(path, sim.settings() | settings))
         self.sim = sim
         self.slurm = MemorySlurm(licences)
-        self._collectives = Collectives(config, _service=Service(config, slurm=self.slurm))
+        self.service = Service(config, slurm=self.slurm)
+        self._collectives = Collectives(config, _service=self.service)
+        self.service.sweeper.sweep()
+        sim.clear_requests()
 
     def ask(self, job, **details):
         self.slurm.rows[job] = Component(job, job, 1, "RUNNING", 2, **details)
@@ -115,12 +118,12 @@ def test_other_clusters_count_by_their_own_quotas_and_are_read_once(make_rig):
 
 @pytest.mark.parametrize("status", [403, 503])
 def test_an_unreadable_record_of_another_cluster_counts_as_one_quota(make_rig, monkeypatch, status):
-    def get(fabric, name, real=Fabric.get):
+    def get(fabric, name, real=Fabric.peek):
         if name == "other-1":
             raise FabricError("no", FmFault.HTTP, status=status)
         return real(fabric, name)
 
-    monkeypatch.setattr(Fabric, "get", get)
+    monkeypatch.setattr(Fabric, "peek", get)
     rig = make_rig(1, 12)
     rig.sim.plant("other-1", limit=100)
     assert [rig.ask(1), rig.ask(2)] == ["granted", "pool_full"]

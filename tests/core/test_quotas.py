@@ -9,7 +9,7 @@ import pytest
 
 from slingshot import Collectives, Refused, TryAgain
 from slingshot.config import parse_config
-from slingshot.core import denials
+from slingshot.core.grant import DENIAL_SECONDS
 from slingshot.core.service import Service
 from slingshot.errors import FabricError, FmFault
 from slingshot.events import Registered
@@ -17,7 +17,6 @@ from slingshot.fabric import Fabric
 from slingshot.fabric.replies import read_record
 from slingshot.model import StepRequest
 from tests.support.core import OWNER, Clock, MemorySlurm, config_for
-from tests.support.waiting import wait_for
 
 RULES = """
 RuleName=debug Partition=debug Addrs=0
@@ -96,13 +95,12 @@ def test_a_job_that_gets_none_costs_few_queries_until_anything_may_have_changed(
         assert site.ask(job, "debug") == "no_quota"
         site.slurm.set(job, partition="big")
         queries = site.slurm.queries
-        wait_for(lambda: job in [key[1] for key in list(site.service._denials._recent)], "a note")
         assert (site.ask(job), site.slurm.queries) == ("no_quota", queries)
         return job
 
     assert site.ask(denied_then_moved(1), require=True) == 10
     denied_then_moved(2)
-    clock.sleep(denials.LIFETIME_SECONDS)
+    clock.sleep(DENIAL_SECONDS)
     assert site.ask(2) == 10
     requeued = StepRequest(denied_then_moved(3), "0", OWNER, 2, restart_hint=1)
     assert site.service.grant(requeued, None).addrs == 10
@@ -166,7 +164,7 @@ def test_a_running_job_keeps_its_quota_whatever_the_settings_become(make, change
     assert ask() == 12
     site.reload(**change)
     assert ask() == 12, "from the lease"
-    site.service.leases.drop(1)
+    site.service.release_job(1)
     assert ask() == 12, "from the record"
     site.restart()
     assert ask() == 12, "before the first sweep"

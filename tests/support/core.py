@@ -2,11 +2,14 @@
 
 from pathlib import Path
 
+import pytest
+
 from slingshot.concurrency.runtime import SYSTEM, Runtime
 from slingshot.config import parse_config
-from slingshot.errors import SlurmError
+from slingshot.errors import Refused, SlurmError, TryAgain
 from slingshot.model import Cluster, Component
 from slingshot.slurm import Slurm
+from tests.support.waiting import wait_for
 
 OWNER = 1000
 
@@ -21,6 +24,19 @@ def config_for(sim=None, **overrides):
 def refuse_thread(*_):
     """Stands in for whatever starts a thread, on a machine that has none left."""
     raise RuntimeError("can't start new thread")
+
+
+def run_due(queue):
+    """Does what a queue's timer would, and waits until nothing is under way or due."""
+    while queue.run_due() or queue.active:
+        wait_for(lambda: not queue.active, "the queue's work")
+
+
+def why_late(service, step):
+    """What the step would be told if its time were up."""
+    with pytest.raises((Refused, TryAgain)) as caught:
+        service.answer(step)
+    return str(caught.value)
 
 
 class Clock(Runtime):
@@ -44,6 +60,9 @@ class MemorySlurm(Slurm):
         self.down = False
         self.stock_plugin_active = False
         self.older_than_settings = set()
+        self.controllers = frozenset({"10.0.0.1:6817"})
+        self.issued = range(1, 10_000)
+        self.kill_seconds = 90
         self.cluster_reads = 0
         self.after_query = lambda: None
 
@@ -55,7 +74,14 @@ class MemorySlurm(Slurm):
 
     def _read_cluster(self):
         self.cluster_reads += 1
-        return Cluster("prod", frozenset({0}), self.stock_plugin_active)
+        return Cluster(
+            "prod",
+            frozenset({0}),
+            self.stock_plugin_active,
+            controllers=self.controllers,
+            issued_ids=self.issued,
+            kill_seconds=self.kill_seconds,
+        )
 
     def _read_licences(self):
         return self.licence_count

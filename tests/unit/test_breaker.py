@@ -16,10 +16,10 @@ def clock():
 
 @pytest.fixture
 def breaker(clock):
-    return CircuitBreaker(clock, cap=2)
+    return CircuitBreaker(clock)
 
 
-def is_sent(breaker, record, *, fails=True, insist=False, **error):
+def is_sent(breaker, record, *, fails=True, **error):
     sent = []
 
     def request():
@@ -28,22 +28,17 @@ def is_sent(breaker, record, *, fails=True, insist=False, **error):
             raise FabricError("no", FmFault.HTTP, **error)
 
     with suppress(FabricError):
-        breaker.call(record, request, insist=insist)
+        breaker.call(record, request)
     return bool(sent)
 
 
-def test_one_record_opens_only_its_own_circuit(breaker, clock):
-    assert sum(is_sent(breaker, "bad") for _ in range(50)) == 4
+def test_one_record_does_not_open_it(breaker):
+    assert all(is_sent(breaker, "bad") for _ in range(50))
     assert breaker.error is None
-    assert is_sent(breaker, "good", fails=False)
-    assert not is_sent(breaker, "bad")
-    clock.time += 2
-    assert is_sent(breaker, "bad", fails=False)
-    assert all(is_sent(breaker, "bad", fails=False) for _ in range(5))
 
 
-def test_several_records_in_a_row_open_the_whole_and_one_success_closes_it(breaker, clock):
-    assert sum(is_sent(breaker, record) for record in range(50)) == 4
+def test_several_records_in_a_row_open_it_and_one_success_closes_it(breaker, clock):
+    assert all(is_sent(breaker, record) for record in range(3))
     clock.time += 2
     assert (str(breaker.error), breaker.seconds_down) == ("no", 2)
     assert is_sent(breaker, 50, fails=False)
@@ -51,16 +46,9 @@ def test_several_records_in_a_row_open_the_whole_and_one_success_closes_it(break
 
 
 def test_failures_between_successes_are_no_outage(breaker):
-    assert all(is_sent(breaker, record, fails=record % 3) for record in range(50))
-
-
-def test_records_that_keep_failing_do_not_use_up_the_trials_of_others(breaker, clock):
-    for _ in range(20):
-        clock.time += 1
-        for record in "abc":
-            is_sent(breaker, record)
-    assert breaker.error
-    assert is_sent(breaker, "good", fails=False)
+    for record in range(50):
+        is_sent(breaker, record, fails=record % 3)
+        assert not breaker.error
 
 
 def test_failures_to_connect_count_even_for_one_record(breaker):
@@ -71,17 +59,18 @@ def test_failures_to_connect_count_even_for_one_record(breaker):
 
 def test_an_answer_about_the_record_is_no_outage(breaker):
     assert all(is_sent(breaker, record, outage=False) for record in range(50))
+    assert not breaker.error
 
 
-def test_insisting_overrides_our_own_pause_but_not_retry_after(breaker, clock):
-    assert all(is_sent(breaker, "a", insist=True) for _ in range(9))
+def test_retry_after_holds_for_its_record_and_in_an_outage_for_all(breaker, clock):
+    assert all(is_sent(breaker, "a") for _ in range(9))
     assert is_sent(breaker, "b", retry_after=20)
-    assert not is_sent(breaker, "b", insist=True)
+    assert not is_sent(breaker, "b")
     assert is_sent(breaker, "c", retry_after=20)
-    breaker.succeeded("a")  # a reply that was already on its way
+    breaker.succeeded()  # a reply that was already on its way
     clock.time += 19
     with pytest.raises(FabricError) as turned_away:
-        breaker.call("d", pytest.fail, insist=True)
+        breaker.call("d", pytest.fail)
     assert turned_away.value.retry_after == 1
     clock.time += 1
     assert is_sent(breaker, "d", fails=False)

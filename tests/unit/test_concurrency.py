@@ -8,9 +8,10 @@ from itertools import pairwise
 import pytest
 
 from slingshot.concurrency.coalescing import MAX_QUERIES, OVERLAP_SECONDS, Batcher, SingleFlight
+from slingshot.concurrency.coroutines import done, start
 from slingshot.concurrency.deadline import Deadline
 from slingshot.concurrency.fan_out import fan_out
-from slingshot.concurrency.retry_queue import RetryQueue
+from slingshot.concurrency.work_queue import WorkQueue
 from slingshot.concurrency.workers import Workers
 from tests.races.scheduler import ModelRuntime, Scheduler
 
@@ -31,8 +32,8 @@ def runtime(scheduler):
 
 @pytest.fixture
 def elapsed(scheduler):
-    start = scheduler.now
-    return lambda: round(scheduler.now - start, 3)
+    began = scheduler.now
+    return lambda: round(scheduler.now - began, 3)
 
 
 def refuse_threads(runtime, monkeypatch):
@@ -56,7 +57,7 @@ def test_fan_out_keeps_the_order_and_the_bound(scheduler, runtime, elapsed):
     scheduler.run(3)
     assert [square for square, _ in results.result(0).values()] == [n**2 for n in range(10)]
     assert sorted(at for _, at in results.result().values()) == [1] * 4 + [2] * 4 + [3] * 2
-    assert shown == [(done, 10) for done in range(1, 11)]
+    assert shown == [(count, 10) for count in range(1, 11)]
 
 
 def test_fan_out_stops_at_an_error(scheduler, runtime):
@@ -195,22 +196,22 @@ def test_lane_that_hangs_holds_only_its_own_threads(scheduler, runtime):
 
 
 def test_workers_survive_a_bug_and_end_when_idle(scheduler, runtime, caplog):
-    workers, done = Workers("test", 1, runtime), []
+    workers, ran = Workers("test", 1, runtime), []
     workers.submit(lambda: 1 / 0)
-    workers.submit(lambda: done.append(1))
+    workers.submit(lambda: ran.append(1))
     scheduler.run(61)
-    assert (done, scheduler.tasks) == ([1], [])
+    assert (ran, scheduler.tasks) == ([1], [])
     assert "ZeroDivisionError" in caplog.text
 
 
 def test_work_goes_on_while_no_thread_can_start(scheduler, runtime, monkeypatch, caplog):
-    workers, done = Workers("test", 4, runtime), []
+    workers, ran = Workers("test", 4, runtime), []
     with monkeypatch.context() as patch:
         refuse_threads(runtime, patch)
         for number in range(10):
-            scheduler.start(0, "caller", lambda n=number: workers.submit(lambda: done.append(n)))
+            scheduler.start(0, "caller", lambda n=number: workers.submit(lambda: ran.append(n)))
             scheduler.run(0.001)
-    assert done == list(range(10))
+    assert ran == list(range(10))
     assert "raise the limit of tasks" in caplog.text
     for _ in range(4):
         workers.submit(lambda: runtime.sleep(FOR_EVER))
@@ -223,17 +224,18 @@ def retries(runtime, elapsed):
     """A queue whose items are tuples of the delays that they ask for."""
     tries = []
 
-    def attempt(delays):
+    async def attempt(delays):
         tries.append((delays, elapsed()))
         return next(iter(delays[sum(item == delays for item, _ in tries) - 1 :]), None)
 
-    queue = RetryQueue(attempt, lambda item, work: runtime.spawn(work, "try"), runtime)
+    queue = WorkQueue(attempt, runtime)
     return queue, tries
 
 
 def test_item_is_queued_once_and_tried_after_each_delay(scheduler, retries):
     queue, tries = retries
-    assert [queue.add((5, 2)), queue.add((5, 2))] == [True, False]
+    for _ in range(2):
+        queue.add((5, 2))
     scheduler.run(1)
     assert not tries
     queue.start()
@@ -241,6 +243,39 @@ def test_item_is_queued_once_and_tried_after_each_delay(scheduler, retries):
     scheduler.run(20)
     assert sorted(tries) == [((1,), 1), ((1,), 2), ((5, 2), 1), ((5, 2), 6), ((5, 2), 8)]
     assert len(queue) == 0
+
+
+def test_item_that_is_added_during_its_turn_gets_one_more_at_the_earliest_time(
+    scheduler, runtime, elapsed
+):
+    turns, gate = [], Future()
+
+    async def work(_):
+        turns.append(elapsed())
+        await done(gate)
+
+    (queue := WorkQueue(work, runtime)).start()
+    for delay in 0, 9, 3, 5:
+        queue.add("item", delay)
+    scheduler.run(4)
+    gate.set_result(None)
+    scheduler.run(20)
+    assert (turns, len(queue)) == ([0, 4], 0)
+
+
+def test_coroutine_holds_a_thread_only_from_its_turn_until_its_next_wait(scheduler, runtime):
+    workers, gate = Workers("test", 1, runtime), Future()
+
+    async def work(number):
+        await workers.turn()
+        runtime.sleep(1)
+        return number / (await done(gate)).result()
+
+    outcomes = [start(work(number)) for number in range(3)]
+    scheduler.run(3)
+    assert (workers.busy, any(outcome.done() for outcome in outcomes)) == (0, False)
+    gate.set_result(2)
+    assert [outcome.result(0) for outcome in outcomes] == [0, 0.5, 1]
 
 
 def test_hurried_item_is_tried_now_and_not_again_at_its_old_time(scheduler, retries):

@@ -17,7 +17,7 @@ JOBS = st.sampled_from(COLLIDING) | st.sampled_from([0, 1, 2, 2**31, TOP]) | NUM
 # Printable ASCII only: other text in the fabric manager's replies never reaches the table.
 TEXT = st.text(st.characters(min_codepoint=0x20, max_codepoint=0x7E), max_size=8)
 TOKENS = TEXT | TEXT.map(lambda text: text.ljust(4096, "x"))
-SLOTS = st.builds(Slot, JOBS, *[NUMBERS] * 5, st.floats(0, 1e12), TOKENS)
+SLOTS = st.builds(Slot, JOBS, *[NUMBERS] * 4, st.floats(0, 1e12), TOKENS)
 
 
 class TableAndDict(RuleBasedStateMachine):
@@ -70,7 +70,7 @@ TestSlotTableAgreesWithADict.settings = settings(
 
 
 def test_a_slot_that_was_read_outlives_its_entry():
-    table, slot = SlotTable(), Slot(7, 1, 1000, 1, 4, 3, 45.0, "t" * 4096)
+    table, slot = SlotTable(), Slot(7, 1, 1000, 1, 4, 45.0, "t" * 4096)
     table.put(slot)
     copy = table.get(7)
     table.put(replace(slot, token="u" * 4096))
@@ -80,7 +80,7 @@ def test_a_slot_that_was_read_outlives_its_entry():
 
 def test_every_slot_survives_growth_to_100_000_jobs():
     table = SlotTable()
-    slots = [Slot(job, 0, job, 0, 4, 0, 1.0, f"token-{job}") for job in range(100_000)]
+    slots = [Slot(job, 0, job, 0, 4, 1.0, f"token-{job}") for job in range(100_000)]
     for slot in slots:
         table.put(slot)
     assert [table.get(slot.job) for slot in slots] == slots

@@ -7,15 +7,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
-from slingshot import slurm
 from slingshot.admin.deletions import Deletions, record_deletions
 from slingshot.concurrency.fan_out import Progress
 from slingshot.config import Config
-from slingshot.config.live import LiveConfig
+from slingshot.config.state import state_path
+from slingshot.core.context import Context
 from slingshot.core.reconcile import Reconciler, Report
 from slingshot.errors import ConfigError, TryAgain, on_os_error
-from slingshot.events import Deleter, Event, Events, Reclaimed
-from slingshot.fabric import Fabric
+from slingshot.events import Deleter, Event, Reclaimed
 from slingshot.logs import log
 from slingshot.text import printable
 
@@ -23,18 +22,21 @@ from slingshot.text import printable
 def sweep_once(config: Config, dry_run: bool, progress: Progress) -> Report:
     """Raises TryAgain if another cleanup is running, or if the sweep could not begin."""
     with nullcontext() if dry_run else _exclusive(config.lock_file):
-        sides = LiveConfig(config), Fabric(config), slurm.connect(config)
+        core = Context(config, state_path(config), progress=progress)
         deletions: Deletions = []
 
         def note(event: Event) -> None:
             if isinstance(event, Reclaimed) and event.step is None:
                 deletions.append((time.time(), event._replace(by=Deleter.CLEANUP)))
 
+        core.events.subscribers.append(note)
+        strangers = set(core.ledger.strangers)
         try:
-            return Reconciler(
-                *sides, dry_run=dry_run, events=Events(note), progress=progress
-            ).sweep()
+            return Reconciler(core, dry_run=dry_run).sweep()
         finally:
+            # The rest of the ledger is the daemon's to write, and it may be running.
+            if not dry_run and core.ledger.strangers.keys() != strangers:
+                core.ledger.save()
             for warning in record_deletions(config, deletions):
                 log.warning("%s", warning)
 

@@ -4,13 +4,15 @@ import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from enum import StrEnum, auto
+from functools import partial
 
 from slingshot.admin.deletions import Deletions
 from slingshot.concurrency.fan_out import Progress
 from slingshot.config import Config
-from slingshot.config.live import LiveConfig
+from slingshot.config.state import state_path
 from slingshot.core.bulk import Bulk
-from slingshot.core.policy import Fate, Verdict, Why
+from slingshot.core.context import Context
+from slingshot.core.deletion import Fate, Verdict, Why
 from slingshot.core.reconcile import Reconciler, Survey
 from slingshot.errors import (
     ConfigError,
@@ -21,7 +23,6 @@ from slingshot.errors import (
     UsageError,
 )
 from slingshot.events import Deleter, Reclaimed
-from slingshot.fabric import Fabric
 from slingshot.model import RecordName, cluster_of
 from slingshot.protocol.client import Client
 from slingshot.protocol.wire import ReplyStatus
@@ -91,8 +92,8 @@ class ManualRelease:
         self._config = config
         self._slurm = slurm
         self._force = force
-        self._fabric = Fabric(config)
-        self._reconciler = Reconciler(LiveConfig(config), self._fabric, slurm)
+        self._core = Context(config, state_path(config), slurm=slurm)
+        self._fabric, self._reconciler = self._core.fabric, Reconciler(self._core)
         self._survey: Survey | None = None  # that the plan rests on
 
     def plan(
@@ -158,14 +159,14 @@ class ManualRelease:
         return f"{reason}; here, {here}"
 
     def _judge(self, target: WrittenJob | str | None, cluster: str) -> dict[RecordName, Verdict]:
-        if isinstance(target, str):
-            name = _our_name(target, cluster)
-            survey = self._survey = self._reconciler.survey({name.job})
-            # With its content known, an earlier run's record can go while the job runs on.
-            record = self._fabric.get(target) if name in survey.ours else None
-            return {name: self._reconciler.judge(survey, name, record)} if record else {}
-        survey = self._survey = self._reconciler.survey({self._raw_id(target)} if target else None)
-        return {name: self._reconciler.judge(survey, name) for name in survey.ours}
+        named = _our_name(target, cluster) if isinstance(target, str) else None
+        job = self._raw_id(target) if isinstance(target, WrittenJob) else named and named.job
+        survey = self._survey = self._reconciler.survey({job} if job else None)
+        names = [name for name in survey.ours if named in (None, name)]
+        judge = partial(self._reconciler.judge, survey)
+        # Only its token shows that a record is the one which the ledger speaks of.
+        read = self._core.inventory.read([n for n in names if judge(n) != judge(n, True)])
+        return {name: judge(name, survey.proves(name, read.get(name))) for name in names}
 
     def _raw_id(self, written: WrittenJob) -> int:
         """Only says which records are meant. Their fate comes from a later Slurm query."""

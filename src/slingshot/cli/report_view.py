@@ -29,6 +29,7 @@ _CAUSES: dict[str, str] = {
     Code.PAUSED: "the service was paused",
     Code.DISABLED: "collectives were switched off",
     Code.STOCK_PLUGIN: "Slurm's own plugin was still in charge",
+    Code.NAMESAKE: "another cluster had the same name",
     Code.FM_ERROR: "the fabric manager failed",
     Code.SLURM_ERROR: "Slurm did not answer",
     Code.TOO_SLOW: "Slurm or the fabric manager was too slow",

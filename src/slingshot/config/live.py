@@ -1,15 +1,8 @@
-"""The settings of a running service, which a reload replaces as a whole. Internal."""
+"""What a reload may change in the settings of a running service. Internal."""
 
 from dataclasses import replace
 
 from slingshot.config.settings import PARSERS, RESTART_KEYS, Config
-
-
-class LiveConfig:
-    """Read `now` once for each decision, so that it never mixes two files' values."""
-
-    def __init__(self, config: Config) -> None:
-        self.now = config
 
 
 def changed_keys(one: Config, other: Config) -> list[str]:

@@ -110,7 +110,7 @@ def _task_cacert(text: str) -> str:
 
 
 _EVERY_INTERFACE = Address("", DEFAULT_PORT)
-# Marks a key that a running daemon can take up. Whatever uses it must read it from `LiveConfig`.
+# Marks a key that a running daemon can take up. Whatever uses it must read it anew each time.
 RELOADS = "reloads"
 
 

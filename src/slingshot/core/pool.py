@@ -6,28 +6,38 @@ from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
-from slingshot.concurrency.coalescing import Batcher
+from slingshot.concurrency.backoff import short_delay_after
+from slingshot.concurrency.coalescing import Batcher, SingleFlight
 from slingshot.concurrency.deadline import Deadline
-from slingshot.concurrency.runtime import Runtime
 from slingshot.config import Config
-from slingshot.config.live import LiveConfig
-from slingshot.core.census import Census, Count
-from slingshot.core.limits import Limits
-from slingshot.core.quota import Quota
+from slingshot.core.context import Context
+from slingshot.core.inventory import Name
+from slingshot.core.quota import JobFacts, Quota, choose_quota
 from slingshot.core.reconcile import Reconciler
 from slingshot.core.shares import Reservation, Shares
-from slingshot.errors import Code, Refused, TooSlow
-from slingshot.fabric import Fabric
-from slingshot.model import LICENCE, RecordName
-from slingshot.slurm import Slurm
+from slingshot.errors import Code, FabricError, Refused, TooSlow
+from slingshot.model import FINISHED_STATES, LICENCE, PENDING_STATES, Job, RecordName
 
 _RECLAIM_SECONDS = 1.5
 _COUNT_LIFETIME_SECONDS = 120
 # A POST that got no answer may still be carried out, so its room is kept this long.
 _UNANSWERED_POST_SECONDS = 30
 _ADVICE = f"a job submitted with --hwcoll=require waits for a {LICENCE} licence instead"
+_READS = 4
+# Slurm lists the licences of an ended or requeued job too, though it has passed them on.
+_WITHOUT_LICENCES = FINISHED_STATES | PENDING_STATES
+
+
+class Count(NamedTuple):
+    """What the pool holds once ended jobs' records have been deleted."""
+
+    began: float
+    ours: dict[RecordName, Reservation]
+    foreign_addresses: int
+    complete: bool  # False if a DELETE failed that might work next time
 
 
 class Need(NamedTuple):
@@ -53,39 +63,28 @@ class Room:
 class Pool:
     """Counts afresh for each new job. Without licences and `pool_share` it seldom has to."""
 
-    def __init__(
-        self,
-        config: LiveConfig,
-        fabric: Fabric,
-        slurm: Slurm,
-        reconciler: Reconciler,
-        limits: Limits,
-        runtime: Runtime,
-    ) -> None:
-        self._config = config
-        self._slurm = slurm
+    def __init__(self, core: Context, reconciler: Reconciler) -> None:
+        self._core, self._inventory, self._runtime = core, core.inventory, core.runtime
         self._reconciler = reconciler
-        self._runtime = runtime
-        census = Census(config, fabric, slurm, reconciler, limits, runtime)
-        self._counts: Batcher[None, Count] = Batcher(lambda _: census.count(), runtime)
+        self._counts = Batcher(self._reclaim_and_count, core.runtime, workers=core.workers)
+        self._listings: SingleFlight[None, set[Name]] = SingleFlight(core.runtime)
         self._lock = threading.Lock()
         # Kept even while nothing is counted, since a reload may change that.
         self._admitted: list[tuple[RecordName, Room]] = []
         self._next_tidying = 0.0
 
-    @property
-    def waits_for_slurm(self) -> bool:
-        return bool(self._reconciler.asking_slurm)
+    def is_tight(self) -> bool:
+        """Whether a new record may need room made for it. Asks Slurm nothing new."""
+        config = self._core.config
+        if Shares(config, self._core.slurm.licences()).is_counted:
+            return True
+        relist = partial(self._inventory.relist, self._core.cluster().name)
+        usage = self._inventory.usage(self._listings.run(None, relist))
+        return usage.reserved + usage.unread * config.hwcoll_addrs_per_job >= config.pool_size / 2
 
-    def count(self) -> Future[Count]:
-        """Never waits. The count begins after this call."""
+    def reclaim(self) -> Future[Count]:
+        """Never waits. Ended jobs' records are deleted and the rest counted, after this call."""
         return self._counts.ask(None)
-
-    def reclaim(self, deadline: Deadline, begun: Future[Count] | None) -> bool:
-        """Deletes ended jobs' records. Says whether all of them went before the deadline."""
-        count = begun or self.count()
-        done = self._runtime.wait(count, deadline.remaining)
-        return done and not count.exception() and count.result().complete
 
     @contextmanager
     def room_for(
@@ -98,17 +97,55 @@ class Pool:
         if need.quota.covered == need.quota.addrs and not config.pool_share:
             shares = Shares(config, need.licences)  # the cluster's total changes nothing here
         else:
-            shares = Shares(config, self._slurm.licences())
+            shares = Shares(config, self._core.slurm.licences())
         if not shares.is_counted:
             room = self._admit(need, need.quota.addrs)
         elif need.least == need.quota.covered and not shares.is_overpromised:
-            room = self._promised_room(need, shares, deadline, begun or self.count())
+            room = self._promised_room(need, shares, deadline, begun or self.reclaim())
         else:
             room = self._counted_room(need, shares, deadline, begun)
         try:
             yield room
         finally:
             room.until = self._runtime.now() + room.unanswered * _UNANSWERED_POST_SECONDS
+
+    def _reclaim_and_count(self, _: set[None]) -> Count:
+        began, inventory = self._runtime.now(), self._inventory
+        report = self._reconciler.reclaim(survey := self._reconciler.survey(), hurried=True)
+        shares = Shares(self._core.config, self._core.slurm.licences())
+        # Without licences nothing is promised, and the fabric manager guards the whole pool.
+        others = inventory.others() if shares.licences else []
+        if shares.is_counted:
+            # What was closed to us before is left to the sweep.
+            self._read_quotas([*report.kept, *(n for n in others if not inventory.was_tried(n))])
+        kept = (name for name in report.kept if name in inventory)
+        ours = {name: self._reservation(name, survey.jobs[name.job]) for name in kept}
+        # Another scheduler's record may be closed to us, or odd. That must not stop our jobs, so
+        # it counts as one of our quotas until it can be read.
+        usage = inventory.usage(others)
+        foreign = usage.reserved + usage.unread * shares.config.hwcoll_addrs_per_job
+        return Count(began, ours, foreign, not any(error.transient for _, error in report.failed))
+
+    def _read_quotas(self, names: list[Name]) -> None:
+        for reads in range(_READS):
+            if not (names := [name for name in names if not self._inventory.limit(name)]):
+                return
+            if reads:
+                self._runtime.sleep(short_delay_after(reads, self._runtime))
+            names = [
+                name
+                for name, error in self._inventory.read(names).items()
+                if isinstance(error, FabricError) and error.transient and not error.timed_out
+            ]
+
+    def _reservation(self, name: RecordName, job: Job) -> Reservation:
+        addrs = self._inventory.limit(name)
+        if not addrs:  # so take the most that it could have been given
+            config = self._core.config
+            cap = choose_quota(config, JobFacts.of(job)).cap if job else 0
+            addrs = max(cap, config.hwcoll_addrs_per_job, 1)
+        holding = (part for part in job.parts if part.state not in _WITHOUT_LICENCES)
+        return Reservation(addrs, sum(part.licences for part in holding))
 
     def _promised_room(
         self, need: Need, shares: Shares, deadline: Deadline, count: Future[Count]
@@ -129,11 +166,11 @@ class Pool:
             )
             reason = f"the pool is kept for licensed jobs{spare}"
             raise Refused(Code.LICENSED_ONLY, reason, remedy=_ADVICE)
-        count = self._runtime.result(begun or self.count())
+        count = self._runtime.result(begun or self.reclaim())
         while not (room := self._take_room(need, shares, count)):
             if count.complete or not deadline.pause():
                 raise _share_taken(need, shares, count.foreign_addresses)
-            count = self._runtime.result(self.count())
+            count = self._runtime.result(self.reclaim())
         return room
 
     def _take_room(self, need: Need, shares: Shares, count: Count) -> Room | None:

@@ -1,22 +1,21 @@
 """Makes the fabric manager agree with Slurm: read the records, then ask Slurm, then act."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
-from slingshot.concurrency.fan_out import Progress
-from slingshot.concurrency.runtime import SYSTEM, Runtime
-from slingshot.config.live import LiveConfig
-from slingshot.core import policy
-from slingshot.core.bulk import Bulk
-from slingshot.core.policy import Fate, Verdict, Why
+from slingshot.concurrency.coalescing import Batcher, SingleFlight
+from slingshot.concurrency.runtime import next_moment
+from slingshot.core import deletion
+from slingshot.core.context import Context
+from slingshot.core.deletion import Claim, Fate, Verdict, Why
+from slingshot.core.ledger import Entry
 from slingshot.errors import FabricError, SlurmError, TryAgain
-from slingshot.events import Events, Reclaimed
-from slingshot.fabric import Fabric
-from slingshot.model import Job, Record, RecordName, step_number
-from slingshot.slurm import Slurm
+from slingshot.events import Reclaimed
+from slingshot.model import Job, Record, RecordName
 
 Action = Reclaimed  # while it is still only planned
+NO_JOB = 0  # asks for a survey only to learn whether a namesake has records
 
 
 @dataclass
@@ -24,132 +23,157 @@ class Survey:
     """A listing of the fabric, and what Slurm said of our jobs afterwards."""
 
     cluster: str
-    ours: set[RecordName]
-    foreign: list[str]
+    ours: set[RecordName]  # by their names, so a namesake's are among them
     jobs: dict[int, Job]
-    asked_at: float
+    entries: Mapping[RecordName, Entry]  # the ledger, before Slurm was asked
+    asked: int = 0  # the moment at which Slurm was asked,
+    asked_at: float = 0  # and the time, in seconds since the epoch
+    suspects: Collection[RecordName] = ()  # this controller may never have run their jobs
+    strangers: Collection[RecordName] = ()
 
     def owner(self, name: RecordName) -> int | None:
         job = self.jobs[name.job]
         return job.leader.owner if job and not job.unreadable else None
 
+    def proves(self, name: RecordName, reading: Record | FabricError | None) -> bool:
+        entry = self.entries.get(name)
+        return bool(entry and isinstance(reading, Record) and entry.has_token(reading.token))
+
+    def claim(self, name: RecordName, is_proven: bool) -> Claim:
+        if name in self.strangers:
+            return Claim.STRANGER
+        if is_proven or not (self.strangers or name in self.suspects):
+            return Claim.OURS
+        return Claim.UNPROVEN if self.strangers else Claim.UNTESTED
+
 
 @dataclass
 class Report:
     survey: Survey
+    kept: set[RecordName] = field(default_factory=set)  # without strangers'
     done: list[Action] = field(default_factory=list)
     failed: list[tuple[Action, FabricError]] = field(default_factory=list)
     errors: list[TryAgain] = field(default_factory=list)  # those of `failed` too
-    completing: set[int] = field(default_factory=set)
+    completing: set[RecordName] = field(default_factory=set)
     records: dict[RecordName, Record] = field(default_factory=dict)  # those that a sweep read
-
-    @property
-    def kept(self) -> set[RecordName]:
-        return self.survey.ours - {action.name for action in self.done if action.step is None}
 
 
 class Reconciler:
-    """Its verdicts rest on nothing that it remembers, so any number may run at once."""
+    """The daemon's, and that of each command that reads the fabric. Any number may run at once."""
 
-    def __init__(
-        self,
-        config: LiveConfig,
-        fabric: Fabric,
-        slurm: Slurm,
-        *,
-        dry_run: bool = False,
-        leave_stragglers: bool = False,
-        events: Events | None = None,
-        progress: Progress | None = None,
-        runtime: Runtime = SYSTEM,
-    ) -> None:
-        self._config = config
-        self._fabric = fabric
-        self._slurm = slurm
+    def __init__(self, core: Context, *, dry_run: bool = False) -> None:
+        self._core, self._slurm, self._inventory = core, core.slurm, core.inventory
         self._dry_run = dry_run
-        self._events = events or Events()
-        self._runtime = runtime
-        self.bulk = Bulk(config.now, fabric, progress, runtime, leave_stragglers=leave_stragglers)
+        self._deletions: SingleFlight[RecordName, bool] = SingleFlight(core.runtime)
+        self.surveys = Batcher[int, Survey](self.survey, core.runtime, workers=core.workers)
         self.asking_slurm: set[object] = set()  # the surveys that are waiting for it
 
     def survey(self, only: Collection[int] | None = None) -> Survey:
-        """With `only`, records of other jobs are left out."""
-        cluster = self._slurm.cluster().name
-        ours, foreign = set(), []
-        for text in self._fabric.names():
-            name = RecordName.parse(text, cluster)
-            if not name:
-                foreign.append(text)
-            elif only is None or name.job in only:
-                ours.add(name)
-        asked_at = self._runtime.wall_time()
-        ask = self._slurm.jobs if only is None else self._slurm.some_jobs
+        """With `only`, other jobs' records are just checked for a namesake's. Raises TryAgain."""
+        cluster, ledger = self._core.cluster().name, self._core.ledger
+        listed = {name for name in self._inventory.relist(cluster) if isinstance(name, RecordName)}
+        ours = listed if only is None else {name for name in listed if name.job in only}
+        survey = Survey(cluster, ours, {}, ledger.entries.copy())
+        outside = listed - survey.entries.keys() - ledger.strangers.keys()
+        # Slurm has just shown the run of a step that is being served, so that is no stranger's.
+        served = {name for name in outside if (run := self._core.runs.named(name)) and run.waiting}
         self.asking_slurm.add(mark := object())
         try:
-            jobs = ask({name.job for name in ours}) if ours else {}
+            # An id may have been issued since we last asked, so a suspect gets a second hearing.
+            for fresh in False, True:
+                issued = self._slurm.issued_ids(fresh=fresh)
+                self._ask_slurm(survey, ours | outside - served, issued, only is None)
+                if not (found := outside.intersection(survey.suspects)):
+                    break
         finally:
             self.asking_slurm.discard(mark)
-        if self._slurm.cluster().name != cluster:
+        if self._core.cluster().name != cluster:
             raise SlurmError(f"the cluster is no longer called {cluster}")
-        survey = Survey(cluster, ours, foreign, jobs, asked_at)
+        jobs = survey.jobs
+        untested = {name for name in found if issued is None and not jobs[name.job]}
+        survey.strangers = ledger.note_strangers(found - untested, is_certain=not untested)
         # This costs a query for each job, so it is asked only where it could change the verdict.
-        for job in {name.job for name in ours if self.judge(survey, name).code is Why.STUCK}:
+        for job in {name.job for name in ours if self.judge(survey, name, True).code is Why.STUCK}:
             jobs[job] = Job([self._slurm.with_true_end(part) for part in jobs[job].parts])
         return survey
 
-    def judge(self, survey: Survey, name: RecordName, record: Record | None = None) -> Verdict:
-        job = survey.jobs[name.job]
+    def judge(self, survey: Survey, name: RecordName, is_proven: bool = False) -> Verdict:
+        """`is_proven` says that the record has the token that the ledger knows, if it knows one."""
+        job, entry = survey.jobs[name.job], survey.entries.get(name) if is_proven else None
         judge = partial(
-            policy.judge,
+            deletion.judge,
             name,
             job,
             now=survey.asked_at,
-            grace=self._config.now.completing_grace,
-            listed=survey.ours,
-            record=record,
+            grace=max(self._core.config.completing_grace, self._slurm.cluster().kill_seconds),
+            claim=survey.claim(name, bool(entry)),
+            is_earlier_jobs=bool(entry and job and not entry.is_for(name, job)),
         )
         # This can cost a query, so it is asked only where it could change the verdict.
-        if (verdict := judge()).code is Why.SUPERSEDED and not name.run:
+        if (verdict := judge()).fate is Fate.DELETE and job.holds_nodes and not name.run:
             return judge(stock_may_use=self._stock_may_serve(job))
         return verdict
 
-    def reclaim(self, only: Collection[int] | None = None, *, hurried: bool = False) -> Report:
-        """Deletes the records of ended jobs. Raises TryAgain if it cannot even list them."""
-        report = Report(self.survey(only))
-        self._apply(self._plan_deletes(report, report.survey.ours), report, hurried)
+    def reclaim(self, survey: Survey, only: int | None = None, *, hurried: bool = False) -> Report:
+        """Deletes the records of ended runs, or of that job's."""
+        report, actions = Report(survey), []
+        names = sorted(name for name in survey.ours if only in (None, name.job))
+        for name in names:
+            fate, code, reason = self.judge(survey, name, is_proven=True)
+            if fate is Fate.DELETE:
+                entry = survey.entries.get(name)
+                owner = entry.owner if entry else survey.owner(name)
+                actions.append(Action(name, code, reason, owner=owner))
+            elif fate is Fate.WATCH:
+                report.completing.add(name)
+        self._apply("DELETE", actions, report, hurried)
+        report.kept = {name for name in names if name in self._inventory}
+        report.kept.difference_update(survey.strangers, (action.name for action in report.done))
         return report
 
     def sweep(self) -> Report:
         """Reclaims, then reads the remaining records and frees what their dead steps hold."""
-        report = self.reclaim()
-        remaining = sorted(report.kept - {action.name for action, _ in report.failed})
-        for name, outcome in self.bulk.each("GET", self._get, remaining, str).items():
-            if isinstance(outcome, FabricError):
-                report.errors.append(outcome)
-            elif outcome:
-                report.records[name] = outcome
-        self._apply(self._plan_deletes(report, report.records), report)
+        report, held = self.reclaim(survey := self.survey()), {}
+        failed = {action.name for action, _ in report.failed}
+        for name, record in self._inventory.read(sorted(report.kept - failed)).items():
+            if isinstance(record, FabricError):
+                report.errors.append(record)
+            elif record:
+                report.records[name] = record
+                if self.judge(survey, name, survey.proves(name, record)).code is Why.LIVE:
+                    held[name] = record.holding_steps
         try:
-            self._apply(self._plan_releases(report), report)
+            self.release(self.dead_steps(held, survey.jobs), report)
         except SlurmError as error:
             report.errors.append(error)
         return report
 
-    def release_dead_steps(self, text: str, suspects: set[str]) -> set[str]:
-        """Like the end of a sweep, for one record. Returns the suspects that now hold nothing.
+    def dead_steps(
+        self, held: Mapping[RecordName, set[int]], jobs: Mapping[int, Job]
+    ) -> dict[RecordName, set[int]]:
+        """Of these steps, those that a new query proves to be over. Raises SlurmError."""
+        steps: dict[int, set[int]] = {}
+        for name in filter(held.get, held):
+            steps.setdefault(name.job, set()).update(held[name])
+        ended = self._slurm.ended_steps(steps, jobs) if steps else {}
+        return {name: held[name] & ended.get(name.job, set()) for name in held}
 
-        Slurm is asked only if a suspect holds addresses. Raises TryAgain.
-        """
-        cluster = self._slurm.cluster().name
-        name = RecordName.parse(text, cluster)
-        record = self._get(name) if name and self._slurm.lists_steps else None
-        holding = {step for step in suspects if record and record.steps.get(step)}
-        if name and record and holding:
-            asked_at, jobs = self._runtime.wall_time(), self._slurm.jobs([name.job])
-            report = Report(Survey(cluster, {name}, [], jobs, asked_at), records={name: record})
-            self._apply(self._plan_releases(report), report)
-            holding -= {action.step for action in report.done}
-        return suspects - holding
+    def release(self, dead: Mapping[RecordName, set[int]], report: Report) -> None:
+        owner = report.survey.owner
+        actions = [
+            Action(name, Why.DEAD_STEP, f"step {name.job}.{step} has ended", str(step), owner(name))
+            for name in sorted(dead)
+            for step in sorted(dead[name])
+        ]
+        self._apply("PATCH", actions, report)
+
+    def _ask_slurm(
+        self, survey: Survey, names: set[RecordName], issued: range | None, is_whole: bool
+    ) -> None:
+        survey.asked, survey.asked_at = next_moment(), self._core.runtime.wall_time()
+        ask = self._slurm.jobs if is_whole else self._slurm.some_jobs
+        jobs = survey.jobs = ask({name.job for name in names}) if names else {}
+        survey.suspects = {n for n in names if deletion.cannot_have_run(n.job, jobs[n.job], issued)}
 
     def _stock_may_serve(self, job: Job) -> bool:
         """Slurm's own plugin gives every run the plain name, and makes it again if it is gone.
@@ -161,58 +185,30 @@ class Reconciler:
         # Jobs ask for the licence only once a site has changed over.
         return not job.licensed and self._slurm.may_predate_settings(job.leader)
 
-    def _get(self, name: RecordName) -> Record | None:
-        return self._fabric.get(str(name))
+    def _apply(
+        self, kind: str, actions: list[Action], report: Report, hurried: bool = False
+    ) -> None:
+        def send(action: Action) -> bool:
+            work = partial(self._send, report.survey, action)
+            # A hint and a sweep may come to the same verdict at the same time.
+            return work() if action.step else self._deletions.run(action.name, work)
 
-    def _plan_deletes(self, report: Report, names: Iterable[RecordName]) -> list[Action]:
-        actions = []
-        for name in sorted(names):
-            verdict = self.judge(report.survey, name, report.records.get(name))
-            if verdict.fate is Fate.DELETE:
-                owner = report.survey.owner(name)
-                actions.append(Action(name, verdict.code, verdict.reason, owner=owner))
-            elif verdict.fate is Fate.WATCH:
-                report.completing.add(name.job)
-        return actions
-
-    def _plan_releases(self, report: Report) -> list[Action]:
-        jobs, owner = report.survey.jobs, report.survey.owner
-        held = [
-            (name, number)
-            for name, record in report.records.items()
-            if jobs[name.job].holds_nodes
-            for key, addresses in record.steps.items()
-            if addresses and (number := step_number(key)) is not None
-        ]
-        steps: dict[int, set[int]] = {}
-        for name, number in held:
-            steps.setdefault(name.job, set()).add(number)
-        ended = self._slurm.ended_steps(steps, jobs) if steps else {}
-        return [
-            Action(
-                name, Why.DEAD_STEP, f"step {name.job}.{number} has ended", str(number), owner(name)
-            )
-            for name, number in sorted(held)
-            if number in ended.get(name.job, ())
-        ]
-
-    def _apply(self, actions: list[Action], report: Report, hurried: bool = False) -> None:
-        method = "PATCH" if any(action.step for action in actions) else "DELETE"
-        outcomes = self.bulk.each(
-            method, self._send, actions, lambda action: str(action.name), hurried=hurried
-        )
-        for action, error in outcomes.items():
-            if error:
-                report.failed.append((action, error))
-                report.errors.append(error)
-            else:
+        outcomes = self._core.bulk.each(kind, send, actions, lambda it: it.name, hurried=hurried)
+        for action, outcome in outcomes.items():
+            if isinstance(outcome, FabricError):
+                report.failed.append((action, outcome))
+                report.errors.append(outcome)
+            elif outcome:
                 report.done.append(action)
 
-    def _send(self, action: Action) -> None:
-        if self._dry_run:
-            return
-        if action.step is None:
-            self._fabric.delete(str(action.name))
-        else:
-            self._fabric.release_step(str(action.name), action.step)
-        self._events.publish(action)
+    def _send(self, survey: Survey, action: Action) -> bool:
+        """Returns False if it turned out that there was nothing of ours to change."""
+        name, inventory = action.name, self._inventory
+        # Only its token shows that this is the record which the ledger speaks of.
+        needs_proof = not action.step and self.judge(survey, name).fate is not Fate.DELETE
+        if name not in inventory or (needs_proof and not survey.proves(name, inventory.get(name))):
+            return False
+        if not self._dry_run:
+            inventory.release_step(name, action.step) if action.step else inventory.delete(name)
+            self._core.events.publish(action)
+        return True

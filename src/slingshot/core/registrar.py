@@ -1,21 +1,20 @@
 """Finds or creates a run's record at the fabric manager, trying again while time remains."""
 
-import threading
-from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple, TypeVar
+from functools import partial
+from typing import Any
 
 from slingshot.concurrency.breaker import CircuitBreaker
-from slingshot.concurrency.runtime import Runtime
-from slingshot.config.live import LiveConfig
-from slingshot.core import policy
-from slingshot.core.limits import Limits
-from slingshot.core.pause import Pause
+from slingshot.concurrency.runtime import next_moment
+from slingshot.core import deletion
+from slingshot.core.context import Context
 from slingshot.core.pool import Need, Pool, Room
-from slingshot.core.quota import JobFacts, choose_quota
-from slingshot.core.setup import Finding, Setup, next_moment
-from slingshot.core.wishes import least_to_accept, quota_for_new_record
+from slingshot.core.quota import least_to_accept, quota_for_new_record
+from slingshot.core.reconcile import NO_JOB, Reconciler
+from slingshot.core.run import FRESH_SECONDS, Identity, Reading
+from slingshot.core.step import Step
 from slingshot.errors import (
     Code,
     FabricError,
@@ -23,173 +22,195 @@ from slingshot.errors import (
     Refused,
     SlurmError,
     SlurmSetupError,
+    TooSlow,
+    TryAgain,
 )
-from slingshot.events import Event, Events, Reclaimed, Registered
-from slingshot.fabric import Fabric
+from slingshot.events import Reclaimed, Registered
 from slingshot.logs import Trouble
 from slingshot.model import Job, Record, RecordName
-
-T = TypeVar("T")
 
 MAX_CONFLICTS = 3
 # An outage that has lasted this long is no longer worth an `auto` step's whole wait.
 _LASTING_SECONDS = 2
-_MAX_HOLDERS = 10_000
-
-
-class _Holder(NamedTuple):
-    uid: int
-    token_hash: int
-    since: int
+# If Slurm takes longer than this, there is no time to ask it twice in a row.
+_SLOW_SLURM_SECONDS = 0.25
 
 
 class Registrar:
     """The caller runs one method at a time for each job, so a job has one request in flight."""
 
-    def __init__(
-        self,
-        config: LiveConfig,
-        fabric: Fabric,
-        pool: Pool,
-        limits: Limits,
-        events: Events,
-        runtime: Runtime,
-    ) -> None:
-        self._config = config
-        self._fabric = fabric
-        self._pool = pool
-        self._limits = limits
-        self._events = events
-        self._trouble = Trouble("registering jobs", runtime.now)
-        self._lock = threading.Lock()
-        self._holders: dict[RecordName, _Holder] = {}  # who was given each record's token
-        # Every job makes its own trial, so this turns nobody away, except after a Retry-After.
-        self.breaker = CircuitBreaker(runtime, 0)
-        self.pause: Pause | None = None
-        events.subscribers.append(self._forget_deleted)
+    def __init__(self, core: Context, reconciler: Reconciler) -> None:
+        self._core, self._inventory, self._ledger = core, core.inventory, core.ledger
+        self._reconciler, self._runtime = reconciler, core.runtime
+        self._pool = Pool(core, reconciler)
+        self._trouble = Trouble("registering jobs", core.runtime.now)
+        # An open breaker only shortens waits. Each job still sends one request, unless the fabric
+        # manager asked us to wait.
+        self.breaker = CircuitBreaker(core.runtime)
 
-    def spare_from_outage(self, setup: Setup) -> None:
+    def spare_from_outage(self, step: Step) -> None:
         """In a lasting outage, a step that can do without gets one try, and a short wait for it."""
-        if self.pause:
-            setup.outage = lambda: self._wait_in_pause(setup)
-        elif self.breaker.seconds_down >= _LASTING_SECONDS and not setup.request.require:
-            seconds = self._fabric.patience("GET")
-            setup.outage = lambda: (seconds, error) if (error := self.breaker.error) else None
+        if self._core.pause:
+            # A job that has a record is still served, if the fabric manager is there to say so.
+            require = step.request.require
+            seconds = step.deadline.seconds if require else self._core.fabric.patience("GET")
+            step.outage = lambda: (
+                (seconds, pause.refusal()) if (pause := self._core.pause) else None
+            )
+        elif self.breaker.seconds_down >= _LASTING_SECONDS and not step.request.require:
+            seconds = self._core.fabric.patience("GET")
+            step.outage = lambda: (seconds, error) if (error := self.breaker.error) else None
 
-    def _wait_in_pause(self, setup: Setup) -> tuple[float, Refused] | None:
-        """A job that has a record is still served, if the fabric manager is there to say so."""
-        if not (pause := self.pause):
-            return None
-        seconds = setup.deadline.seconds if setup.request.require else self._fabric.patience("GET")
-        return seconds, pause.refusal()
+    def why_late(self, step: Step) -> TryAgain | Refused:
+        if outage := step.outage():
+            return outage[1]
+        is_slurm_slow = not step.facts or (step.run.is_surveying and self._reconciler.asking_slurm)
+        slow = "Slurm" if is_slurm_slow else "the fabric manager"
+        problem = f"{slow} did not answer within {step.deadline.seconds:.1f} s"
+        return step.last_error or TooSlow(problem, remedy="a later step may succeed")
 
-    def _refuse_if_paused(self) -> None:
-        if pause := self.pause:
-            raise pause.refusal()
+    def read_ahead(self, step: Step, answer: Future[Any]) -> None:
+        """Until Slurm's `answer` comes, finds out what `register` will probably need."""
+        # In a pause, a GET that hangs would hold up the refusal.
+        if (
+            self._core.pause
+            or answer.done()
+            or not (self._core.slurm.known_cluster and step.deadline.remaining)
+        ):
+            return
+        request, slot = step.request, self._core.runs.slot(step.request.job)
+        run = max(slot.run if slot else 0, request.restart_hint)
+        name = RecordName(self._core.cluster().name, request.job, run)
+        with suppress(TryAgain):
+            record = (self._shared_reading(step, name) or self._read(step, name)).outcome
+            if isinstance(record, Record):
+                is_made, is_ours = True, self._ledger.has(name, record.token)
+            else:
+                is_made, is_ours = False, self._ledger.is_established
+            if not is_ours:
+                step.survey = self._reconciler.surveys.ask(NO_JOB)
+            patience = max(_SLOW_SLURM_SECONDS - step.deadline.spent, 0)
+            if not (is_made or self._runtime.wait(answer, patience)) and self._pool.is_tight():
+                step.count = self._pool.reclaim()
 
-    def read_ahead(self, setup: Setup, name: RecordName) -> None:
-        """Reads what will probably be the record."""
-        if self.pause:
-            return  # a GET that hangs would hold up the refusal
-        asked = next_moment()
-        with suppress(FabricError):
-            setup.siblings.finding = Finding(name, self._get(name), asked)
-
-    def register(self, setup: Setup, name: RecordName, job: Job) -> Record:
-        """The record, with a `limit` above 0. Raises Refused or TryAgain."""
+    def register(self, step: Step, run: Identity, job: Job) -> tuple[Record, float]:
+        """The record, with a `limit` above 0, and when it was read. Raises if there is none."""
         if self.breaker.error:
             self._refuse_if_paused()
-        siblings, asked = setup.siblings, next_moment()
-        earlier = siblings.finding if siblings.finding and siblings.finding.name == name else None
-        is_same_question = earlier and earlier.asked > setup.arrived and earlier.wish == setup.wish
-        if earlier and is_same_question and isinstance(earlier.outcome, Refused):
-            raise earlier.outcome
-        if not earlier or isinstance(earlier.outcome, Refused) or earlier.answered < setup.arrived:
-            earlier = None
-            if siblings.waiting > 1 and not setup.deadline.remaining:
-                raise setup.why_late()  # nobody is listening, and a later step is waiting its turn
+        asked, reading = next_moment(), self._shared_reading(step, run.name)
+        if reading and isinstance(reading.outcome, Refused):
+            raise reading.outcome
+        if not reading and step.run.waiting > 1 and not step.deadline.remaining:
+            raise self.why_late(step)  # nobody is listening, and a later step is waiting its turn
         try:
-            record = self._keep_trying(setup, name, job, earlier)
+            return self._keep_trying(step, run, job, reading)
         except Refused as refusal:
-            siblings.finding = Finding(name, refusal, asked, wish=setup.wish)
+            step.run.reading = Reading(run.name, refusal, 0, asked, (run, step.wish))
             raise
-        except FabricError:
-            self._refuse_if_paused()
-            raise
-        if not earlier or record is not earlier.outcome:
-            siblings.finding = Finding(name, record, asked)
-        return record
 
     def _keep_trying(
-        self, setup: Setup, name: RecordName, job: Job, earlier: Finding | None
-    ) -> Record:
+        self, step: Step, run: Identity, job: Job, reading: Reading | None
+    ) -> tuple[Record, float]:
         conflicts = 0
         while True:
             try:
                 # GET first, so that a restart never depends on how a second POST is treated.
-                found = earlier.outcome if earlier else self._get(name)
-                # A POST can bring somebody else's record too, so either kind is vetted.
-                record = found if isinstance(found, Record) else self._create(setup, name, job)
-                record = self._adopt(setup, name, job, record) or self._create(setup, name, job)
-                if not record.token:
-                    problem = "the fabric manager sent no usable sessionToken"
-                    raise FabricError(problem, FmFault.BAD_REPLY)
-                if not record.limit:
-                    record = replace(record, limit=self._likely_limit(setup, name, job))
-                self._remember(setup, name, record)
+                found = self._find_or_make(step, run, job, reading or self._read(step, run.name))
+                self._trouble.clear()
+                return found
             except FabricError as error:
                 conflicts += error.fault is FmFault.CONFLICT
-                worth_it = error.transient and conflicts < MAX_CONFLICTS and not setup.outage()
-                setup.last_error = error
-                if not (worth_it and setup.deadline.pause(error.retry_after)):
+                worth_it = error.transient and conflicts < MAX_CONFLICTS and not step.outage()
+                step.last_error = error
+                if not (worth_it and step.deadline.pause(error.retry_after)):
                     self._trouble.report(error)
+                    self._refuse_if_paused()
                     raise _as_told_to_user(error) from None
             except SlurmError as error:
-                setup.last_error = error
-                if isinstance(error, SlurmSetupError) or not setup.deadline.pause():
+                step.last_error = error
+                if isinstance(error, SlurmSetupError) or not step.deadline.pause():
                     raise
-            else:
-                self._trouble.clear()
-                return record
-            earlier = setup.siblings.finding = None
-            if setup.count and setup.count.done() and setup.count.exception():
-                setup.count = None
+            finally:
+                step.run.is_surveying = False
+            reading = step.run.reading = step.survey = None
+            if step.count and step.count.done() and step.count.exception():
+                step.count = None
 
-    def _adopt(self, setup: Setup, name: RecordName, job: Job, record: Record) -> Record | None:
-        """Returns None if the record was another user's, and has been deleted."""
-        holder = self._holders.get(name)
-        if not holder or holder.token_hash != hash(record.token):
-            return record
-        if holder.uid != setup.request.uid and holder.since > setup.arrived:
-            raise Refused(Code.NOT_OWNER, f"job {name.job} is no longer of uid {setup.request.uid}")
-        verdict = policy.judge(name, job, now=0, grace=0, listed=(), made_for=holder.uid)
-        if verdict.fate is not policy.Fate.DELETE:
-            return record
-        # Another daemon may have replaced it since it was read.
-        if (current := self._get(name)) and current.token == record.token:
-            self._call(name, lambda: self._fabric.delete(str(name)))
-            self._events.publish(Reclaimed(name, verdict.code, verdict.reason, owner=holder.uid))
-            return None
-        return current
+    def _find_or_make(
+        self, step: Step, run: Identity, job: Job, reading: Reading
+    ) -> tuple[Record, float]:
+        name, record, sent = run.name, reading.outcome, reading.sent
+        for _ in range(MAX_CONFLICTS):
+            if not isinstance(record, Record):
+                sent, record = self._runtime.now(), self._create(step, name, job)
+            if not record.token:
+                problem = "the fabric manager sent no usable sessionToken"
+                raise FabricError(problem, FmFault.BAD_REPLY)
+            if not self._ledger.has(name, record.token):
+                # It is another daemon's, or that of Slurm's own plugin, or else a namesake's.
+                self._refuse_beside_namesake(step, name.cluster)
+                if name in self._ledger.entries and not self._ledger.has(name, record.token):
+                    raise FabricError(f"{name} was replaced as it was read", FmFault.CONFLICT)
+            self._refuse_if_over(step, run)
+            entry = self._ledger.add(name, job, record.token)
+            if entry.is_for(name, job):
+                limit = record.limit or self._inventory.limit(name)  # it may not show mcastLimit
+                record = replace(record, limit=limit or (step.facts and step.facts.limit) or 1)
+                step.run.reading = Reading(name, record, sent, next_moment())
+                return record, sent
+            # It is an earlier job's. Another daemon may have replaced it since it was read.
+            old, record = record, self._get(name)
+            fate, code, reason = deletion.judge(name, job, now=0, grace=0, is_earlier_jobs=True)
+            if fate is deletion.Fate.DELETE and record and record.token == old.token:
+                self.breaker.call(name, partial(self._inventory.delete, name))
+                self._core.events.publish(Reclaimed(name, code, reason, owner=entry.owner))
+                record = step.run.reading = None
+        raise FabricError(f"{name} was made for another job with the same id", FmFault.CONFLICT)
 
-    def _create(self, setup: Setup, name: RecordName, job: Job) -> Record:
-        config = self._config.now
-        quota = quota_for_new_record(config, job, setup.request)
+    def _refuse_beside_namesake(self, step: Step, cluster: str) -> None:
+        step.run.is_surveying = True
+        survey, step.survey = step.survey or self._reconciler.surveys.ask(NO_JOB), None
+        if self._runtime.result(survey).strangers or not self._ledger.is_established:
+            raise Refused(
+                Code.NAMESAKE,
+                f"another cluster that is also called {cluster} has records at the fabric manager",
+                remedy="an administrator should run `slingshot-admin doctor`",
+            )
+        step.run.is_surveying = False
+
+    def _refuse_if_over(self, step: Step, run: Identity) -> None:
+        if (present := self._core.runs.of(run.name.job).identity) != run:
+            code = Code.NOT_OWNER if present and present.owner != run.owner else Code.NOT_RUNNING
+            raise Refused(code, f"this run of job {step.request.job} has ended")
+
+    def _refuse_if_paused(self) -> None:
+        if pause := self._core.pause:
+            raise pause.refusal()
+
+    def _create(self, step: Step, name: RecordName, job: Job) -> Record:
+        config = self._core.config
+        quota = quota_for_new_record(config, job, step.request)
         self._refuse_if_paused()
-        need = Need(name, quota, least_to_accept(quota, setup.request), job.licences)
-        setup.siblings.waits_for_slurm = lambda: self._pool.waits_for_slurm
-        with self._pool.room_for(need, config, setup.deadline, setup.count) as room:
-            record = self._post_until_it_fits(setup, need, room)
+        if not self._ledger.is_established:
+            self._refuse_beside_namesake(step, name.cluster)
+        need = Need(name, quota, least_to_accept(quota, step.request), job.licences)
+        step.run.is_surveying = True
+        with self._pool.room_for(need, config, step.deadline, step.count) as room:
+            record, is_ours = self._post_until_it_fits(step, need, room)
             room.addrs = record.limit
-            self._limits.learn(name, record.limit)
-        setup.made_with = quota
-        self._events.publish(Registered(name, record.limit, job, quota.rule))
-        return record if record.token else self._get(name) or record
+        if is_ours and not record.token:
+            record = self._get(name) or record
+        self._inventory.note(name, record.token, next_moment(), limit=room.addrs)
+        if is_ours and record.token:
+            self._ledger.add(name, job, record.token)
+        step.made_with, step.survey = quota, None
+        self._core.events.publish(Registered(name, room.addrs, job, quota.rule))
+        return record
 
-    def _post_until_it_fits(self, setup: Setup, need: Need, room: Room) -> Record:
+    def _post_until_it_fits(self, step: Step, need: Need, room: Room) -> tuple[Record, bool]:
         reclaims, reclaimed, addrs = 0, False, room.addrs
         while True:
-            setup.siblings.waits_for_slurm = lambda: False
+            step.run.is_surveying = False
             self._refuse_if_paused()  # a pause may have begun while room was being found
             try:
                 return self._post(need.name, addrs, room)
@@ -200,56 +221,53 @@ class Registrar:
                     addrs = need.least  # our count was wrong, but the licences' part may fit
                     continue
                 if reclaims:  # the deadline may pass during the next try
-                    setup.last_error = _as_told_to_user(error)
-                if reclaimed or (reclaims and not setup.deadline.pause()):
+                    step.last_error = _as_told_to_user(error)
+                if reclaimed or (reclaims and not step.deadline.pause()):
                     raise
             # A plain "no" may mean that ended jobs fill the pool. Anybody may have deleted
             # their records since, so we POST again whatever our own reclaim finds.
-            setup.siblings.waits_for_slurm = lambda: self._pool.waits_for_slurm
-            begun = None if reclaims else setup.count
-            reclaims, reclaimed = reclaims + 1, self._pool.reclaim(setup.deadline, begun)
+            step.run.is_surveying = True
+            count = (not reclaims and step.count) or self._pool.reclaim()
+            is_done = self._runtime.wait(count, step.deadline.remaining) and not count.exception()
+            reclaims, reclaimed = reclaims + 1, is_done and count.result().complete
 
-    def _post(self, name: RecordName, addrs: int, room: Room) -> Record:
-        """Never rolls back: another daemon may have handed out the record's token already."""
+    def _post(self, name: RecordName, addrs: int, room: Room) -> tuple[Record, bool]:
+        """Also says whether this POST has surely made the record.
+
+        Never rolls back: another daemon may have handed out the record's token already.
+        """
         try:
-            record = self._call(name, lambda: self._fabric.create(str(name), addrs))
+            record, is_ours = (
+                self.breaker.call(name, lambda: self._core.fabric.create(str(name), addrs)),
+                True,
+            )
         except FabricError as error:
             room.unanswered |= error.status in (0, 504) and not error.unsent
             if error.retry_after or error.fault is FmFault.AUTH or error.status == 429:
                 raise
             if not (existing := self._get(name)):
                 raise
-            record, room.unanswered = existing, False
-        return record if record.limit else replace(record, limit=addrs)
+            record, is_ours, room.unanswered = existing, False, False
+        return record if record.limit else replace(record, limit=addrs), is_ours
+
+    def _shared_reading(self, step: Step, name: RecordName) -> Reading | None:
+        """What was found for another step of the job, if it is recent enough for this one."""
+        reading, arrived = step.run.reading, self._runtime.now() - step.deadline.spent
+        if not reading or reading.name != name or reading.moment < step.arrived:
+            return None
+        if isinstance(reading.outcome, Refused):
+            return (
+                reading if step.facts and reading.wish == (step.run.identity, step.wish) else None
+            )
+        return reading if reading.sent >= arrived - FRESH_SECONDS else None
+
+    def _read(self, step: Step, name: RecordName) -> Reading:
+        sent = self._runtime.now()
+        reading = step.run.reading = Reading(name, self._get(name), sent, next_moment())
+        return reading
 
     def _get(self, name: RecordName) -> Record | None:
-        return self._call(name, lambda: self._fabric.get(str(name)))
-
-    def _call(self, name: RecordName, request: Callable[[], T]) -> T:
-        return self.breaker.call(name, request, insist=True)
-
-    def _likely_limit(self, setup: Setup, name: RecordName, job: Job) -> int:
-        """For a fabric manager that does not show mcastLimit."""
-        quota = choose_quota(self._config.now, JobFacts.of(job), setup.request.addrs)
-        return self._limits.of(name) or quota.addrs or 1
-
-    def _remember(self, setup: Setup, name: RecordName, record: Record) -> None:
-        """Raises if another user got this token since `_adopt` looked, as when both POSTed."""
-        self._limits.learn(name, record.limit)
-        with self._lock:
-            holder = self._holders.get(name)
-            if not holder or holder.token_hash != hash(record.token):
-                self._holders[name] = _Holder(setup.request.uid, hash(record.token), setup.arrived)
-            elif holder.uid != setup.request.uid:
-                problem = f"{name} was made for another user's job with the same id"
-                raise FabricError(problem, FmFault.CONFLICT)
-            if len(self._holders) > _MAX_HOLDERS:
-                del self._holders[next(iter(self._holders))]
-
-    def _forget_deleted(self, event: Event) -> None:
-        if isinstance(event, Reclaimed) and event.step is None:
-            with self._lock:
-                self._holders.pop(event.name, None)
+        return self.breaker.call(name, partial(self._inventory.get, name))
 
 
 def _as_told_to_user(error: FabricError) -> Refused | FabricError:

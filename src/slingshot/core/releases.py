@@ -1,24 +1,19 @@
 """Sends ended steps' releases at once, and keeps trying those that fail."""
 
 import threading
-from collections import Counter
-from collections.abc import Callable
+from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import partial
 
 from slingshot.concurrency.backoff import delay_after
-from slingshot.concurrency.breaker import CircuitBreaker
-from slingshot.concurrency.retry_queue import RetryQueue
-from slingshot.concurrency.runtime import Runtime
+from slingshot.concurrency.work_queue import WorkQueue
 from slingshot.concurrency.workers import Workers
-from slingshot.config.live import LiveConfig
-from slingshot.core.leases import Leases
+from slingshot.core.context import Context
+from slingshot.core.reconcile import NO_JOB, Reconciler
 from slingshot.errors import Code, FabricError, Refused
-from slingshot.events import Events, StepReleased
-from slingshot.fabric import Fabric
+from slingshot.events import StepReleased
 from slingshot.logs import Trouble, log
 from slingshot.model import RecordName
-from slingshot.slurm import Slurm
 from slingshot.slurm.source import readable
 from slingshot.text import printable
 
@@ -34,126 +29,103 @@ class Release:
     step: str
     uid: int
     queued_at: float = field(compare=False)
-    authorized: bool = field(compare=False)
     failures: int = field(default=0, compare=False)
-    urgent: bool = field(default=False, compare=False)
 
 
 class Releases:
-    def __init__(
-        self,
-        config: LiveConfig,
-        fabric: Fabric,
-        slurm: Slurm,
-        leases: Leases,
-        events: Events,
-        runtime: Runtime,
-    ) -> None:
-        self._fabric = fabric
-        self._slurm = slurm
-        self._leases = leases
-        self._events = events
-        self._runtime = runtime
-        self._config = config
-        self._breaker = CircuitBreaker(runtime, self._max_delay)
-        self._trouble = Trouble("releasing steps", runtime.now)
+    def __init__(self, core: Context, reconciler: Reconciler) -> None:
+        self._core, self._reconciler = core, reconciler
+        self._trouble = Trouble("releasing steps", core.runtime.now)
         # A record is a lane, so one that hangs leaves most threads to its owner's other jobs.
-        threads = config.now.fm_connections
-        self.workers = Workers("release", threads, runtime, max(threads // 4, 1))
-        self.queue = RetryQueue(self._attempt, self._submit, runtime)
+        threads = core.config.fm_connections
+        self.workers = Workers("release", threads, core.runtime, max(threads // 4, 1))
+        self.queue = WorkQueue(self._attempt, core.runtime)
         self._lock = threading.Lock()
-        self._per_user: Counter[int] = Counter()
-        self._awaiting_retry: dict[str, dict[Release, None]] = {}  # by record, oldest first
-        self._abandoned = 0
+        self._unsent: defaultdict[int, set[Release]] = defaultdict(set)  # by uid
+        # By uid and record, those that wait for an outage to end. Only the first keeps trying.
+        self._lines: dict[tuple[int, str], list[Release]] = {}
 
-    @property
-    def _max_delay(self) -> float:
-        return min(self._config.now.cleanup_period / 2, _MAX_DELAY_SECONDS)
-
-    def start(self) -> None:
-        self._abandoned = 0
-        self.queue.start()
+    def __len__(self) -> int:
+        return sum(map(len, list(self._unsent.values())))
 
     def stop(self, timeout: float) -> None:
-        """Tries each queued release once more, for at most `timeout` seconds in all."""
+        """Tries each record's releases once more, for at most `timeout` seconds in all."""
         self.queue.stop(timeout)
-        if unsent := len(self.queue) + self._abandoned:
+        if unsent := len(self):
             log.warning("%d release(s) not sent; a sweep will free them", unsent)
 
     def add(self, name: str, step: str, uid: int) -> None:
         """Never waits. Whether `uid` may release the step is checked before anything is sent."""
-        release = Release(name, step, uid, self._runtime.now(), self._holds_lease(name, uid))
+        release = Release(name, step, uid, self._core.runtime.now())
         with self._lock:
-            if self._per_user[uid] >= MAX_QUEUED_PER_USER:
+            if release in self._unsent[uid]:
+                return
+            if len(self._unsent[uid]) >= MAX_QUEUED_PER_USER:
                 raise Refused(Code.BUSY, f"uid {uid} has {MAX_QUEUED_PER_USER} releases queued")
-            self._per_user[uid] += 1
-        if not self.queue.add(release):
-            with self._lock:
-                self._per_user[uid] -= 1
+            self._unsent[uid].add(release)
+        self.queue.add(release)
 
-    def hurry(self, name: str) -> None:
-        """Retries a failed release of the record now, because a new step needs its quota.
+    def hurry(self, name: str, uid: int) -> None:
+        """Retries the record's failed releases now, because a new step needs its quota."""
+        if line := self._lines.get((uid, name)):
+            self.queue.hurry(line[0])
 
-        If that one gets through, the others follow.
-        """
-        with self._lock:
-            if release := next(iter(self._awaiting_retry.get(name, ())), None):
-                release.urgent = True
-                self.queue.hurry(release)
-
-    def _submit(self, release: Release, attempt: Callable[[], None]) -> None:
-        self.workers.submit(attempt, release.uid, release.name)
-
-    def _holds_lease(self, text: str, uid: int) -> bool:
-        cluster = self._slurm.known_cluster
-        name = cluster and RecordName.parse(text, cluster.name)
-        slot = name and self._leases.get(name.job)
-        return bool(name and slot and (slot.run, slot.owner) == (name.run, uid))
-
-    def _attempt(self, release: Release) -> float | None:
-        with self._lock:
-            self._awaiting_retry.get(release.name, {}).pop(release, None)
+    async def _attempt(self, release: Release) -> float | None:
+        core, key = self._core, (release.uid, release.name)
+        await self.workers.turn(*key)
+        if self._waits_in_line(release, begins_one=False):
+            return None
         try:
-            self._send(release)
+            if core.runtime.now() - release.queued_at <= GIVE_UP_SECONDS:
+                self._send(release)
         except Exception as error:
             self._trouble.report(error)
-            if (
-                not self.queue.stopping
-                and self._runtime.now() - release.queued_at <= GIVE_UP_SECONDS
-            ):
-                return self._plan_retry(release, error)
-            log.debug("left step %s of %r to the sweep", release.step, release.name)
-            self._abandoned += self.queue.stopping
-            release.authorized = False
+            release.failures += 1
+            fault = error if isinstance(error, FabricError) else None
+            # A failure that may be this step's alone must not hold up the others.
+            if self._waits_in_line(release, begins_one=not fault or fault.outage):
+                return None
+            cap = min(core.config.cleanup_period / 2, _MAX_DELAY_SECONDS)
+            delay = delay_after(
+                release.failures, cap, fault.retry_after if fault else 0, core.runtime
+            )
+            return None if self.queue.stopping else delay
         with self._lock:
-            self._per_user[release.uid] -= 1
-            if release.authorized or not self._awaiting_retry.get(release.name):
-                for waiting in self._awaiting_retry.pop(release.name, ()):
-                    self.queue.hurry(waiting)
+            self._unsent[release.uid].remove(release)
+            is_first = self._lines.get(key, [None])[0] is release
+            behind = self._lines.pop(key)[1:] if is_first else []
+        for each in behind:
+            self.queue.add(each)
         return None
 
-    def _send(self, release: Release) -> None:
-        cluster = self._slurm.cluster()
-        name = RecordName.parse(release.name, cluster.name)
-        if name and not release.authorized:
-            release.authorized = release.uid in cluster.admin_uids or any(
-                part.owner == release.uid
-                for part in readable(name.job, self._slurm.job(name.job)).parts
-            )
-        if not name or not release.authorized:
-            log.debug("uid %d may not release a step of %s", release.uid, printable(release.name))
-            return
-        send = partial(self._fabric.release_step, release.name, release.step)
-        found = self._breaker.call(name, send, insist=release.urgent or self.queue.stopping)
-        self._trouble.clear()
-        self._events.publish(StepReleased(name, release.step, release.uid))
-        if not found:
-            self._leases.drop(name.job)
-
-    def _plan_retry(self, release: Release, error: Exception) -> float:
-        release.failures += 1
-        release.urgent = False
+    def _waits_in_line(self, release: Release, begins_one: bool) -> bool:
+        key = release.uid, release.name
         with self._lock:
-            self._awaiting_retry.setdefault(release.name, {})[release] = None
-        retry_after = error.retry_after if isinstance(error, FabricError) else 0
-        return delay_after(release.failures, self._max_delay, retry_after, self._runtime)
+            line = self._lines.setdefault(key, [release]) if begins_one else self._lines.get(key)
+            if not line or line[0] is release:
+                return False
+            line.append(release)
+            return True
+
+    def _send(self, release: Release) -> None:
+        core, cluster, uid = self._core, self._core.cluster(), release.uid
+        name = RecordName.parse(release.name, cluster.name)
+        if not (name and (uid in cluster.admin_uids or self._is_owner(uid, name))):
+            log.debug("uid %d may not release a step of %s", uid, printable(release.name))
+            return
+        if name not in core.ledger.entries:
+            core.runtime.result(self._reconciler.surveys.ask(NO_JOB))
+        if core.ledger.strangers:
+            record = core.bulk.breaker.call(name, partial(core.inventory.get, name))
+            if not (record and core.ledger.has(name, record.token)):
+                return  # it may be the namesake's
+        if name in core.ledger.entries or name in core.inventory:
+            core.bulk.breaker.call(name, partial(core.inventory.release_step, name, release.step))
+        self._trouble.clear()
+        core.events.publish(StepReleased(name, release.step, uid))
+
+    def _is_owner(self, uid: int, name: RecordName) -> bool:
+        if (entry := self._core.ledger.entries.get(name)) and entry.owner == uid:
+            return True
+        job = readable(name.job, self._core.slurm.job(name.job))
+        return any(part.owner == uid for part in job.parts)

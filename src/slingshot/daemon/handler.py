@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
+from functools import partial
 from typing import TypeVar
 
 from slingshot import __version__
@@ -14,7 +15,7 @@ from slingshot.config import Config
 from slingshot.config.state import pause_file
 from slingshot.core.quota import JobFacts, choose_quota
 from slingshot.core.service import Service
-from slingshot.core.setup import Setup
+from slingshot.core.step import Step
 from slingshot.daemon.exchange import Deferred, refusal
 from slingshot.daemon.history import History
 from slingshot.daemon.pause import Pauses
@@ -127,16 +128,15 @@ class Handler:
         try:
             if grant := service.grant_from_lease(request):
                 return answer(grant)
-            setup = service.set_up(request, _time_to_answer(message), age)
+            step = service.set_up(request, _time_to_answer(message), age)
         except Refused as error:
             return answer(error)
-        return Deferred(
-            setup.outcome, setup.seconds_left, lambda: answer(self._outcome(setup), setup.facts)
-        )
+        seconds_left = partial(service.seconds_left, step)
+        return Deferred(step.outcome, seconds_left, lambda: answer(self._outcome(step), step.facts))
 
-    def _outcome(self, setup: Setup) -> Grant | SlingshotError | None:
+    def _outcome(self, step: Step) -> Grant | SlingshotError | None:
         try:
-            return setup.outcome.result() if setup.outcome.done() else setup.why_late()
+            return self._service.answer(step)
         except (Refused, TryAgain) as error:
             return error
         except Exception as error:
@@ -174,7 +174,7 @@ class Handler:
 
     def _ended(self, uid: int, request: Message) -> Message:
         self._service.require_admin(uid, "report what has ended")
-        self._service.report_ended(wire.endings(request), uid)
+        self._service.report_ended(wire.endings(request))
         return _OK
 
     def _check(self, uid: int, request: Message) -> Message:
@@ -289,6 +289,7 @@ def _refusal_for(error: SlingshotError) -> Message:
     elsewhere = isinstance(error, TryAgain) or code in (
         Code.BUSY,
         Code.WRONG_CLUSTER,
+        Code.NAMESAKE,
         Code.INTERNAL,
     )
     return refusal("unavailable" if elsewhere else "refused", code, str(error))

@@ -10,7 +10,8 @@ from pathlib import Path
 from slingshot.concurrency.deadline import Deadline
 from slingshot.concurrency.runtime import SYSTEM, settle
 from slingshot.concurrency.workers import Workers
-from slingshot.core.pause import Pause
+from slingshot.config.state import replace_file, sync_folder
+from slingshot.core.context import Pause
 from slingshot.core.service import Service
 from slingshot.daemon.exchange import Deferred, refusal
 from slingshot.errors import Code, ProtocolError
@@ -71,24 +72,10 @@ class Pauses:
 
     def _store(self, pause: Pause | None) -> None:
         if pause:
-            draft = self._file.with_suffix(f".{os.getpid()}")  # two daemons may share the folder
-            try:
-                with draft.open("w") as file:
-                    json.dump(pause._asdict(), file)
-                    file.flush()
-                    os.fsync(file.fileno())
-                draft.replace(self._file)
-            finally:
-                draft.unlink(missing_ok=True)
+            replace_file(self._file, json.dumps(pause._asdict()))
         elif os.path.lexists(self._file):
             self._file.unlink(missing_ok=True)
-        else:
-            return
-        folder = os.open(self._file.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+            sync_folder(self._file.parent)
 
     def _load(self) -> Pause | None:
         if not os.path.lexists(self._file):

@@ -10,7 +10,7 @@ from prometheus_client.core import GaugeMetricFamily as Gauge
 from slingshot import __version__
 from slingshot.concurrency.runtime import SYSTEM
 from slingshot.config import Address
-from slingshot.core.policy import Why
+from slingshot.core.deletion import Why
 from slingshot.core.service import Service
 from slingshot.daemon import server
 from slingshot.daemon.history import History

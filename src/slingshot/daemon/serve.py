@@ -37,7 +37,7 @@ def serve(file: Path) -> None:
     config = load_config(file, check_files=True)
     listener = server.listen(config.listen, from_systemd=True)
     state_dir = prepare_state_dir(config)
-    service = Service(config)
+    service = Service(config, state_dir=state_dir)
     history = History(service, state_dir)
     handler = Handler(service, reloader, history)
     auth = Authenticator(config.auth, config.munge_socket)

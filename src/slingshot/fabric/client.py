@@ -3,7 +3,7 @@
 import json
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from urllib.parse import quote
 
 from slingshot.concurrency.runtime import SYSTEM, Runtime
@@ -70,8 +70,12 @@ class Fabric:
 
     def get(self, name: str) -> Record | None:
         with self._reported():
-            response = self._call("GET", _path(name), also=(404,))
-            return None if response.status == 404 else read_record(name, response)
+            return self.peek(name)
+
+    def peek(self, name: str) -> Record | None:
+        """Like `get`, for another cluster's record: a failure is no error of ours."""
+        response = self._call("GET", _path(name), also=(404,))
+        return None if response.status == 404 else read_record(name, response)
 
     def create(self, name: str, limit: int) -> Record:
         with self._reported():
@@ -79,11 +83,13 @@ class Fabric:
                 name, self._call("POST", JOBS_PATH, {"jobID": name, "mcastLimit": limit})
             )
 
-    def release_step(self, name: str, step: str) -> bool:
-        """Returns False if the record is gone."""
+    def release_step(self, name: str, step: str) -> str | None:
+        """Returns None if the record is gone, or else its token if the reply shows that."""
         with self._reported():
             response = self._call("PATCH", _path(name), {"jobSteps": {step: None}}, also=(304, 404))
-            return response.status != 404
+        with suppress(FabricError):
+            return None if response.status == 404 else read_record(name, response).token
+        return ""
 
     def delete(self, name: str) -> None:
         # A server that does not unescape paths could take this one for another record's. The

@@ -12,7 +12,6 @@ class Slot:
     owner: int
     restart_hint: int
     addrs: int  # the record's quota
-    highest_step: int
     expiry: float
     token: str = field(repr=False)
 
@@ -29,7 +28,7 @@ class SlotTable:
     def put(self, slot: Slot) -> None:
         token = ffi.new("char[]", slot.token.encode())
         numbers = slot.job, slot.run, slot.owner, slot.restart_hint, slot.addrs
-        values = *numbers, slot.highest_step, slot.expiry, token
+        values = *numbers, slot.expiry, token
         if not lib.slots_put(self._table, ffi.new("struct job_hwcoll *", values)):
             raise MemoryError
 
@@ -39,7 +38,7 @@ class SlotTable:
             return None
         token = ffi.string(raw.token).decode()
         numbers = raw.run, raw.owner, raw.restart_hint, raw.addrs
-        return Slot(job, *numbers, raw.highest_step, raw.expiry, token)
+        return Slot(job, *numbers, raw.expiry, token)
 
     def drop(self, job: int) -> None:
         lib.slots_drop(self._table, job)

@@ -7,11 +7,10 @@ from slingshot.admin.status.records import OurRecord, Readings, Usage, describe,
 from slingshot.concurrency.fan_out import Progress
 from slingshot.concurrency.runtime import SYSTEM
 from slingshot.config import Config
-from slingshot.config.live import LiveConfig
-from slingshot.core.bulk import Bulk
+from slingshot.config.state import state_path
+from slingshot.core.context import Context
 from slingshot.core.reconcile import Reconciler
 from slingshot.errors import FabricError, SlurmError
-from slingshot.fabric import Fabric
 from slingshot.model import Record, RecordName
 from slingshot.protocol.client import Client
 from slingshot.protocol.health import DaemonHealth, ask_all, health_of
@@ -88,15 +87,15 @@ def _read_records(
     config: Config, slurm: Slurm, errors: Errors, progress: Progress
 ) -> tuple[Readings, Describe] | None:
     """None if the fabric manager gave no listing. Without Slurm, no record is judged."""
-    fabric, survey = Fabric(config), None
-    reconciler = Reconciler(LiveConfig(config), fabric, slurm)
+    core = Context(config, state_path(config), slurm=slurm, progress=progress)
+    reconciler, survey = Reconciler(core), None
     try:
         try:
             survey = reconciler.survey()
-            names = [*map(str, survey.ours), *survey.foreign]
+            names = {*survey.ours, *core.inventory.others()}
         except SlurmError as error:
             errors.slurm = str(error)
-            names = fabric.names()
+            names = core.inventory.relist(None)
     except FabricError as error:
         errors.fabric_manager = str(error)
         return None
@@ -105,12 +104,12 @@ def _read_records(
         record = reading if isinstance(reading, Record) else None
         if not survey:
             return describe(config, name, record, None, None)
-        verdict = reconciler.judge(survey, name, record)
+        verdict = reconciler.judge(survey, name, survey.proves(name, record))
         return describe(config, name, record, survey.jobs[name.job], verdict)
 
-    outcomes = Bulk(config, fabric, progress).each("GET", fabric.get, names)
+    outcomes = core.inventory.read(names)
     # None is a record that was deleted after the listing.
-    return {name: outcome for name, outcome in outcomes.items() if outcome}, row
+    return {str(name): outcome for name, outcome in outcomes.items() if outcome}, row
 
 
 def _sum_up(status: Status, size: int, readings: Readings, row: Describe) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from slingshot.config import Config
-from slingshot.core.policy import Fate, Verdict, Why
+from slingshot.core.deletion import Fate, Verdict, Why
 from slingshot.core.quota import JobFacts, choose_quota
 from slingshot.errors import FabricError
 from slingshot.model import Job, Record, RecordName, cluster_of, step_number
@@ -64,7 +64,9 @@ def describe(
         row.licensed = job.licensed
         row.rule = choose_quota(config, JobFacts.of(job)).rule
     if verdict:
-        row.orphan = None if verdict.code is Why.UNKNOWN else verdict.fate is Fate.DELETE
+        row.orphan = (
+            None if verdict.code in (Why.UNKNOWN, Why.NAMESAKE) else verdict.fate is Fate.DELETE
+        )
         row.reason = verdict.reason
     return row
 

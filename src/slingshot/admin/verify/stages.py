@@ -17,9 +17,8 @@ from slingshot.admin.verify.task import Task
 from slingshot.admin.verify.variables import check_variables
 from slingshot.admin.verify.waiting import wait
 from slingshot.config import Config
-from slingshot.core.grants import make_grant
-from slingshot.core.quota import JobFacts, choose_quota
-from slingshot.core.wishes import facts_of
+from slingshot.core.grant import make_grant
+from slingshot.core.quota import JobFacts, choose_quota, facts_of
 from slingshot.errors import SlingshotError, SlurmError, TryAgain
 from slingshot.fabric import Fabric
 from slingshot.model import HOLDING_STATES, Record, RecordName

@@ -6,7 +6,6 @@ from prometheus_client.core import CounterMetricFamily, Metric
 from prometheus_client.core import GaugeMetricFamily as Gauge
 
 from slingshot.core.service import Service
-from slingshot.daemon.monitor.neighbours import Neighbours
 from slingshot.daemon.monitor.readiness import Check, Readiness
 from slingshot.daemon.monitor.repeat import repeat
 from slingshot.daemon.monitor.silence import Silence
@@ -26,12 +25,10 @@ class HealthSeries:
         self._service = service
         self._readiness = readiness
         self._auth = auth
-        self._neighbours = Neighbours(service)
         self._silence = Silence(service, requests, lambda: readiness.plugin.settings)
 
     def start(self) -> None:
         if self._service.config.fm_url:
-            repeat("counting other clusters' addresses", self._neighbours.count, lambda: 1)
             repeat("the search for large steps", self._silence.check, self._silence.period)
 
     def collect(self) -> Iterator[Metric]:
@@ -50,7 +47,7 @@ class HealthSeries:
                 yield Gauge(f"slingshot_{name}", meaning, value)
 
     def _values(self) -> Iterator[tuple[str, str, float]]:
-        ours, others = self._service.sweeper.health, self._neighbours.usage
+        ours, others = self._service.sweeper.health, self._service.sweeper.others
         yield "fabric_records", "Records of all clusters.", ours.records + others.records
         reserved = ours.addresses_reserved + others.reserved
         yield "fabric_addresses_reserved", "The sum of all clusters' quotas.", reserved

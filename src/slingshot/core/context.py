@@ -1,0 +1,62 @@
+"""What the parts of the core share: the settings, the outside systems, and what is known."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from slingshot.concurrency.coalescing import MAX_QUERIES
+from slingshot.concurrency.fan_out import Progress
+from slingshot.concurrency.runtime import SYSTEM, Runtime
+from slingshot.concurrency.workers import Workers
+from slingshot.config import Config
+from slingshot.core.bulk import Bulk
+from slingshot.core.inventory import Inventory
+from slingshot.core.ledger import Ledger
+from slingshot.core.run import Runs
+from slingshot.errors import Code, Refused
+from slingshot.events import Events
+from slingshot.fabric import Fabric
+from slingshot.model import Cluster
+from slingshot.slurm import Slurm, connect
+
+_THREADS = 64
+
+
+class Pause(NamedTuple):
+    """An administrator's pause, as for maintenance of the fabric manager: no job is registered."""
+
+    reason: str
+    since: float  # seconds since the epoch
+    uid: int  # who gave the reason
+
+    def refusal(self) -> Refused:
+        return Refused(Code.PAUSED, f"an administrator has paused them: {self.reason}")
+
+
+class Context:
+    def __init__(
+        self,
+        config: Config,
+        state_dir: Path | None,
+        runtime: Runtime = SYSTEM,
+        *,
+        fabric: Fabric | None = None,
+        slurm: Slurm | None = None,
+        progress: Progress | None = None,
+        leave_stragglers: bool = False,
+    ) -> None:
+        self.config = config  # a reload replaces it, so read it once for each decision
+        self.pause: Pause | None = None
+        self.runtime = runtime
+        self.events = Events()
+        self.fabric = fabric = fabric or Fabric(config, self.events, runtime)
+        self.slurm = slurm or connect(config)
+        self.workers = Workers("reconcile", _THREADS, runtime, per_lane=MAX_QUERIES)
+        self.bulk = Bulk(config, fabric, progress, runtime, leave_stragglers=leave_stragglers)
+        self.runs = Runs(lambda: self.config, runtime.now)
+        self.ledger = Ledger(state_dir, runtime)
+        self.inventory = Inventory(fabric, self.bulk, self.ledger, self.runs, runtime)
+
+    def cluster(self, *, fresh: bool = False) -> Cluster:
+        """Call it before using the ledger."""
+        self.ledger.serve(cluster := self.slurm.cluster(fresh=fresh))
+        return cluster
