@@ -10,7 +10,7 @@ from collections import Counter
 from bench.measure import Row, estimate, expect, interleave, lines_of, summaries
 from bench.tools import NO_SWEEPS, allocate, wait_for_patches
 from slingshot.sandbox.processes import find_program
-from slingshot.slurm.releases import installed_slurm_release
+from slingshot.slurm.versions import installed_slurm_release
 from tests.support import stock
 
 DELAYS_MS = 0, 20

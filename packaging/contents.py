@@ -48,13 +48,13 @@ _PLUGIN = "spank_slingshot.so"
 _PLUGIN_SAMPLES = {"plugstack.conf", "slingshot-epilog", "job_submit.lua"}
 # Not the command build-plugin, which imports the native module. Prints our version and Slurm's.
 _BUILD_PLUGIN = f"""\
-import pathlib, sys, slingshot.admin.install.build, slingshot.slurm.releases
+import pathlib, sys, slingshot.admin.install.build, slingshot.slurm.versions
 folders = [pathlib.Path(word) for word in sys.argv[1:]]
 try:
     slingshot.admin.install.build.build_plugin(*folders)
 except slingshot.SlingshotError as error:
     sys.exit(str(error))
-print(slingshot.__version__, slingshot.slurm.releases.built_for(folders[0] / "{_PLUGIN}"))
+print(slingshot.__version__, slingshot.slurm.versions.built_for(folders[0] / "{_PLUGIN}"))
 """
 
 

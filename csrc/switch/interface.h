@@ -4,7 +4,7 @@
  *
  * A row is X(result, name, parameters, arguments, the result when there is no plugin to wrap).
  * To accept another release, compare that file with this one, and add it to SWITCH_RELEASES in
- * slurm/releases.py.
+ * slurm/versions.py.
  */
 #pragma once
 

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from slingshot.admin.install.build import BuildError, build_plugin
-from slingshot.slurm.releases import built_for, installed_slurm_release, switch_built_for
+from slingshot.slurm.versions import built_for, installed_slurm_release, switch_built_for
 from tests.c.fake_daemon import GRANT, FakeDaemon, dead_address, frozen
 from tests.c.toolchain import HERE
 from tests.support.sandbox import slurm_release

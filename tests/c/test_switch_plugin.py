@@ -9,7 +9,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from slingshot.slurm.releases import SWITCH_RELEASES
+from slingshot.slurm.versions import SWITCH_RELEASES
 from tests.c.fake_daemon import dead_address
 from tests.c.toolchain import CLIENT, COMMON, HERE
 from tests.support.waiting import wait_for

@@ -7,7 +7,7 @@ import pytest
 from slingshot.protocol import wire
 from slingshot.sandbox.network import free_port
 from slingshot.slurm import large_steps
-from slingshot.slurm.releases import installed_slurm_release
+from slingshot.slurm.versions import installed_slurm_release
 from tests.support.freezing import stopped
 from tests.support.metrics import get, scrape
 from tests.support.rig import Rig

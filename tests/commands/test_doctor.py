@@ -9,7 +9,7 @@ import pytest
 
 from slingshot.cli.main import main
 from slingshot.sim import Pki
-from slingshot.slurm.releases import installed_slurm_release
+from slingshot.slurm.versions import installed_slurm_release
 from tests.support.doctor import IDS, Report
 from tests.support.plugin_files import as_built_for_21_08
 from tests.support.site import Site

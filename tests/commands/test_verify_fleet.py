@@ -9,7 +9,7 @@ import pytest
 
 from slingshot import __version__
 from slingshot.admin.install import build
-from slingshot.slurm.releases import installed_slurm_release
+from slingshot.slurm.versions import installed_slurm_release
 from tests.support.daemon import ADMIN
 from tests.support.plugin_files import as_built_for_21_08
 from tests.support.site import PluggedCluster, Site, tasks_in, write_script

@@ -12,7 +12,7 @@ import pytest
 
 from scripts.trees import Tree
 from slingshot import __version__
-from slingshot.slurm.releases import installed_slurm_release
+from slingshot.slurm.versions import installed_slurm_release
 from tests.support.installed import CHECKOUT, check_serve_and_cleanup, run, run_online
 from tests.support.site import write_script
 

@@ -1,10 +1,10 @@
 """The same search with mixed quotas and reloads, and proof that it notices what they can break."""
 
 import pytest
-
-from slingshot.core import grants, pool
 from slingshot.core.census import Census
 from slingshot.core.limits import Limits
+
+from slingshot.core import grants, pool
 from slingshot.core.pool import Pool
 from tests.races.judge import Violation
 from tests.races.search import search

@@ -5,13 +5,13 @@ import math
 from contextlib import closing
 
 import pytest
+from slingshot.core.grants import Grants
+from slingshot.core.leases import Leases
 
 from slingshot.concurrency import coalescing
 from slingshot.concurrency.breaker import CircuitBreaker
 from slingshot.concurrency.deadline import Deadline
 from slingshot.core import leases, policy
-from slingshot.core.grants import Grants
-from slingshot.core.leases import Leases
 from slingshot.core.pool import Pool
 from slingshot.core.reconcile import Reconciler, Survey
 from slingshot.core.registrar import Registrar

@@ -6,8 +6,9 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from unittest.mock import patch
 
-from slingshot.config import Config
 from slingshot.core.pause import Pause
+
+from slingshot.config import Config
 from slingshot.errors import Refused, TryAgain
 from slingshot.fabric import Fabric
 from slingshot.logs import log

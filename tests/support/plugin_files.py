@@ -2,7 +2,7 @@
 
 import subprocess
 
-from slingshot.slurm.releases import installed_slurm_release
+from slingshot.slurm.versions import installed_slurm_release
 
 
 def as_built_for_21_08(plugin):

@@ -39,7 +39,7 @@ from slingshot.config import Config, config_path, load_config
 from slingshot.errors import SlingshotError, on_os_error
 from slingshot.protocol.discovery import server_option
 from slingshot.slurm.plugstack import PLUGIN
-from slingshot.slurm.releases import built_for, release_of
+from slingshot.slurm.versions import built_for, release_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -16,7 +16,7 @@ from slingshot.sandbox.network import only_loopback_is_up
 from slingshot.sandbox.processes import Daemons, Startable, account, as_user, find_program
 from slingshot.sandbox.sackd import Sackd
 from slingshot.sandbox.signer import check_socket_fits
-from slingshot.slurm.releases import installed_slurm_release
+from slingshot.slurm.versions import installed_slurm_release
 
 _SLURM_VARIABLE = re.compile(
     r"_?(SLURM|SBATCH_|SALLOC_|SRUN_|SQUEUE_|SINFO_|SCANCEL_|SCONTROL_|SPANK_)"

@@ -7,7 +7,7 @@ from pathlib import Path
 from slingshot.errors import ConfigError
 from slingshot.model import Auth
 from slingshot.slurm.conf import CACHED_CONF, USUAL_CONF, read_slurm_conf
-from slingshot.slurm.releases import find_srun
+from slingshot.slurm.versions import find_srun
 
 
 def auth_for(auth_type: str) -> Auth:

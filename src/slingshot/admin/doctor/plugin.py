@@ -12,7 +12,7 @@ from slingshot.admin.remedies import how_to_get_plugin, how_to_list_plugin
 from slingshot.errors import ConfigError
 from slingshot.model import Mode
 from slingshot.slurm.plugstack import PLUGIN, find_plugin
-from slingshot.slurm.releases import built_for, installed_slurm_release, version_of
+from slingshot.slurm.versions import built_for, installed_slurm_release, version_of
 
 
 def check_listed(facts: Facts) -> Iterator[Finding]:

@@ -8,7 +8,7 @@ from slingshot.admin.doctor.facts import Facts, Unavailable
 from slingshot.admin.doctor.plugin import how_to_open
 from slingshot.admin.findings import Finding, Status, failure, ok, warning
 from slingshot.slurm.plugstack import SWITCH_PLUGIN
-from slingshot.slurm.releases import (
+from slingshot.slurm.versions import (
     SWITCH_RELEASES,
     installed_slurm_version,
     release_in,

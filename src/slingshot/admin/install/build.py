@@ -18,7 +18,7 @@ from slingshot import __version__
 from slingshot.admin.install.files import DATA, make_directory, publish
 from slingshot.errors import SlingshotError, on_os_error
 from slingshot.slurm.plugstack import NOTIFY, PLUGIN, SWITCH_PLUGIN
-from slingshot.slurm.releases import SWITCH_RELEASES, find_srun, installed_slurm_version, release_in
+from slingshot.slurm.versions import SWITCH_RELEASES, find_srun, installed_slurm_version, release_in
 
 LIBRARY = "libslingshot_client.a"
 HEADER = "slingshot_client.h"

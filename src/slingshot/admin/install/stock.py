@@ -14,8 +14,8 @@ from slingshot.errors import ConfigError, SlingshotError, on_os_error
 from slingshot.model import Auth
 from slingshot.slurm.auth_type import auth_for
 from slingshot.slurm.conf import Setting, read_slurm_conf
-from slingshot.slurm.releases import installed_slurm_release
 from slingshot.slurm.run import show_config
+from slingshot.slurm.versions import installed_slurm_release
 from slingshot.text import printable
 
 STOCK_KEYS = (

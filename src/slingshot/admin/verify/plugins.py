@@ -23,8 +23,8 @@ from slingshot.slurm.plugstack import (
     plugin_lines,
     plugstack_path,
 )
-from slingshot.slurm.releases import release_in
 from slingshot.slurm.run import show_config
+from slingshot.slurm.versions import release_in
 from slingshot.text import counted, printable
 
 

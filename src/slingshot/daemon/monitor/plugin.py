@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from slingshot.core.service import Service
 from slingshot.errors import ConfigError
-from slingshot.slurm import plugstack, releases
+from slingshot.slurm import plugstack, versions
 from slingshot.slurm.plugstack import PluginLine, PluginSettings
 
 
@@ -36,7 +36,7 @@ class LocalPlugin:
             raise ConfigError(self.error)
 
     def _why_stale(self, line: PluginLine, slurm_settings: Mapping[str, str]) -> str | None:
-        built = releases.built_for(plugstack.find_plugin(line.path, slurm_settings))
+        built = versions.built_for(plugstack.find_plugin(line.path, slurm_settings))
         installed = built and self._installed_release()
         if not installed or built == installed:
             return None
@@ -46,9 +46,9 @@ class LocalPlugin:
         )
 
     def _installed_release(self) -> str | None:
-        if not (srun := releases.find_srun(None)):
+        if not (srun := versions.find_srun(None)):
             return None
         file = srun, srun.stat().st_ctime_ns
         if file != self._srun or not self._release:
-            self._srun, self._release = file, releases.installed_slurm_release()
+            self._srun, self._release = file, versions.installed_slurm_release()
         return self._release
