@@ -56,6 +56,15 @@ groups:
           summary: Large steps run on {{ $labels.slurm_cluster }}, but none asks for collectives
           description: Unless they all use --hwcoll=off, srun lacks the plugin or cannot reach a daemon. Run `slingshot-admin verify` on a login node.
 
+      - alert: SlingshotNamesake
+        expr: slingshot_stranger_records > 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: The daemon at {{ $labels.instance }} sees records of another cluster with its ClusterName
+          description: Some jobs get no collectives, and some records are not swept. `slingshot-admin doctor` gives the remedy.
+
       - alert: SlingshotNotReady
         expr: >-
           slingshot_check_failing{check!~"auth|plugin"} == 1
@@ -70,7 +79,7 @@ groups:
       - alert: SlingshotSweepStale
         expr: >-
           time() - slingshot_last_good_sweep_timestamp_seconds
-          > 3 * slingshot_sweep_period_seconds
+          > clamp_min(3 * slingshot_sweep_period_seconds, 120)
           unless on (job, instance) slingshot_paused == 1
         for: 5m
         labels:
@@ -82,7 +91,7 @@ groups:
       - alert: SlingshotGrantsFailing
         expr: >-
           sum without (outcome) (rate(slingshot_grants_total{
-          outcome=~"fm_error|slurm_error|too_slow|busy|internal|impossible|stock_plugin"}[10m]))
+          outcome=~"fm_error|slurm_error|too_slow|busy|internal|impossible|stock_plugin|namesake"}[10m]))
           > 0.1 * sum without (outcome) (rate(slingshot_grants_total{outcome!="skipped"}[10m]))
           unless on (job, instance) slingshot_paused == 1
         for: 5m

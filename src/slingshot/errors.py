@@ -136,6 +136,18 @@ class Refused(SlingshotError):
         self.code = code
 
 
+class Namesake(SlingshotError):
+    """Records under our cluster's name were made for jobs that this controller has not run."""
+
+    def __init__(self, cluster: str, records: int) -> None:
+        super().__init__(
+            f"{records} record(s) at the fabric manager are from another cluster that is also "
+            f"called {cluster}, so only records in the ledger are deleted, released or handed out",
+            remedy="change ClusterName on the copy; or, only if no other cluster has this name, as "
+            "after a wipe of Slurm's state, delete them with `slingshot-admin release --force`",
+        )
+
+
 @contextmanager
 def on_os_error(kind: type[SlingshotError], problem: str, remedy: str) -> Iterator[None]:
     """Turns an OSError into a `kind`, with the system's reason added to `problem`."""

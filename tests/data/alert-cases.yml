@@ -171,6 +171,15 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'slingshot_stranger_records{instance="bad"}', values: 3x30}
+      - {series: 'slingshot_stranger_records{instance="good"}', values: 0x29 1}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SlingshotNamesake",alertstate="firing"})
+        eval_time: 30m
+        exp_samples: *only_bad
+
+  - interval: 1m
+    input_series:
       - {series: 'slingshot_check_failing{instance="bad",check="plugin"}', values: 1x30}
       - {series: 'slingshot_check_failing{instance="good",check="plugin"}', values: 0x26 1x4}
       - {series: 'slingshot_check_failing{instance="good",check="auth"}', values: 1x30}

@@ -4,7 +4,7 @@ import fcntl
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from slingshot.admin.deletions import Deletions, record_deletions
@@ -36,6 +36,8 @@ def sweep_once(config: Config, dry_run: bool, progress: Progress) -> Report:
         finally:
             # The rest of the ledger is the daemon's to write, and it may be running.
             if not dry_run and core.ledger.strangers.keys() != strangers:
+                with suppress(OSError):  # saving then says what is wrong
+                    state_path(config).mkdir(0o750, exist_ok=True)
                 core.ledger.save()
             for warning in record_deletions(config, deletions):
                 log.warning("%s", warning)

@@ -20,7 +20,7 @@ from slingshot.cli.progress import progress_bar
 from slingshot.config import load_config
 from slingshot.config.state import pause_file
 from slingshot.core.reconcile import Action, Report
-from slingshot.errors import FabricError, TryAgain
+from slingshot.errors import FabricError, Namesake, TryAgain
 from slingshot.logs import log, log_to_stderr
 from slingshot.text import counted
 
@@ -44,6 +44,8 @@ def run(args: argparse.Namespace) -> int:
         failures = report.errors if report else []
     except TryAgain as error:
         failures = [error]
+    if report and (strangers := report.survey.strangers):
+        log.warning("%s", Namesake(report.survey.cluster, len(strangers)))
     errors = Counter(map(str, failures))
     if args.json:
         print(json.dumps(_document(report, list(errors), args.dry_run), indent=2))
@@ -94,5 +96,6 @@ def _document(report: Report | None, errors: list[str], dry_run: bool) -> dict[s
             for action in _in_order([*(report.done if report else ()), *failures])
         ],
         "kept": [str(name) for name in sorted(report.kept)] if report else [],
+        "strangers": [str(name) for name in sorted(report.survey.strangers)] if report else [],
         "errors": errors,
     }

@@ -3,7 +3,8 @@
 JOB is a job (4711, 44_3 or 51+1), for the records of all its runs, or one
 record's name as `status` prints it. A job that holds nodes, is still
 completing, or is in an unknown state is refused (exit 1) without --force.
-Another cluster's record is never deleted.
+So is a record that may be of another cluster with the same ClusterName.
+A record under another cluster's name is never deleted.
 
 --record also accepts a name without a cluster in it, such as the bare job id
 that the plugin of Slurm 23.11 and 24.05 used. Any cluster on the fabric may
@@ -38,7 +39,8 @@ from slingshot.cli import options
 from slingshot.cli.output import print_json, print_warnings
 from slingshot.cli.progress import progress_bar
 from slingshot.config import Config, load_config
-from slingshot.errors import Refused, TryAgain
+from slingshot.core.deletion import Why
+from slingshot.errors import Code, Refused, TryAgain
 from slingshot.protocol import discovery
 from slingshot.protocol.client import Client
 from slingshot.protocol.health import ask_all
@@ -123,7 +125,15 @@ def _line(decision: Decision, dry_run: bool) -> str:
 def _raise_unless_done(decisions: list[Decision]) -> None:
     if failed := [decision for decision in decisions if decision.error]:
         raise TryAgain(f"could not delete {counted(len(failed), 'record')}", remedy="run it again")
-    if refused := [decision for decision in decisions if decision.action is Action.REFUSE]:
+    refused = [decision for decision in decisions if decision.action is Action.REFUSE]
+    if unproven := sum(decision.code is Why.NAMESAKE for decision in refused):
+        raise Refused(
+            Code.NAMESAKE,
+            f"refused to delete {counted(unproven, 'record')} that another cluster may be using",
+            remedy="change ClusterName on the copy; add --force only if no other cluster has this "
+            "name, as after a wipe of Slurm's state",
+        )
+    if refused:
         raise Refused(
             "in_use",
             f"refused to delete {counted(len(refused), 'record')} that may be in use",

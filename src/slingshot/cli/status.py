@@ -140,6 +140,8 @@ def _show_records(status: Status, has_rules: bool) -> None:
     summary = Text(f"{len(status.records):,}" if status.records else "none")
     if orphans:
         summary.append(f", {counted(orphans, 'orphan')} for the next sweep to delete", "yellow")
+    if strangers := sum(bool(record.stranger) for record in status.records):
+        summary.append(f", {strangers:,} of another cluster with our name; run doctor", "red")
     _heading("Our records", summary)
     if status.records:
         columns = ["NAME", "JOB", "USER", "STATE", "NODES", "STEPS", "ADDRS", "RULE"]
@@ -152,6 +154,8 @@ def _record_row(record: OurRecord) -> list[object]:
     state = Text(printable(record.state or ("gone" if record.reason else "unknown"), 40))
     if record.orphan:
         state = Text(f"{state} (orphan)", "yellow")
+    elif record.stranger:
+        state = Text("a namesake's", "red")
     steps = [printable(step, 24) for step in record.steps or ()]
     more = f" +{len(steps) - _STEPS_SHOWN}" if len(steps) > _STEPS_SHOWN else ""
     return [

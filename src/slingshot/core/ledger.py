@@ -58,7 +58,7 @@ class Ledger:
                 self._load(json.loads(self._file.read_bytes()))
             except Exception:  # whatever is wrong with it, it must refuse no job
                 self._home = Cluster("", frozenset())  # so that `serve` begins anew
-                log.warning("cannot read %s, so the records must be adopted again", self._file)
+                log.warning("cannot read %s; going on without it", self._file)
 
     def serve(self, cluster: Cluster) -> None:
         """Checks that the ledger was kept for this cluster's controllers."""
@@ -69,7 +69,8 @@ class Ledger:
             if (old.name, old.source) != (cluster.name, cluster.source) or not cluster.controllers:
                 self.entries, self.strangers, self.is_established = {}, {}, False
             elif old.controllers and old.controllers.isdisjoint(cluster.controllers):
-                log.error("%s was kept for the controller at %s", self._file, min(old.controllers))
+                problem = f"{self._file} was kept for the controller at {min(old.controllers)}"
+                log.error("%s; if that has really moved, stop the daemon and delete it", problem)
                 self.strangers |= dict.fromkeys(self.entries, 0)
                 self.entries, self.is_established = {}, False
             self._changed()

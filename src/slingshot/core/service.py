@@ -43,6 +43,7 @@ class Health(NamedTuple):
     queued_releases: int
     sweep: SweepHealth
     fm_error: str | None  # set while the fabric manager is taken to be down
+    strangers: int  # records of another cluster with our name
 
 
 class Service:
@@ -149,7 +150,9 @@ class Service:
     def health(self) -> Health:
         error, queued = self._registrar.breaker.error, len(self.releases)
         down = str(error) if error else None
-        return Health(len(self.runs.leased()), queued, self.sweeper.health, down)
+        return Health(
+            len(self.runs.leased()), queued, self.sweeper.health, down, len(self.ledger.strangers)
+        )
 
     def grant_from_lease(self, request: StepRequest) -> Grant | None:
         """Never waits. None means that only `set_up` can tell. Raises Refused."""

@@ -11,7 +11,7 @@ from slingshot.core.inventory import Usage
 from slingshot.core.queue import Queue
 from slingshot.core.reconcile import Reconciler, Report
 from slingshot.core.run import Identity
-from slingshot.errors import FabricError, SlurmError
+from slingshot.errors import FabricError, Namesake, SlurmError
 from slingshot.events import Sighting, Swept
 from slingshot.logs import Trouble, log
 from slingshot.model import Job, RecordName
@@ -37,7 +37,7 @@ class Sweeper:
         self._reconciler, self._queue, self._grant_breaker = reconciler, queue, grant_breaker
         self._trouble = Trouble("the sweep", core.runtime.now)
         self._failures = 0
-        self._warned_of_stock_plugin = False
+        self._warned_of_stock_plugin = self._warned_of_namesake = False
         self.timer = WorkQueue[None](self._take_turn, core.runtime)  # add None to sweep now
         self.health = SweepHealth()
         self.ours: set[RecordName] = set()  # the records that the last sweep kept
@@ -90,6 +90,9 @@ class Sweeper:
                     self._runs.renew(number, since)
         since, report = self._runtime.now(), self._reconciler.sweep()
         self._grant_breaker.succeeded()
+        if (strangers := len(report.survey.strangers)) and not self._warned_of_namesake:
+            log.error("%s", Namesake(cluster.name, strangers))
+        self._warned_of_namesake = bool(strangers)
         errors += report.errors
         self._learn_of_runs(report, since)
         self._count_others()

@@ -142,10 +142,11 @@ class _State:
         if config.fm_mtls_cert:
             meaning = "1 while an earlier client certificate stands in for unusable files."
             yield "certificate_fallback", meaning, bool(self._service.certificate_error)
-        _, queued_releases, health, _ = self._service.health()
+        _, queued_releases, health, _, strangers = self._service.health()
         yield "pool_addresses", "Multicast addresses of the whole fabric.", config.pool_size
         yield "records", "This cluster's records at the last sweep.", health.records
-        yield "addresses_reserved", "The sum of those records' quotas.", health.addresses_reserved
+        yield "stranger_records", "Records of another cluster with this one's name.", strangers
+        yield "addresses_reserved", "The sum of our records' quotas.", health.addresses_reserved
         yield "addresses_in_use", "Addresses that their steps held.", health.addresses_in_use
         yield "queued_releases", "Ended steps that are still to be released.", queued_releases
         yield "sweep_period_seconds", "The setting cleanup_period.", config.cleanup_period

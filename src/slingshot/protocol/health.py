@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 from slingshot.concurrency.fan_out import fan_out
 from slingshot.config import Address
-from slingshot.errors import SlingshotError
+from slingshot.errors import Namesake, SlingshotError
 from slingshot.protocol.client import Client
 from slingshot.slurm.plugstack import MAX_SERVERS
 from slingshot.text import printable, user_name
 
 _OVERDUE_PERIODS = 3
-_MIN_OVERDUE_SECONDS = 5  # so that a very short cleanup_period still leaves time for a sweep
+_MIN_OVERDUE_SECONDS = 120  # one sweep may wait a minute for Slurm
 
 Document = dict[str, Any]
 
@@ -78,6 +78,16 @@ def describe_pause(pause: Document) -> str:
     return printable(f"paused since {since} by {user_name(pause['uid'])}: {pause['reason']}", 600)
 
 
+def is_overdue(age: float, period: float) -> bool:
+    """Of a sweep, `age` seconds after the last. The alert SlingshotSweepStale has the same rule."""
+    return age > max(_OVERDUE_PERIODS * period, _MIN_OVERDUE_SECONDS)
+
+
+def namesake_of(document: Document) -> Namesake | None:
+    strangers = document.get("strangers")
+    return Namesake(document["cluster"] or "the same", strangers) if strangers else None
+
+
 def judge_sweeps(document: Document) -> tuple[Sweeps, float]:
     """The verdict, and the seconds since the last good sweep or else since the daemon started."""
     sweep = document.get("sweep") or {}
@@ -88,7 +98,7 @@ def judge_sweeps(document: Document) -> tuple[Sweeps, float]:
         return Sweeps.PAUSED, age
     if sweep["error"]:
         return Sweeps.FAILED, age
-    if age > max(_OVERDUE_PERIODS * document["cleanup_period"], _MIN_OVERDUE_SECONDS):
+    if is_overdue(age, document["cleanup_period"]):
         return Sweeps.PAUSED if document.get("pause") else Sweeps.OVERDUE, age
     return Sweeps.GOOD if sweep["last_good"] else Sweeps.NONE_YET, age
 
@@ -131,6 +141,8 @@ def _problems(document: Document) -> Iterator[str]:
     yield from (problem for problem, _ in pending_changes(document))
     if reason := why_not_granting(document):
         yield f"it grants nothing: {reason}"
+    if namesake := namesake_of(document):
+        yield str(namesake)
     verdict, _ = judge_sweeps(document)
     if verdict is Sweeps.FAILED:
         yield f"its last sweep failed: {document['sweep']['error']}"

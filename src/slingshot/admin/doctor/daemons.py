@@ -25,7 +25,7 @@ from slingshot.errors import AuthError, SlingshotError, TryAgain
 from slingshot.model import Auth
 from slingshot.protocol import discovery
 from slingshot.protocol.client import Client
-from slingshot.protocol.health import Document, Sweeps, judge_sweeps, pending_changes
+from slingshot.protocol.health import Document, Sweeps, judge_sweeps, namesake_of, pending_changes
 from slingshot.slurm.plugstack import PluginSettings
 
 _START = "start `slingshot-admin serve` there, or check listen, server= and firewalls"
@@ -54,11 +54,12 @@ def check_daemons(facts: Facts) -> Iterator[Finding]:
             answers.append(ok("daemon.answers", f"{server} runs version {document['version']}"))
     yield from _one_is_enough(answers)
     if not documents:
-        checks = "daemon.settings", "daemon.sweeps", "daemon.history", "daemon.pause"
-        yield from skipped("needs an answer from a daemon", *checks)
+        checks = "settings", "sweeps", "namesake", "history", "pause"
+        yield from skipped("needs an answer from a daemon", *(f"daemon.{one}" for one in checks))
         return
     yield from (_settings(facts, *pair) for pair in documents.items())
     yield from _one_is_enough([sweep_finding(*pair) for pair in documents.items()])
+    yield from (_namesake(*pair) for pair in documents.items())
     yield from (history_finding(*pair) for pair in documents.items())
     yield from pause_findings(facts, documents)
 
@@ -144,6 +145,16 @@ def sweep_finding(server: Address, document: Document) -> Finding:
         return Finding(check, Status.SKIPPED, f"{server} has not finished its first sweep yet")
     queued = document["queued_releases"]
     return ok(check, f"{server} swept {age:.0f} s ago, and has {queued} release(s) queued")
+
+
+def _namesake(server: Address, document: Document) -> Finding:
+    """A daemon remembers strangers whose ids have been issued since, and its ledger may be remote."""
+    check = "daemon.namesake"
+    if "strangers" not in document:
+        return Finding(check, Status.SKIPPED, f"{server} does not report on other clusters")
+    if namesake := namesake_of(document):
+        return failure(check, f"{server} says that {namesake.problem}", str(namesake.remedy))
+    return ok(check, f"{server} knows of no other cluster with our name")
 
 
 def history_finding(server: Address, document: Document) -> Finding:

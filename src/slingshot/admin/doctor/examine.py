@@ -9,6 +9,7 @@ from slingshot.admin.doctor import (
     daemons,
     files,
     manager,
+    occupancy,
     plugin,
     rules,
     switch,
@@ -31,6 +32,7 @@ CHECKS: dict[Check, tuple[str, ...]] = {
     files.check_own_certificates: ("cert.client", "cert.ca"),
     manager.check_connection: ("cert.server", "fm.timing"),
     manager.check_api: ("fm.login", "fm.api", "fm.pool"),
+    occupancy.check_namesake: ("fm.namesake",),
     manager.check_task_url: ("fm.task_url",),
     authentication.check_munge: ("munge",),
     authentication.check_auth: ("auth",),
@@ -48,6 +50,7 @@ CHECKS: dict[Check, tuple[str, ...]] = {
         "daemon.answers",
         "daemon.settings",
         "daemon.sweeps",
+        "daemon.namesake",
         "daemon.history",
         "daemon.pause",
     ),
@@ -64,6 +67,7 @@ _CAUSES = {
     "fm.api": ("cert.client", "cert.ca"),
     "fm.task_url": ("config.task_cacert", "fm.login", "fm.api"),
     "daemon.answers": ("auth",),
+    "daemon.namesake": ("fm.namesake",),
     "daemon.sweeps": ("cert.client", "cert.ca", "fm.login", "fm.api", "slurm.jobs"),
 }
 # No check waits for more than three answers in a row, so one that takes longer hangs.

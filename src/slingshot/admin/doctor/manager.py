@@ -19,8 +19,9 @@ from slingshot.admin.doctor.files import days_left
 from slingshot.admin.doctor.occupancy import pool_finding
 from slingshot.admin.findings import Finding, Status, from_error, ok, skipped, warning
 from slingshot.config import Config
+from slingshot.core.context import Context
 from slingshot.errors import FabricError, TryAgain
-from slingshot.fabric import Fabric, certificates
+from slingshot.fabric import certificates
 from slingshot.fabric.replies import JOBS_PATH
 from slingshot.native.rest import Rest, host_of
 
@@ -31,16 +32,18 @@ _CHECK_FM = "check the fabric manager's health, and the route to it from this ho
 
 def check_api(facts: Facts) -> Iterator[Finding]:
     config, timeout = facts.fm_config(), facts.options.timeout
-    fabric = Fabric(config)
+    core = Context(config, None, slurm=facts.slurm)
     try:
-        Background(fabric.log_in, "the token endpoint", timeout).result()
+        Background(core.fabric.log_in, "the token endpoint", timeout).result()
     except TryAgain as error:
         remedy = f"check the token endpoint named in {config.auth_directory / 'endpoint'}"
         yield from_error("fm.login", error, remedy)
         yield from skipped("needs a login", "fm.api", "fm.pool")
         return
     try:
-        names = Background(fabric.names, "the fabric manager", timeout).result()
+        names = Background(
+            lambda: core.inventory.relist(None), "the fabric manager", timeout
+        ).result()
     except TryAgain as error:
         if isinstance(error, FabricError) and error.status in (401, 403):
             yield from_error("fm.login", error, "check fm_auth and fm_authdir")
@@ -51,7 +54,7 @@ def check_api(facts: Facts) -> Iterator[Finding]:
         return
     yield ok("fm.login", f"our credentials are accepted (fm_auth={config.fm_auth})")
     yield ok("fm.api", f"{config.management_url} lists {len(names)} record(s)")
-    yield pool_finding(facts, fabric, names)
+    yield pool_finding(facts, core.inventory, names)
 
 
 def check_task_url(facts: Facts) -> Iterator[Finding]:

@@ -1,15 +1,18 @@
-"""Checks how much of the pool is reserved, by every cluster on the fabric."""
+"""Checks how much of the pool is reserved, and whether another cluster has our name."""
 
-import time
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 
 from slingshot.admin.doctor.background import Background
-from slingshot.admin.doctor.facts import Facts
+from slingshot.admin.doctor.facts import Facts, Unavailable
 from slingshot.admin.findings import Finding, Status, ok
-from slingshot.core.bulk import Bulk
-from slingshot.errors import TryAgain
-from slingshot.fabric import Fabric
+from slingshot.config.state import state_path
+from slingshot.core.context import Context
+from slingshot.core.inventory import Inventory, Name
+from slingshot.core.reconcile import Reconciler
+from slingshot.errors import Namesake, TryAgain
 from slingshot.model import cluster_of
 from slingshot.text import printable
 
@@ -19,13 +22,31 @@ _OWNERS_SHOWN = 3
 _SEE_STATUS = "see who holds them with `slingshot-admin status`"
 
 
-def pool_finding(facts: Facts, fabric: Fabric, names: list[str]) -> Finding:
-    """`names` is the fabric's listing."""
-    config, limits = facts.config, _read_limits(facts, fabric, names)
-    held = Counter[str | None]()
-    for name, limit in limits.items():
-        held[cluster_of(name)] += limit
-    size, reserved, unread = config.pool_size, held.total(), len(names) - len(limits)
+def check_namesake(facts: Facts) -> Iterator[Finding]:
+    config, check = facts.fm_config(), "fm.namesake"
+    facts.require_slurm()
+    reconciler = Reconciler(Context(config, state_path(config), slurm=facts.slurm))
+    try:
+        survey = Background(reconciler.survey, "the fabric manager", facts.options.timeout).result()
+    except TryAgain:
+        raise Unavailable("needs an answer from the fabric manager, and Slurm's jobs") from None
+    if not (strangers := [str(name) for name in sorted(survey.strangers)]):
+        yield ok(check, f"no record suggests another cluster that is called {survey.cluster}")
+        return
+    namesake = Namesake(survey.cluster, len(strangers))
+    detail = f"{namesake.problem}; one is {strangers[0]}"
+    yield Finding(check, Status.FAILURE, detail, namesake.remedy, {"records": strangers})
+
+
+def pool_finding(facts: Facts, inventory: Inventory, names: set[Name]) -> Finding:
+    """`names` is the fabric's listing. Records that are not read in time are left out."""
+    config, held = facts.config, Counter[str | None]()
+    with suppress(TryAgain):
+        read = partial(inventory.read, names)
+        Background(read, "the fabric manager", facts.options.timeout).result()
+    for name in names:
+        held[cluster_of(str(name))] += inventory.limit(name)
+    size, reserved, unread = config.pool_size, held.total(), inventory.usage(names).unread
     data = {"size": size, "reserved": reserved, "records": len(names), "unread_records": unread}
     detail = f"{reserved:,} of the fabric's {size:,} addresses are reserved"
     if reserved:
@@ -51,19 +72,3 @@ def pool_finding(facts: Facts, fabric: Fabric, names: list[str]) -> Finding:
         return ok(CHECK, detail, data)
     remedy = f"{_SEE_STATUS}; lower that cluster's quota, or limit it with pool_share"
     return Finding(CHECK, status, detail, remedy, data)
-
-
-def _read_limits(facts: Facts, fabric: Fabric, names: list[str]) -> dict[str, int]:
-    """The quotas of the records that can be read within doctor's time-out."""
-    seconds, limits = facts.options.timeout, dict[str, int]()
-    deadline = time.monotonic() + seconds
-
-    def read(name: str) -> None:
-        if time.monotonic() < deadline:
-            record = fabric.get(name)
-            limits[name] = record.limit if record else 0
-
-    bulk = Bulk(facts.config, fabric)
-    with suppress(TryAgain):
-        Background(lambda: bulk.each("GET", read, names), "the fabric manager", seconds).result()
-    return limits.copy()

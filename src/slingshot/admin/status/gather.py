@@ -1,7 +1,7 @@
 """Asks the fabric manager, Slurm and the daemons side by side. Any of them may be down."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from slingshot.admin.status.records import OurRecord, Readings, Usage, describe, usage_by_cluster
 from slingshot.concurrency.fan_out import Progress
@@ -105,7 +105,9 @@ def _read_records(
         if not survey:
             return describe(config, name, record, None, None)
         verdict = reconciler.judge(survey, name, survey.proves(name, record))
-        return describe(config, name, record, survey.jobs[name.job], verdict)
+        is_strange = name in survey.strangers  # then our job with that id is not its job
+        job = None if is_strange else survey.jobs[name.job]
+        return replace(describe(config, name, record, job, verdict), stranger=is_strange)
 
     outcomes = core.inventory.read(names)
     # None is a record that was deleted after the listing.

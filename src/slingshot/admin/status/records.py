@@ -32,6 +32,7 @@ class OurRecord:
     in_use: int | None = None
     steps: dict[str, int] | None = None  # the addresses that each holds
     rule: str | None = None  # the one that the job matches now; `reserved` is its real quota
+    stranger: bool | None = None  # it is of another cluster with our name
 
 
 @dataclass

@@ -13,12 +13,11 @@ from slingshot.daemon.monitor.plugin import LocalPlugin
 from slingshot.daemon.monitor.repeat import repeat
 from slingshot.daemon.monitor.signers import Signers
 from slingshot.errors import FabricError, SlurmError
+from slingshot.protocol.health import is_overdue
 
 _SIGNER_SECONDS = 5
 _BEAT_SECONDS = 1
 _STUCK_SECONDS = 10
-_OVERDUE_PERIODS = 3
-_MIN_OVERDUE_SECONDS = 120  # one sweep may wait a minute for Slurm
 _SEE_STATUS = "`slingshot-admin status` gives the cause"
 
 
@@ -80,6 +79,8 @@ class Readiness:
     def _settings_problem(self) -> str | None:
         if (cluster := self._service.cluster) and cluster.stock_plugin_active:
             return "nothing is granted until fm_url is taken out of Slurm's SwitchParameters"
+        if (ledger := self._service.ledger).strangers and not ledger.is_established:
+            return f"nothing is granted while another cluster has our ClusterName; {_SEE_STATUS}"
         reason = self._service.config.why_disabled
         return reason and f"nothing is granted: {reason}"
 
@@ -95,9 +96,12 @@ class Readiness:
             found[Check.SLURM] = f"Slurm gives no usable answer; {_SEE_STATUS}"
         elif error and not isinstance(error, FabricError):
             found[Check.SWEEP] = "the last sweep failed; see the daemon's log"
-        overdue = max(_OVERDUE_PERIODS * service.config.cleanup_period, _MIN_OVERDUE_SECONDS)
         if ended is None and not (service.pause and service.cluster):
             found[Check.SWEEP] = "Slurm and the fabric manager have not both answered yet"
-        elif ended and not error and time.monotonic() - ended > overdue:
+        elif (
+            ended
+            and not error
+            and is_overdue(time.monotonic() - ended, service.config.cleanup_period)
+        ):
             found[Check.SWEEP] = "the sweep is overdue; see the daemon's log"
         return found
