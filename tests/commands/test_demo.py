@@ -14,7 +14,7 @@ STORY = [
     r"FM holds: demo-1 \(quota 4, addresses by step \{'0': \[\1\]\}\)",
     r"srun exited with 0.*FM got: PATCH \S+/demo-1 .*addresses by step \{\}",
     r"deleted demo-1: job 1 has ended.*FM holds: nothing",
-    r"deleted demo-4711: Slurm no longer knows job 4711.*FM holds: nothing",
+    r"deleted demo-2: job 2 has ended.*FM holds: nothing",
     r"  (/tmp/\S+) is gone",
 ]
 

@@ -51,7 +51,7 @@ def plugin_dir(session_rig):
 
 @pytest.fixture(scope="session")
 def shared_cluster(session_rig, munged, stepmgr):
-    return session_rig.cluster(stepmgr=stepmgr)
+    return session_rig.cluster(stepmgr=stepmgr).issue_ids()
 
 
 @pytest.fixture(scope="session")

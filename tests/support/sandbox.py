@@ -14,6 +14,7 @@ from slingshot.sandbox.network import free_port
 from slingshot.sandbox.processes import account, find_program, tail, wait_for
 
 FIRST_WITH_STEPMGR = (24, 5)
+ISSUED_IDS = 1_000_000
 _REPEATABLE = {"nodename", "partitionname", "include"}
 _LISTS = {"slurmctldparameters", "prologflags", "schedulerparameters", "slurmdparameters"}
 
@@ -53,6 +54,23 @@ class Cluster(cluster.Cluster):
     def stop_controller(self):
         """Jobs run on, and `start_controller` finds them again."""
         self._stop("slurmctld")
+
+    def issue_ids(self, last=ISSUED_IDS):
+        """Makes it a cluster that has run, and long forgotten, the jobs up to `last`.
+
+        Only then is a planted record a leftover of its own, rather than a namesake's.
+        """
+        conf = self.conf.read_text()
+        for text in f"{conf}FirstJobId={last + 1}\n", conf:  # the sequence never goes back
+            self.stop_controller()
+            self.conf.write_text(text)
+            self.start_controller()
+            if text != conf:
+                self.run(
+                    "scancel", self.run("sbatch", "-H", "--parsable", "--wrap=:").stdout.strip()
+                )
+        wait_for(self._all_idle, "all nodes to be idle")
+        return self
 
     def start_restd(self):
         """Starts slurmrestd, unless it is running, and returns its URL."""

@@ -167,14 +167,15 @@ def test_the_watchdog_spares_a_daemon_that_waits_for_another(host, fm, start, fr
 def test_cron_sweeps_while_no_daemon_runs_and_leaves_the_history_to_slurmuser(host, fm, start):
     start("User=slurm")
     host.run("systemctl", "stop", SOCKET, SERVICE)
-    fm.plant("prod-999999")
+    job = host.run("srun", "printenv", "SLURM_JOB_ID").stdout.strip()
+    fm.plant(f"prod-{job}")
     entry = host.path("/usr/share/slurm-slingshot/slurm-slingshot.cron").read_text()
     assert "*/10 " in entry
     host.write("/etc/cron.d/slurm-slingshot", entry.replace("*/10 ", "* "))
-    wait_for(lambda: "prod-999999" not in fm.jobs(), "cron's next minute", 150)
+    wait_for(lambda: f"prod-{job}" not in fm.jobs(), "cron's next minute", 150)
     host.path("/etc/cron.d/slurm-slingshot").unlink()
     wait_for(lambda: host.run("pgrep", "-f", "cleanup$", check=False).returncode, "cleanup to end")
     assert host.show(SERVICE, "ActiveState") == "inactive"
     assert not host.run("find", STATE, "!", "-user", "slurm").stdout
     start("User=slurm")
-    assert "by `cleanup`" in host.run("slingshot-admin", "explain", 999999, check=False).stdout
+    assert "by `cleanup`" in host.run("slingshot-admin", "explain", job, check=False).stdout

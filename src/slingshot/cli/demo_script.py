@@ -19,8 +19,6 @@ from slingshot.sandbox.processes import Daemons, wait_for
 from slingshot.sim import Simulator
 from slingshot.slurm.plugstack import NOTIFY, PLUGIN
 
-_ORPHAN_JOB = 4711
-
 
 def _heading(text: str) -> None:
     console().print(f"\n{text}", style="bold")
@@ -42,7 +40,7 @@ def run_demo() -> None:
         demo.end_step(step)
         _heading("Ending the job")
         demo.end_job(job)
-        _heading("Planting a record whose job Slurm does not know")
+        _heading("Planting a record that an ended job has left behind")
         demo.sweep_orphan()
         _heading("Stopping everything")
     _say(f"{demo.home} {'remains' if demo.home.exists() else 'is gone'}")
@@ -103,7 +101,8 @@ class _Demo:
         self._show_fm()
 
     def sweep_orphan(self) -> None:
-        record = self._sim.plant(f"{self._cluster.name}-{_ORPHAN_JOB}")
+        job = self._cluster.run("srun", "-N1", "printenv", "SLURM_JOB_ID").stdout.strip()
+        record = self._sim.plant(f"{self._cluster.name}-{job}")
         _say(f"planted {record['jobID']} with {record['mcastLimit']} addresses")
         self._show_log(f"deleted {record['jobID']}")
         self._show_fm()

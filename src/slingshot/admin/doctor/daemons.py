@@ -148,7 +148,7 @@ def sweep_finding(server: Address, document: Document) -> Finding:
 
 
 def _namesake(server: Address, document: Document) -> Finding:
-    """A daemon remembers strangers whose ids have been issued since, and its ledger may be remote."""
+    """Its ledger may be on another host, and know of records that look like ours by now."""
     check = "daemon.namesake"
     if "strangers" not in document:
         return Finding(check, Status.SKIPPED, f"{server} does not report on other clusters")
