@@ -2,55 +2,35 @@
 
 import threading
 from contextlib import ExitStack
+from unittest.mock import patch
 
 import pytest
 
 from slingshot import Refused, TryAgain
 from slingshot.concurrency.runtime import SYSTEM
-from slingshot.core.service import Service
 from slingshot.errors import SlurmError, SlurmSetupError
-from slingshot.model import MAX_ID, UNREADABLE, StepRequest
-from tests.support.core import OWNER, Clock, MemorySlurm, config_for, refuse_thread, why_late
+from slingshot.model import MAX_ID, UNREADABLE
+from tests.support.core import (
+    OWNER,
+    SECONDS,
+    Clock,
+    CoreSite,
+    refuse_thread,
+    why_late,
+)
 from tests.support.waiting import wait_for
 
-# Long enough for the busiest machine. Where a fault lasts for ever, no deadline would be enough.
-SECONDS = 60
 
-
-class Site:
+class Site(CoreSite):
     def __init__(self, sim, runtime, licences, settings):
-        self.sim, self.clock = sim, runtime
-        self.slurm = MemorySlurm(licences, runtime)
-        self.slurm.cluster()
-        self.slurm.licences()
-        self.service = Service(config_for(sim, **settings), runtime, slurm=self.slurm)
-        self.service.sweeper.sweep()  # as a daemon does when it starts
+        super().__init__(sim, runtime, **settings)
+        self.slurm.licence_count = licences
+        self.sweep()  # as a daemon does when it starts
         sim.clear_requests()
-
-    def request(self, job, step=0, uid=OWNER, **details):
-        if job not in self.slurm.rows:
-            self.slurm.set(job, owner=uid)
-        return StepRequest(job, str(step), uid, 2, **details)
-
-    def begin(self, *request, seconds=SECONDS, **details):
-        return self.service.set_up(self.request(*request, **details), seconds)
-
-    def grant(self, *request, **details):
-        return self.service.grant(self.request(*request, **details), SECONDS)
 
     def grant_together(self, jobs, steps=1):
         setups = [self.begin(job, step) for job in jobs for step in range(steps)]
         return [setup.outcome.result(SECONDS) for setup in setups]
-
-    def sent(self, method, name=""):
-        requests = self.sim.requests()
-        return sum(r["method"] == method and r["path"].endswith(name) for r in requests)
-
-    def hold_slurm(self):
-        """Queries hang from now until the returned event is set."""
-        answer = threading.Event()
-        self.slurm.after_query = answer.wait
-        return answer
 
 
 @pytest.fixture
@@ -434,3 +414,45 @@ def test_stranger_cannot_end_a_lease(it):
     with pytest.raises(Refused, match="has no job"):
         it.grant(1, 0, OWNER + 1)
     assert it.service.grant_from_lease(it.request(1, 1))
+
+
+def test_a_slow_slurm_gets_no_more_queries_than_a_quick_one_while_the_pool_has_room(it):
+    answer = it.hold_slurm()
+    steps = []
+    for job in range(1, 5):
+        listings = it.sent("GET", "/jobs/")
+        steps.append(it.begin(job))
+        wait_for(lambda before=listings: it.sent("GET", "/jobs/") > before, "a look at the pool")
+        it.sim.plant(f"prod-{100 + job}")
+    answer.set()
+    assert all(step.outcome.result(SECONDS) for step in steps)
+    assert it.slurm.queries <= len(steps)
+
+
+def test_the_sweep_reads_other_clusters_quotas_so_that_no_job_has_to(make):
+    it = make(licences=1)
+    it.sim.plant_many([f"alps-{job}" for job in range(1, 401)], 1)
+    it.sim.add_fault("status", name="alps-7", status=503)
+    it.sweep()
+    it.sim.clear_requests()
+    assert all(it.grant(job) for job in (1, 2))
+    assert not [request for request in it.sim.requests() if "alps" in request["path"]]
+
+
+def test_a_requeued_jobs_dead_record_does_not_keep_its_new_run_out_of_a_full_share(make):
+    it = make(pool_share=4)
+    it.grant(1)
+    it.slurm.set(1, restarts=1)
+    assert it.grant(1, restart_hint=1).name == "prod-1-r1"
+    assert list(it.sim.jobs()) == ["prod-1-r1"]
+
+
+@pytest.mark.parametrize(("seconds", "stays"), [(650, True), (670, False)])
+def test_tasks_keep_their_record_for_as_long_as_slurm_lets_them_run(make, seconds, stays):
+    it = make(completing_grace=0)
+    it.slurm.kill_seconds = 600 + 60
+    it.grant(1)
+    it.slurm.set(1, "COMPLETING", end_time=(now := it.clock.wall_time()) - seconds)
+    with patch.object(it.clock, "wall_time", lambda: now):
+        it.sweep()
+    assert bool(it.sim.jobs()) is stays

@@ -4,28 +4,17 @@ import threading
 
 import pytest
 
-from slingshot.concurrency.runtime import SYSTEM
 from slingshot.core.context import Pause
-from slingshot.core.service import Service
 from slingshot.daemon.pause import Pauses
 from slingshot.errors import ProtocolError, Refused
 from slingshot.model import RecordName, StepRequest
-from tests.support.core import OWNER, Clock, MemorySlurm, config_for
+from tests.support.core import OWNER, Clock, CoreSite
 from tests.support.waiting import wait_for
 
 PAUSE = Pause("new firmware", 0, 0)
 
 
-class Site:
-    def __init__(self, sim, runtime=SYSTEM, **settings):
-        self.sim, self.slurm = sim, MemorySlurm(runtime=runtime)
-        self.service = Service(config_for(sim, **settings), runtime, slurm=self.slurm)
-
-    def grant(self, job, step=0, **details):
-        if job not in self.slurm.rows:
-            self.slurm.set(job)
-        return self.service.grant(StepRequest(job, str(step), OWNER, 2, **details), 600)
-
+class Site(CoreSite):
     def is_told_of_the_pause(self, *step, **details):
         with pytest.raises(Refused, match="paused them: new firmware") as caught:
             self.grant(*step, **details)

@@ -1,17 +1,21 @@
 """The core in this process, with a job list in memory."""
 
+import threading
 from pathlib import Path
 
 import pytest
 
 from slingshot.concurrency.runtime import SYSTEM, Runtime
 from slingshot.config import parse_config
+from slingshot.core.service import Service
 from slingshot.errors import Refused, SlurmError, TryAgain
-from slingshot.model import Cluster, Component
+from slingshot.model import Cluster, Component, StepRequest
 from slingshot.slurm import Slurm
 from tests.support.waiting import wait_for
 
 OWNER = 1000
+# Long enough for the busiest machine. Where a fault lasts for ever, no deadline would be enough.
+SECONDS = 60
 
 
 def config_for(sim=None, **overrides):
@@ -49,6 +53,49 @@ class Clock(Runtime):
 
     def sleep(self, seconds):
         self.time += seconds
+
+
+class CoreSite:
+    """A service that has not been started, so that a test says when it sweeps and saves."""
+
+    def __init__(self, sim, runtime=SYSTEM, state_dir=None, **settings):
+        self.sim, self.clock, self.state_dir = sim, runtime, state_dir
+        self.slurm, self.config = MemorySlurm(runtime=runtime), config_for(sim, **settings)
+        self.restart()
+
+    def restart(self):
+        self.slurm.known_cluster = None
+        self.service = Service(self.config, self.clock, slurm=self.slurm, state_dir=self.state_dir)
+        self.sweep = self.service.sweeper.sweep
+
+    def request(self, job, step=0, uid=OWNER, **details):
+        """Starts the job too, unless Slurm has it."""
+        if job not in self.slurm.rows:
+            self.slurm.set(job, owner=uid)
+        return StepRequest(job, str(step), uid, 2, **details)
+
+    def grant(self, *request, **details):
+        return self.service.grant(self.request(*request, **details), SECONDS)
+
+    def begin(self, *request, seconds=SECONDS, **details):
+        return self.service.set_up(self.request(*request, **details), seconds)
+
+    def release(self, job, step=0, uid=OWNER):
+        self.service.release_step(f"prod-{job}", str(step), uid)
+        run_due(self.service.releases.queue)
+
+    def token(self, name):
+        return self.sim.jobs()[name]["sessionToken"]
+
+    def sent(self, method, name=""):
+        requests = self.sim.requests()
+        return sum(r["method"] == method and r["path"].endswith(name) for r in requests)
+
+    def hold_slurm(self):
+        """Queries hang from now until the returned event is set."""
+        answer = threading.Event()
+        self.slurm.after_query = answer.wait
+        return answer
 
 
 class MemorySlurm(Slurm):

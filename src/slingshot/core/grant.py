@@ -117,10 +117,9 @@ class Grants:
         request, run = step.request, step.run
         await self._refuse_beside_stock_plugin()
         if step.had_lease and run.confirmation and not run.confirmation.done():
-            with suppress(Exception):
-                (await done(run.confirmation)).result()
-                if grant := self._leased(request, self._runs.lease(request)):
-                    return grant
+            await done(run.confirmation)
+            if grant := self._leased(request, self._runs.lease(request)):
+                return grant
         elif step.had_lease:
             run.confirmation = step.outcome
 
@@ -144,9 +143,8 @@ class Grants:
             record, sent = self._registrar.register(step, identity, job)
         except Refused as refusal:
             if refusal.code == Code.NO_QUOTA and run.identity == identity:
-                run.denial = Denial(
-                    since + DENIAL_SECONDS, config, request.restart_hint, str(refusal)
-                )
+                expiry = since + DENIAL_SECONDS
+                run.denial = Denial(expiry, config, request.restart_hint, str(refusal))
             raise
         if not self._core.config.check_every_step:
             self._runs.put_lease(request, identity, record, since, sent)

@@ -50,16 +50,13 @@ class Registrar:
 
     def spare_from_outage(self, step: Step) -> None:
         """In a lasting outage, a step that can do without gets one try, and a short wait for it."""
-        if self._core.pause:
+        core, patience = self._core, self._core.fabric.patience("GET")
+        if core.pause:
             # A job that has a record is still served, if the fabric manager is there to say so.
-            require = step.request.require
-            seconds = step.deadline.seconds if require else self._core.fabric.patience("GET")
-            step.outage = lambda: (
-                (seconds, pause.refusal()) if (pause := self._core.pause) else None
-            )
+            seconds = step.deadline.seconds if step.request.require else patience
+            step.outage = lambda: (seconds, pause.refusal()) if (pause := core.pause) else None
         elif self.breaker.seconds_down >= _LASTING_SECONDS and not step.request.require:
-            seconds = self._core.fabric.patience("GET")
-            step.outage = lambda: (seconds, error) if (error := self.breaker.error) else None
+            step.outage = lambda: (patience, error) if (error := self.breaker.error) else None
 
     def why_late(self, step: Step) -> TryAgain | Refused:
         if outage := step.outage():
@@ -71,16 +68,17 @@ class Registrar:
 
     def read_ahead(self, step: Step, answer: Future[Any]) -> None:
         """Until Slurm's `answer` comes, finds out what `register` will probably need."""
+        core, job, hint = self._core, step.request.job, step.request.restart_hint
         # In a pause, a GET that hangs would hold up the refusal.
         if (
-            self._core.pause
+            core.pause
             or answer.done()
-            or not (self._core.slurm.known_cluster and step.deadline.remaining)
+            or not (core.slurm.known_cluster and step.deadline.remaining)
         ):
             return
-        request, slot = step.request, self._core.runs.slot(step.request.job)
-        run = max(slot.run if slot else 0, request.restart_hint)
-        name = RecordName(self._core.cluster().name, request.job, run)
+        slot = core.runs.slot(job)
+        run = slot.run if slot and slot.restart_hint == hint else hint
+        name = RecordName(core.cluster().name, job, run)
         with suppress(TryAgain):
             record = (self._shared_reading(step, name) or self._read(step, name)).outcome
             if isinstance(record, Record):
@@ -149,8 +147,7 @@ class Registrar:
             if not self._ledger.has(name, record.token):
                 # It is another daemon's, or that of Slurm's own plugin, or else a namesake's.
                 self._refuse_beside_namesake(step, name.cluster)
-                if name in self._ledger.entries and not self._ledger.has(name, record.token):
-                    raise FabricError(f"{name} was replaced as it was read", FmFault.CONFLICT)
+                self._require_unchanged(name, record)
             self._refuse_if_over(step, run)
             entry = self._ledger.add(name, job, record.token)
             if entry.is_for(name, job):
@@ -158,14 +155,18 @@ class Registrar:
                 record = replace(record, limit=limit or (step.facts and step.facts.limit) or 1)
                 step.run.reading = Reading(name, record, sent, next_moment())
                 return record, sent
-            # It is an earlier job's. Another daemon may have replaced it since it was read.
-            old, record = record, self._get(name)
             fate, code, reason = deletion.judge(name, job, now=0, grace=0, is_earlier_jobs=True)
-            if fate is deletion.Fate.DELETE and record and record.token == old.token:
+            if fate is deletion.Fate.DELETE:
+                self._require_unchanged(name, record)
                 self.breaker.call(name, partial(self._inventory.delete, name))
                 self._core.events.publish(Reclaimed(name, code, reason, owner=entry.owner))
                 record = step.run.reading = None
         raise FabricError(f"{name} was made for another job with the same id", FmFault.CONFLICT)
+
+    def _require_unchanged(self, name: RecordName, record: Record) -> None:
+        """A sweep or another daemon may have deleted or replaced it since it was read."""
+        if not (present := self._get(name)) or present.token != record.token:
+            raise FabricError(f"{name} was replaced while it was being read", FmFault.CONFLICT)
 
     def _refuse_beside_namesake(self, step: Step, cluster: str) -> None:
         step.run.is_surveying = True
@@ -179,7 +180,8 @@ class Registrar:
         step.run.is_surveying = False
 
     def _refuse_if_over(self, step: Step, run: Identity) -> None:
-        if (present := self._core.runs.of(run.name.job).identity) != run:
+        known = self._core.runs.get(run.name.job)
+        if known and known.answered and (present := known.identity) != run:
             code = Code.NOT_OWNER if present and present.owner != run.owner else Code.NOT_RUNNING
             raise Refused(code, f"this run of job {step.request.job} has ended")
 
@@ -236,11 +238,9 @@ class Registrar:
 
         Never rolls back: another daemon may have handed out the record's token already.
         """
+        create = partial(self._core.fabric.create, str(name), addrs)
         try:
-            record, is_ours = (
-                self.breaker.call(name, lambda: self._core.fabric.create(str(name), addrs)),
-                True,
-            )
+            record, is_ours = self.breaker.call(name, create), True
         except FabricError as error:
             room.unanswered |= error.status in (0, 504) and not error.unsent
             if error.retry_after or error.fault is FmFault.AUTH or error.status == 429:
@@ -256,9 +256,8 @@ class Registrar:
         if not reading or reading.name != name or reading.moment < step.arrived:
             return None
         if isinstance(reading.outcome, Refused):
-            return (
-                reading if step.facts and reading.wish == (step.run.identity, step.wish) else None
-            )
+            is_same_question = step.facts and reading.wish == (step.run.identity, step.wish)
+            return reading if is_same_question else None
         return reading if reading.sent >= arrived - FRESH_SECONDS else None
 
     def _read(self, step: Step, name: RecordName) -> Reading:

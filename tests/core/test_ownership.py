@@ -1,0 +1,252 @@
+"""A name is no proof: ids come again, and another cluster may have our ClusterName."""
+
+import shutil
+
+import pytest
+
+from slingshot.core.ledger import FILE_NAME
+from slingshot.errors import Refused, TryAgain
+from slingshot.fabric import Fabric
+from tests.support.core import OWNER, Clock, CoreSite, run_due
+
+# This controller has issued the ids below 10,000.
+STRANGER = "prod-20000"
+IN_USE = {"0": [1]}
+
+
+@pytest.fixture
+def make(make_sim, tmp_path_factory):
+    sim = make_sim()
+    return lambda **settings: CoreSite(sim, Clock(), tmp_path_factory.mktemp("state"), **settings)
+
+
+@pytest.fixture
+def it(make):
+    return make()
+
+
+def restart(site):
+    assert site.service.ledger.save()
+    site.restart()
+
+
+def is_refused(site, *request):
+    with pytest.raises(Refused, match="another cluster that is also called prod") as caught:
+        site.grant(*request)
+    return caught.value.code == "namesake"
+
+
+def writes(site):
+    return sum(map(site.sent, ["POST", "PATCH", "DELETE"]))
+
+
+@pytest.mark.parametrize("has_swept", [False, True])
+def test_a_newcomer_touches_nothing_and_registers_nothing(it, has_swept):
+    it.sim.plant_many([STRANGER, "prod-5", "prod-6"], steps=IN_USE)
+    if has_swept:
+        it.sweep()
+    assert is_refused(it, 5)
+    assert is_refused(it, 7)
+    it.release(5)
+    it.release(20_000, uid=0)
+    it.service.release_job(6)
+    it.clock.time += 1
+    run_due(it.service.queue.names)
+    it.sweep()
+    assert (writes(it), it.service.health().strangers) == (0, 1)
+    it.sim.forget(STRANGER)
+    assert it.grant(7)
+
+
+def test_an_established_daemon_goes_on_with_its_own_records_only(it):
+    tokens = [it.grant(job).token for job in (1, 2)]
+    restart(it)
+    it.sim.plant_many([STRANGER, "prod-5", "prod-6"], steps=IN_USE)
+    assert is_refused(it, 5)
+    assert it.grant(7)
+    assert it.grant(1, 1).token == tokens[0]
+    it.release(1)
+    it.slurm.set(2, "COMPLETED")
+    it.sweep()
+    assert set(it.sim.jobs()) == {STRANGER, "prod-1", "prod-5", "prod-6", "prod-7"}
+    assert it.sent("PATCH") == it.sent("PATCH", "prod-1") == 1
+
+
+def test_a_name_in_the_ledger_proves_nothing_once_its_token_has_changed(it):
+    for job in 1, 2:
+        it.grant(job)
+    it.sim.plant(STRANGER)
+    it.sweep()
+    it.sim.plant_many(["prod-1", "prod-2"], steps=IN_USE)
+    it.sim.clear_requests()
+    it.release(1)
+    it.slurm.set(2, "COMPLETED")
+    it.sweep()
+    assert writes(it) == 0
+
+
+def test_a_job_that_has_never_started_cannot_have_a_record(it):
+    it.sim.plant("prod-5")
+    it.slurm.set(5, "PENDING")
+    it.sweep()
+    it.slurm.set(5)
+    assert is_refused(it, 5)
+
+
+def test_a_strangers_record_stays_one_however_far_our_ids_advance(it):
+    it.sim.plant(STRANGER)
+    it.sweep()
+    restart(it)
+    it.slurm.issued = range(1, 30_000)
+    it.sweep()
+    assert list(it.sim.jobs()) == [STRANGER]
+    it.sim.forget()
+    it.sweep()
+    it.sim.plant(STRANGER)
+    it.sweep()
+    assert not it.sim.jobs()
+
+
+def test_an_id_that_was_issued_since_we_last_asked_is_no_strangers(it):
+    it.sweep()
+    it.slurm.issued = range(1, 30_000)
+    it.sim.plant_many([STRANGER, "prod-5"])
+    assert it.grant(5)
+
+
+def test_a_strangers_quota_counts_as_another_clusters(make):
+    it = make(pool_size=4 + 16 + 3)
+    it.slurm.licence_count = 1
+    it.sweep()
+    it.sim.plant(STRANGER, limit=16)
+    with pytest.raises(Refused, match="other clusters hold 16"):
+        it.grant(1)
+    it.sweep()
+    assert (it.service.health().sweep.records, it.service.sweeper.others) == (0, (1, 16, 0))
+
+
+@pytest.mark.parametrize("noticed_by", ["the grant", "a sweep"])
+@pytest.mark.parametrize("new_job", [{"owner": OWNER + 1}, {"submitted": 5}], ids=str)
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_job_that_gets_an_old_id_gets_a_record_of_its_own(it, restarts, new_job, noticed_by):
+    old = it.grant(1).token
+    if restarts:
+        restart(it)
+    it.slurm.set(1, **new_job)
+    if noticed_by == "a sweep":
+        it.sweep()
+        assert not it.sim.jobs()
+    assert old != it.grant(1, uid=new_job.get("owner", OWNER)).token == it.token("prod-1")
+
+
+def test_a_second_daemon_adopts_at_a_grant_or_a_sweep_and_then_knows_an_earlier_job(make):
+    first, second = make(), make()
+    second.slurm.rows = first.slurm.rows
+    tokens = {job: first.grant(job).token for job in (1, 2)}
+    assert second.grant(1, 1).token == tokens[1]
+    second.sweep()
+    for job in tokens:
+        second.slurm.set(job, submitted=5)
+        assert second.grant(job).token != tokens[job]
+
+
+def test_without_a_listing_nothing_is_adopted(it):
+    it.sweep()
+    it.sim.plant("prod-1")
+    it.sim.add_fault("status", route="list", status=403)
+    with pytest.raises(TryAgain, match="HTTP 403"):
+        it.grant(1)
+    assert it.grant(2)
+
+
+@pytest.mark.parametrize("mishap", ["missing", "damaged", "cannot be written"])
+def test_the_loss_of_the_ledger_refuses_no_job_and_leaks_no_record(it, mishap):
+    token = it.grant(1).token
+    it.grant(2)
+    assert it.service.ledger.save()
+    (file := it.state_dir / FILE_NAME).unlink()
+    if mishap == "damaged":
+        file.write_text("{")
+    elif mishap == "cannot be written":
+        file.mkdir()
+    it.restart()
+    del it.slurm.rows[2]
+    assert (it.grant(1, 1).token, it.grant(3).name) == (token, "prod-3")
+    assert it.service.ledger.save() is (mishap != "cannot be written")
+    it.sweep()
+    assert set(it.sim.jobs()) == {"prod-1", "prod-3"}
+
+
+def test_a_copy_of_the_whole_cluster_leaves_the_originals_records_alone(make):
+    original, copy = make(), make()
+    for job in 1, 2:
+        original.grant(job)
+    restart(original)
+    shutil.copy(original.state_dir / FILE_NAME, copy.state_dir)
+    copy.slurm.controllers = frozenset({"10.9.0.1:6817"})
+    copy.restart()
+    copy.sim.clear_requests()
+    assert is_refused(copy, 1)
+    assert is_refused(copy, 3)
+    copy.sweep()
+    assert writes(copy) == 0
+
+    (copy.state_dir / FILE_NAME).unlink()  # the step for a controller that has really moved
+    copy.restart()
+    assert copy.grant(1).token == copy.token("prod-1")
+
+
+def test_ids_that_wrap_leave_no_stranger_behind(it):
+    it.slurm.issued = range(1, 20_002)
+    it.grant(20_000)
+    it.slurm.set(20_001)
+    it.sim.plant("prod-20001")
+    restart(it)
+    it.slurm.issued = range(1, 3)
+    del it.slurm.rows[20_000]
+    it.sweep()
+    del it.slurm.rows[20_001]
+    it.sweep()
+    assert (it.sim.jobs(), it.service.health().strangers) == ({}, 0)
+
+
+def test_in_a_federation_only_ids_of_our_own_origin_are_compared(it):
+    ours, siblings = 2 * 2**26, 3 * 2**26
+    it.slurm.issued = range(1, ours + 10)
+    it.sim.plant_many([f"prod-{ours + 9}", f"prod-{siblings + 500}"])
+    it.sweep()
+    assert not it.sim.jobs()
+    it.sim.plant(f"prod-{ours + 10}")
+    it.sweep()
+    assert it.service.health().strangers == 1
+
+
+def test_without_slurms_next_id_the_highest_ever_listed_stands_in(it):
+    it.slurm.issued = None
+    it.sim.plant("prod-5")
+    it.sweep()
+    assert (list(it.sim.jobs()), it.service.health().strangers) == (["prod-5"], 0)
+    it.slurm.set(6, "COMPLETED")
+    it.sweep()
+    assert not it.sim.jobs()
+    it.slurm.rows.clear()
+    it.sim.plant("prod-6")
+    it.sweep()
+    it.sim.plant("prod-7")
+    it.sweep()
+    assert (list(it.sim.jobs()), it.service.health().strangers) == (["prod-7"], 1)
+
+
+def test_the_file_does_not_grow_with_ended_jobs(it):
+    def size():
+        it.sweep()
+        restart(it)
+        return (it.state_dir / FILE_NAME).stat().st_size
+
+    empty = size()
+    for job in range(1, 21):
+        it.grant(job)
+    assert size() > empty
+    Fabric(it.config).delete("prod-1")  # as by cron, while the daemon is down
+    it.slurm.rows.clear()
+    assert size() == empty
