@@ -2,9 +2,11 @@
 
 import os
 import signal
+import time
 
 import pytest
 
+from slingshot.core.run import SUSPECT_AFTER_SECONDS
 from tests.support.freezing import stopped
 from tests.support.site import HOLD
 from tests.support.waiting import wait_for
@@ -60,6 +62,17 @@ def test_jobs_next_grant_frees_a_dead_step_without_a_sweep(site):
     kill_srun(site, srun, job, dead)
     _, live = site.start_holding_step(job)
     wait_for(lambda: site.held_steps(job) == {live}, "the dead step to be freed")
+
+
+def test_a_step_finds_the_quota_free_that_a_killed_step_held(site):
+    site.start_daemon(cleanup_period=3600, hwcoll_addrs_per_job=1)
+    job = site.allocate()
+    srun, dead = site.start_holding_step(job)
+    killed = time.monotonic()
+    kill_srun(site, srun, job, dead)
+    wait_for(lambda: time.monotonic() - killed > SUSPECT_AFTER_SECONDS, "the step to be old")
+    site.sim.add_fault("slow", method="PATCH", delay_ms=500, times=1)
+    assert site.step(job, "--hwcoll=require", site.join, check=False).returncode == 0
 
 
 def test_suspended_job_keeps_its_live_step(site, stepmgr):

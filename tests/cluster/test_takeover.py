@@ -92,6 +92,7 @@ def test_jobs_keep_their_records_through_a_takeover_and_back(site):
     serve_the_lease_until(lambda: "Running as primary" in cluster.log_of("backup"), "the takeover")
     wait_for_good_sweeps()
     assert site.held_steps(ending) == {live_step}
+    assert sweeping.status()["strangers"] == 0
     started_under_backup = check_the_new_controller(ending)
 
     wait_until_saved(site, started_under_backup)

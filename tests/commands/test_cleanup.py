@@ -3,12 +3,14 @@
 import fcntl
 import json
 import os
+import time
 
 import pytest
 
 from slingshot.slurm.commands import SlurmCommands
-from tests.support.site import write_script
+from tests.support.site import HOLD, write_script
 from tests.support.users import USER
+from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slurm
 
@@ -85,7 +87,8 @@ def test_heterogeneous_job_lives_while_any_component_does(site, monkeypatch, oth
 
 
 @pytest.mark.parametrize("suspended", [False, True])
-def test_job_stuck_completing_goes_after_the_grace_if_its_end_is_known(site, suspended):
+def test_job_stuck_completing_goes_after_the_grace_if_its_end_is_known(make_site, suspended):
+    site = make_site(nodes=2, extra_conf=["KillWait=1", "UnkillableStepTimeout=1"])
     job, go = site.allocate(), site.directory / "go"
     site.start_sim().plant(f"prod-{job}")
     write_script(
@@ -97,10 +100,29 @@ def test_job_stuck_completing_goes_after_the_grace_if_its_end_is_known(site, sus
         site.run("scancel", job)
         assert site.admin("cleanup", check=True).stdout == ""
         site.config(completing_grace=0)
+        cancelled = time.time()
+        wait_for(lambda: time.time() > cancelled + 2, "KillWait and UnkillableStepTimeout to pass")
         assert ("has been completing" in site.admin("cleanup", check=True).stdout) != suspended
         assert site.state(job) == "COMPLETING"
     finally:
         go.touch()
+
+
+def test_tasks_that_use_killwait_keep_their_record_whatever_completing_grace_says(make_site):
+    site = make_site(nodes=2, extra_conf=["KillWait=600"])
+    go = site.cluster.workdir / "go"
+    checkpoint = (
+        f"trap 'until [ -e {go} ]; do sleep 0.1; done; exit' TERM; {HOLD.replace('exec', '')}"
+    )
+    site.wait_until_holding(job := site.submit(checkpoint, "-N2"))
+    site.start_sim().plant(f"prod-{job}")
+    site.config(completing_grace=0)
+    try:
+        site.run("scancel", job)
+        assert (site.admin("cleanup", check=True).stdout, site.state(job)) == ("", "COMPLETING")
+    finally:
+        go.touch()
+    wait_for(lambda: "deleted" in site.admin("cleanup", check=True).stdout, "the job's end")
 
 
 def test_outdated_key_in_slurm_conf_is_no_obstacle(site):

@@ -173,14 +173,6 @@ def test_only_an_administrator_may_report_a_deletion(site, public_admin):
     assert daemon.client.document(daemon.address, "explain", job=7)["runs"] == []
 
 
-@pytest.fixture
-def small_disk(public_dir):
-    (disk := public_dir / "disk").mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", disk], check=True)
-    yield disk
-    subprocess.run(["umount", "--lazy", disk], check=True)
-
-
 def test_a_full_disk_costs_no_grant_is_reported_and_is_caught_up_on(site, public_admin, small_disk):
     port = free_port()
     daemon = site.start_daemon(state_dir=small_disk, metrics_listen=f"127.0.0.1:{port}")

@@ -1,6 +1,7 @@
 """The fixtures of all tests. Under pytest-xdist each worker has its own session fixtures."""
 
 import shutil
+import subprocess
 import sysconfig
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -30,6 +31,14 @@ def make_public_dir(session_rig):
 @pytest.fixture
 def public_dir(make_public_dir):
     return make_public_dir()
+
+
+@pytest.fixture
+def small_disk(public_dir):
+    (disk := public_dir / "disk").mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", disk], check=True)
+    yield disk
+    subprocess.run(["umount", "--lazy", disk], check=True)
 
 
 @pytest.fixture(scope="session")
