@@ -1,5 +1,7 @@
 """When harm to a record or a token is not the core's fault. The judge counts each case."""
 
+from typing import NamedTuple
+
 PERIOD = 30
 LEASE = 1.5 * PERIOD
 FRESH = 2  # seconds after the fabric manager's word, in which a lease answers at once
@@ -8,15 +10,25 @@ _INSTANT = 0.01
 
 LOOKS_LIKE_OURS = "a namesake's every record bore an id that we had issued"
 NO_ENTRY = "a daemon with no entry for a record could not see that its id was reused"
+ALREADY_SHARED = "a write hit a record that two jobs already shared, with another excuse"
 IN_FLIGHT = "a write was under way when its name changed hands"
 JUST_CONFIRMED = "a lease answered within 2 s of the fabric manager's word"
-UNCONFIRMED = "a lease answered when no confirmation had come in 250 ms"
+UNCONFIRMED = "a lease answered when a confirmation had failed, or not come in 250 ms"
 LOST_MEANWHILE = "the record was lost while the step was waiting"
 
 
-def for_a_lease(witness, grant, asked_at):
+class Wait(NamedTuple):
+    """A step's, for its grant."""
+
+    began: float
+    met_failure: bool  # of Slurm, or of a call about its record
+    had_sign: bool  # the daemon was shown that any earlier job with this id is over
+
+
+def for_a_lease(witness, grant, wait):
     """Why the daemon could give that token without knowing that it was still good, or None."""
     now, words = witness.slurm.clock(), witness.words.get(grant.name, [])
+    asked_at = wait.began
     before = [word for word in words if word.at <= asked_at]
     if not before or before[-1].token != grant.token:
         return None
@@ -25,15 +37,15 @@ def for_a_lease(witness, grant, asked_at):
         return JUST_CONFIRMED
     is_denied = any(w.token != grant.token and w.at < now - _INSTANT for w in words[len(before) :])
     is_renewed = witness.is_paused or asked_at - witness.resumed_at <= LEASE
-    has_waited = now - asked_at >= PATIENCE - _INSTANT
+    has_waited = wait.met_failure or now - asked_at >= PATIENCE - _INSTANT
     return UNCONFIRMED if has_waited and not is_denied and (age <= LEASE or is_renewed) else None
 
 
-def for_a_lost_token(witness, grant, asked_at):
+def for_a_lost_token(witness, grant, wait):
     words = witness.words.get(grant.name, [])
-    if any(word.token == grant.token and word.at > asked_at for word in words):
+    if any(word.token == grant.token and word.at > wait.began for word in words):
         return LOST_MEANWHILE
-    return for_a_lease(witness, grant, asked_at)
+    return for_a_lease(witness, grant, wait)
 
 
 def for_a_write(call, changed_hands):

@@ -9,7 +9,7 @@ from slingshot.native.rest import Response
 URL = "https://fm.invalid"
 _JOBS = "/fabric/collectives/jobs"
 
-# Other clusters' records, and names that are nearly those of our jobs 10 and 99.
+# Other clusters' records of one address each, and names nearly those of our jobs 10 and 99.
 FOREIGN = (
     *("other-10", "c-x-10", "cc-99", "C-99", "c-", "c-0", "c-099", "c-+99", "c-99 ", "c-9_9"),
     *("c-99-r0", "c-10-r0", "c-99-r01", "c-99-r", "c-99.0", "c-4294967395", "c-\u0669\u0669"),
@@ -20,10 +20,10 @@ class ModelFabric:
     def __init__(self, room, duplicate_is_ok, before_write):
         """`before_write(call, step)` sees each write just before it takes effect."""
         self._numbers = itertools.count(1)
-        self.records = {name: self._new(name, 0) for name in FOREIGN}
+        self.records = {name: self._new(name, 1) for name in FOREIGN}
         for record in self.records.values():
             record["jobSteps"]["0"] = [next(self._numbers)]
-        self._room = room
+        self._room = room + len(FOREIGN)
         self._duplicate_is_ok = duplicate_is_ok
         self._before_write = before_write
         self.after_post = lambda call, records: None

@@ -26,7 +26,7 @@ class Judge:
         self._clock = clock
         self._tally = tally
         self._made_at = {}  # by token
-        self._runs = defaultdict(set)  # each (job, run) that was given it while live, by token
+        self._runs = defaultdict(set)  # each (job, run) that it was made for or given to, by token
         self._holders = {}  # the uid that got each token, by life of a daemon and token
         self._lost = set()  # tokens whose record went through no fault of the core's
         self._shared = set()  # tokens that reached a second job, with an excuse
@@ -41,6 +41,8 @@ class Judge:
         token = self.fabric.tokens[call.record]
         self.made_by[token] = self._witness_of(call.process).slurm
         self._made_at[token] = self._clock()
+        # If two jobs with one id were asking, it may be the forgotten one's.
+        self._runs[token] = {it for it in call.askers if len(call.askers) == 1 or not it[0].state}
 
     def record_lost(self, name):
         self._lost.add(self.fabric.tokens[name])
@@ -51,8 +53,9 @@ class Judge:
             self.broke("foreign record changed", f"{call.kind} {call.record!r}")
         elif call.kind != "POST":
             token = self.fabric.tokens[call.record]
-            for job in self._users_of(call.record, token):
-                self._judge_write(call, key, token, job)
+            for job, run in self._runs[token]:
+                if job.is_live and job.run == run:
+                    self._judge_write(call, key, token, job)
 
     def token_given(self, grant, uid, owner, daemon):
         """`owner` had the job when the request was made."""
@@ -61,19 +64,18 @@ class Judge:
         if (earlier := self._holders.setdefault((daemon, grant.token), uid)) != uid:
             self.broke("token passed on", f"uid {uid} got uid {earlier}'s, of {grant.name}")
 
-    def step_granted(self, step, grant, witness, asked_at, had_sign):
-        """`had_sign` says that the daemon was shown that an earlier job with this id is over."""
+    def step_granted(self, step, grant, witness, wait):
         job, token = step.job, grant.token
         self._tally["grants to requeued runs" if step.run else "grants to first runs"] += 1
         self._tally["grants after an id was given out again"] += _has_reused_id(job)
         if job.slurm.job_of(grant.name) is not job:
             self.broke("token reached a stranger", f"{step} got that of {grant.name}")
-        self._judge_sharing(step, grant, witness, asked_at, had_sign)
+        self._judge_sharing(step, grant, witness, wait)
         earlier = {it for it, runs in self._runs.items() if (job, step.run) in runs}
         self._runs[token].add((job, step.run))
         witness.gave(token, job)
         if token in self._lost:
-            excuse = excuses.for_a_lost_token(witness, grant, asked_at)
+            excuse = excuses.for_a_lost_token(witness, grant, wait)
             self.broke("lost token given", f"{step} got that of {grant.name}", excuse)
         elif self.fabric.tokens.get(grant.name) != token:
             if token not in self._shared:
@@ -106,24 +108,15 @@ class Judge:
                 if dead := self.fabric.records[name]["jobSteps"].keys() - live:
                     self.broke("addresses leaked", f"steps {sorted(dead)} of {name}", excuse)
 
-    def _users_of(self, name, token):
-        """The live jobs that hold the record, or will: it was made for them and nobody has it."""
-        if runs := self._runs[token]:
-            return [job for job, run in runs if job.is_live and job.run == run]
-        job = self.made_by[token].job_of(name)
-        # Under a reused id, a request of the earlier job's may have made it.
-        is_its_own = name == job.record_name and not _has_reused_id(job)
-        return [job] if job.is_live and is_its_own else []
-
     def _judge_write(self, call, key, token, job):
         witness, name = self._witness_of(call.process), call.record
         changed_hands = max(self._made_at[token], job.started_at)
+        excuse = excuses.ALREADY_SHARED if token in self._shared else None
         if job.slurm is not witness.slurm:
-            excuse = excuses.LOOKS_LIKE_OURS if witness.may_mistake(token) else None
+            excuse = excuse or (excuses.LOOKS_LIKE_OURS if witness.may_mistake(token) else None)
             excuse = excuse or excuses.for_a_write(call, changed_hands)
             self.broke("namesake's record touched", f"{call.kind} {name}", excuse)
         else:
-            excuse = "a token that two jobs shared was taken from one" * (token in self._shared)
             if not excuse and _has_reused_id(job):
                 excuse = excuses.for_a_write(call, changed_hands)
             if call.kind == "DELETE":
@@ -134,7 +127,7 @@ class Judge:
         if call.kind == "DELETE" and excuse:
             self._lost.add(token)
 
-    def _judge_sharing(self, step, grant, witness, asked_at, had_sign):
+    def _judge_sharing(self, step, grant, witness, wait):
         job, token, detail = step.job, grant.token, f"{step} got that of {grant.name}"
         others = {other for other, run in self._runs[token] if (other, run) != (job, step.run)}
         if self.made_by[token] is not job.slurm:
@@ -145,8 +138,8 @@ class Judge:
             return
         elif any(other.slurm is job.slurm for other in others):
             excuse = excuses.NO_ENTRY if witness.entry_for(token) in (None, job) else None
-            if not excuse and not had_sign:
-                excuse = excuses.for_a_lease(witness, grant, asked_at)
+            if not excuse and not wait.had_sign:
+                excuse = excuses.for_a_lease(witness, grant, wait)
             self.broke("token shared", f"{detail}, like an earlier job with that id", excuse)
         else:
             return

@@ -26,9 +26,8 @@ The model assumes what the design does:
 
 - A daemon gets some sign of a requeue. A step of the new run may lack SLURM_RESTART_COUNT only if
   that daemon has had the job-end hint, or has already granted to the new run, or a lease's
-  lifetime has passed, or it has been asked for a step id that is not above any that it answered
-  for earlier runs, with none of those requests still open. If the last of them was granted, its
-  id again is a sign too, and after 5 s so is any lower one.
+  lifetime has passed. Or else, with no request of an earlier run still open, the step's id must be
+  one that the last such run was granted, or be above none that they asked for.
 - Tasks are gone once their job has been completing for `completing_grace`.
 - An srun whose step has ended makes no use of a grant that arrives afterwards.
 - A POST takes effect within 30 s of its sender giving up, and not after its daemon's restart. A
@@ -64,10 +63,9 @@ from tests.races.choices import (
     TROUBLE,
     pick,
 )
-from tests.races.excuses import LEASE
+from tests.races.excuses import FRESH, LEASE
 from tests.races.fabric import FOREIGN
 from tests.races.network import AILMENTS
-from tests.races.processes import OUT_OF_ORDER
 from tests.races.quotas import LARGEST, POLICIES, QUOTA
 from tests.races.refusals import DEADLINE
 from tests.races.slurm import CLUSTER, HOLDING, KINDS
@@ -205,9 +203,9 @@ class Site(RuleBasedStateMachine):
             world.launch(self._running(index), daemon, twists, mode=mode)
         world.set_pause(daemon, lasts)
 
-    @rule(process=PROCESS, twists=SWEEP, watched_only=st.sampled_from([False, False, True]))
-    def sweep(self, process, twists, watched_only):
-        self.world.sweep(process, twists, watched_only=watched_only)
+    @rule(process=PROCESS, twists=SWEEP)
+    def sweep(self, process, twists):
+        self.world.sweep(process, twists)
 
     # Shortcuts. The other rules make these schedules too, but seldom.
 
@@ -263,7 +261,7 @@ class Site(RuleBasedStateMachine):
         job=INDEX,
         daemon=DAEMON,
         asks=st.sampled_from([(False, True), (False, False, True), (True, False), (True, True)]),
-        seconds=st.sampled_from([OUT_OF_ORDER + 1, 0]),
+        seconds=st.sampled_from([FRESH + 1, 0]),
         unheard=st.sampled_from([1, 0, 2]),
     )
     def requeue_without_a_hint(self, job, daemon, asks, seconds, unheard):

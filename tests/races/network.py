@@ -42,6 +42,7 @@ class Call:
     began: float
     process: int
     log: list = field(repr=False)  # of that life of the process
+    askers: set = field(default=frozenset(), repr=False)  # each (job, run) that a POST may be for
     ended: float = math.inf
     failed: bool = False
     answered: bool = False  # by the fabric manager, with any status
@@ -66,6 +67,7 @@ class Network:
         self._fabric = fabric
         self._tally = tally
         self.on_call = lambda: None
+        self.askers_of = lambda call: set()
         self.on_reply = lambda call: None  # of the fabric manager, if it arrives and can be read
         self.log = defaultdict(list)  # of Calls, by process
         self.on_untimely_post = lambda: None
@@ -100,6 +102,8 @@ class Network:
         """Stands in for Rest.request."""
         kind, record = self._fabric.kind_of(method, url), self._fabric.name_in(method, url, body)
         with self._logged("fabric", kind, record) as call:
+            if kind == "POST":
+                call.askers = self.askers_of(call)
             idle = self._idle[self._scheduler.current.process]
             reused = idle.pop() if idle and call.began - idle[-1].answered_at < max_idle else None
             try:

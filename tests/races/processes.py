@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from slingshot.collectives import Collectives
-from slingshot.config.live import LiveConfig
+from slingshot.core.context import Context
 from slingshot.core.reconcile import Reconciler
 from slingshot.core.service import Service
 from slingshot.errors import TryAgain
@@ -13,16 +13,14 @@ from tests.races.excuses import LEASE
 from tests.races.scheduler import Task
 from tests.races.slurm import Step
 
-OUT_OF_ORDER = 5
-
 
 class _Service(Service):
     """Shows when the work for a request ends, which may be long after its deadline."""
 
     def set_up(self, *args):
-        setup = super().set_up(*args)
-        self._runtime.task.work_left = setup.outcome
-        return setup
+        step = super().set_up(*args)
+        self._core.runtime.task.work_left = step.outcome
+        return step
 
 
 @dataclass
@@ -40,15 +38,21 @@ class Asked:
 class Daemon:
     """One life of a daemon's process, and the requests and hints that it has had."""
 
-    def __init__(self, config, runtime, fabric, slurm):
-        self.service = _Service(config, runtime, fabric=fabric, slurm=slurm)
-        # But not the sweeper: the schedule says when to sweep.
-        self.service.releases.start()
-        self.service.step_checks.queue.start()
+    def __init__(self, config, folder, runtime, fabric, slurm):
+        service = _Service(config, runtime, fabric=fabric, slurm=slurm, state_dir=folder)
+        # But not the sweeper's timer: the schedule says when to sweep.
+        for queue in service.releases.queue, service.queue.names, service.ledger.saves:
+            queue.start()
+        self.service = service
         self.hooks = Collectives(config, _service=self.service)
         self.asked = defaultdict(list)  # by job id
         self.knows_of = set()  # (job, restart count)
         self._now = runtime.now
+
+    def askers_of(self, name):
+        """Each (job, run) with that record's name for which a request is being worked on."""
+        steps = (it.step for asked in self.asked.values() for it in asked if it.is_open)
+        return {(step.job, step.run) for step in steps if step.record_name == name}
 
     def must_know_of_requeue(self, step):
         """Whether it has had a sign of the requeue other than the restart count."""
@@ -62,20 +66,28 @@ class Daemon:
             return False
         if all(step.number <= old.step.number for old in earlier):
             return True
-        last = earlier[-1]
-        if last.granted_at is None or any(old.step.job is not job for old in earlier):
-            return False
-        is_stale = self._now() - last.granted_at > OUT_OF_ORDER
-        return step.number == last.step.number or (step.number < last.step.number and is_stale)
+        return _repeats_an_id(step, earlier)
 
     def has_sign_of_reuse(self, step):
-        """Whether the last grant under this id was to another user, or to this very step id."""
-        granted = [old.step for old in self.asked[step.job.id] if old.granted_at is not None]
-        if not (earlier := [old for old in granted if old.job is not step.job]):
-            return True
-        return earlier[-1].job.owner != step.job.owner or earlier[-1].number == step.number
+        """Whether the last job with this id that it served was another user's, or had this step."""
+        asked = self.asked[step.job.id]
+        earlier = [old for old in asked if old.granted_at and old.step.job is not step.job]
+        is_same_user = earlier and earlier[-1].step.job.owner == step.job.owner
+        return not is_same_user or _repeats_an_id(step, earlier)
 
 
-def cron(config, runtime, fabric, slurm):
+def _repeats_an_id(step, earlier):
+    """Whether the run that asked last was granted a step with this id."""
+    last = earlier[-1].step
+    granted = (old.step for old in earlier if old.granted_at)
+    return any((it.job, it.run, it.number) == (last.job, last.run, step.number) for it in granted)
+
+
+def cron(config, folder, runtime, fabric, slurm):
+    """As `cleanup` does."""
+    core = Context(config, folder, runtime, fabric=fabric, slurm=slurm)
+    strangers = set(core.ledger.strangers)
     with suppress(TryAgain):
-        Reconciler(LiveConfig(config), fabric, slurm, runtime=runtime).sweep()
+        Reconciler(core).sweep()
+    if core.ledger.strangers.keys() != strangers:
+        core.ledger.save()

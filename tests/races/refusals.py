@@ -12,7 +12,6 @@ A refusal is just only if one of these held at some moment while the request was
 - Slurm, the whole fabric manager or the job's own record was down.
 - Passing troubles added up to more delay than 3 s can absorb. None is enough by itself: not a
   quick failure, a dead connection, a Retry-After of 2 s, or a Slurm that answers in 2 s.
-- A known limit: its POST went out on a connection that had answered within a second, and died.
 - A known limit: a connection died just after slow replies about two different records.
 - A known limit: an `auto` step's own try failed, or took 1 s, while several records were failing.
   If those were told to wait, it may get no try at all.
@@ -29,7 +28,6 @@ from tests.races.witness import Witness
 DEADLINE = 3
 _BEARABLE_DELAY = 2.25  # the rest is for gathering a batch of queries, and for jitter
 _SILENCE_NOTICED_AFTER = 1
-_PROVEN_SECONDS = 1
 _SLOW_REPLY_SECONDS = 1 / 3
 _SEVERAL = 3
 _WITH_LICENCE = *HOLDING, "COMPLETING"
@@ -159,10 +157,11 @@ class Refusals:
         return {c.record for c in log if c.kind == "POST" and c.failed and c.record in recent}
 
     def _takes_room(self, slurm, name, stuck):
-        if name in FOREIGN:  # these hold nothing, but nobody can know that of an unreadable one
+        if name in FOREIGN:  # the pool has room for these, but an unreadable one may be larger
             return name in stuck
         job = slurm.job_of(name)
-        if job.state in HOLDING and job.kind == "licensed" and name != job.record_name:
+        is_superseded = int(name.partition("-r")[2] or 0) < job.run
+        if job.state in HOLDING and job.kind == "licensed" and is_superseded:
             is_kept = False
         else:  # an earlier run's record too: under Slurm's own plugin the job would still use it
             is_kept = job.state in (*HOLDING, "COMPLETING")
@@ -175,9 +174,6 @@ class Refusals:
         if request.met_pause and any(self._is_troubled(call) for call in calls):
             return "a pause, and a call that was slow or failed"
         for call in own:
-            just_died = call.dead_after is not None and call.dead_after < _PROVEN_SECONDS
-            if call.kind == "POST" and just_died:
-                return "its POST met a connection that had just died"
             is_silent = call.began + _SILENCE_NOTICED_AFTER <= self._scheduler.now < call.ended
             in_outage = is_silent and self._network.are_several_failing(request.daemon)
             if (call.several_failing or in_outage) and not request.require:

@@ -5,16 +5,14 @@ from collections import Counter
 from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis.stateful import run_state_machine_as_test
 
-from tests.races.machine import Site
 from tests.races.mix_ups import SiteWithMixUps
 
 
-def search(schedules, *, seed_number=0, only=None, mixed=False, mix_ups=False, tally=None):
+def search(schedules, *, seed_number=0, only=None, mixed=False, tally=None):
     """Raises Violation, or returns counts of what happened, which it adds to any `tally`.
 
     With `only`, just that invariant is checked, and no time goes into shortening the schedule.
     With `mixed`, jobs' quotas differ, rules are reloaded, and `pool_share` is tight.
-    With `mix_ups`, ids are reused, ledgers and records are lost, and a namesake may appear.
     """
     tally = Counter() if tally is None else tally
     options = settings(
@@ -26,6 +24,6 @@ def search(schedules, *, seed_number=0, only=None, mixed=False, mix_ups=False, t
         report_multiple_bugs=False,
         suppress_health_check=list(HealthCheck),
     )
-    site = SiteWithMixUps if mix_ups else Site
-    run_state_machine_as_test(seed(seed_number)(lambda: site(tally, only, mixed)), settings=options)
+    site = seed(seed_number)(lambda: SiteWithMixUps(tally, only, mixed))
+    run_state_machine_as_test(site, settings=options)
     return tally

@@ -27,6 +27,10 @@ class Step:
     refusal: Exception | None = None
     alive: bool = True
 
+    @property
+    def record_name(self):
+        return _record_name(self.job.id, self.run)
+
     def __str__(self):
         return f"step {self.job.id}.{self.number} of run {self.run}"
 
@@ -69,7 +73,7 @@ class Job:
 
     @property
     def record_name(self):
-        return f"{CLUSTER}-{self.id}" + (f"-r{self.run}" if self.run else "")
+        return _record_name(self.id, self.run)
 
     def state_of(self, part):
         return "CANCELLED" if part == self.cancelled_part else self.state
@@ -99,6 +103,7 @@ class ModelSlurm:
 
     def __init__(self, licences, clock, host="ctl(192.0.2.1)", first_id=FIRST_ID):
         self.jobs = []  # forgotten ones too, so an id may come more than once
+        self._latest = {}  # by id
         self.clock = clock
         self.first_id = self.next_id = first_id
         self._licences = licences
@@ -117,14 +122,14 @@ class ModelSlurm:
     def submit(self, kind, owner, number=None):
         if number is None:
             number, self.next_id = self.next_id, self.next_id + _ID_STEP
-        self.jobs.append(Job(number, owner, kind, self, self.new_second()))
-        return self.jobs[-1]
+        self.jobs.append(job := Job(number, owner, kind, self, self.new_second()))
+        self._latest[number] = job
+        return job
 
     def job_of(self, name):
         """The latest job with that record's id. If there was none, one that is forgotten."""
         number = int(name.removeprefix(f"{CLUSTER}-").partition("-")[0])
-        found = (job for job in reversed(self.jobs) if job.id == number)
-        return next(found, None) or Job(number, 0, "plain", self, state=None)
+        return self._latest.get(number) or Job(number, 0, "plain", self, state=None)
 
     def cannot_have_run(self, name):
         """Whether what this controller shows proves that it never ran that record's job."""
@@ -176,6 +181,10 @@ class ModelSlurm:
             "SlurmctldPort": 6817,
             "UnkillableStepTimeout": "60 sec",
         }
+
+
+def _record_name(job, run):
+    return f"{CLUSTER}-{job}" + (f"-r{run}" if run else "")
 
 
 def _lines(lines):

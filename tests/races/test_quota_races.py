@@ -1,10 +1,9 @@
 """The same search with mixed quotas and reloads, and proof that it notices what they can break."""
 
 import pytest
-from slingshot.core.census import Census
-from slingshot.core.limits import Limits
 
-from slingshot.core import grants, pool
+from slingshot.core import grant, pool
+from slingshot.core.inventory import Inventory
 from slingshot.core.pool import Pool
 from tests.races.judge import Violation
 from tests.races.search import search
@@ -29,8 +28,8 @@ def test_no_schedule_breaks_an_invariant():
 
 
 def test_counting_every_record_as_the_usual_quota_overdraws_the_pool(monkeypatch):
-    reservation = Census._reservation
-    monkeypatch.setattr(Census, "_reservation", lambda *it: reservation(*it)._replace(addrs=4))
+    reservation = Pool._reservation
+    monkeypatch.setattr(Pool, "_reservation", lambda *it: reservation(*it)._replace(addrs=4))
     assert_search_breaks("pool overdrawn")
 
 
@@ -40,11 +39,11 @@ def test_forgetting_the_posts_under_way_overdraws_the_pool(monkeypatch):
 
 
 def test_telling_tasks_the_setting_gives_them_the_wrong_quota(monkeypatch):
-    make = grants.make_grant
-    monkeypatch.setattr(grants, "make_grant", lambda *given: make(*given[:4], 4))
+    make = grant.make_grant
+    monkeypatch.setattr(grant, "make_grant", lambda *given: make(*given[:4], 4))
     assert_search_breaks("wrong quota")
 
 
 def test_applying_new_rules_to_a_running_job_refuses_unjustly(monkeypatch):
-    monkeypatch.setattr(Limits, "may_exist", lambda *_: False)
+    monkeypatch.setattr(Inventory, "may_exist", lambda *_: False)
     assert_search_breaks("unjust refusal")

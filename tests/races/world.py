@@ -1,21 +1,23 @@
 """Everything that can happen at a site, as methods that a schedule calls one at a time."""
 
 import logging
+import shutil
 from collections import Counter
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
-from slingshot.core.pause import Pause
-
 from slingshot.config import Config
+from slingshot.core.context import Pause
 from slingshot.errors import Refused, TryAgain
 from slingshot.fabric import Fabric
 from slingshot.logs import log
 from slingshot.model import Ending, StepRequest
 from slingshot.slurm import SlurmCommands, run
-from tests.races.excuses import FRESH, PERIOD
-from tests.races.fabric import URL, ModelFabric
+from tests.races.excuses import FRESH, PERIOD, Wait
+from tests.races.fabric import FOREIGN, URL, ModelFabric
 from tests.races.judge import Judge
 from tests.races.network import FM_TIMEOUT, Network
 from tests.races.processes import Asked, Daemon, cron
@@ -49,6 +51,7 @@ class World:
         self.witnesses = {host: self._new_witness(self.slurm) for host in range(2)}
         self.network = Network(self.scheduler, self._slurm_of, self.fabric, self.tally)
         self.network.on_call = self._observe
+        self.network.askers_of = lambda call: self.daemons[call.process].askers_of(call.record)
         self.network.on_reply = lambda call: self._witness_of(call.process).heard(call)
         self.quotas = Quotas(self.slurm, self.judge, licences, share)
         self.fabric.after_post = self._after_post
@@ -64,13 +67,15 @@ class World:
             fm_timeout=FM_TIMEOUT,
             hwcoll_addrs_per_job=QUOTA,
             hwcoll_num_nodes=2,
-            pool_size=records * QUOTA,
+            pool_size=records * QUOTA + len(FOREIGN),
             pool_share=share,
             rules=self.quotas.rules(),
             cleanup_period=PERIOD,
             completing_grace=GRACE,
         )
         self._patches = self._cut_off_the_outside()
+        # In memory, because the ledger waits for the disk at each write.
+        self._disks = Path(self._patches.enter_context(TemporaryDirectory(dir="/dev/shm")))
         self.daemons = {process: self._start_daemon(process, False) for process in range(2)}
         self.jobs = [self.submit(kind) for kind in kinds]
 
@@ -135,7 +140,9 @@ class World:
             if step.alive:
                 step.grant = grant
                 server.knows_of.add((job, step.run))
-                self.judge.step_granted(step, grant, witness, asked.at, had_sign)
+                calls = self.refusals.calls_during(request)
+                met_failure = any(c.failed and c.record in (None, grant.name) for c in calls)
+                self.judge.step_granted(step, grant, witness, Wait(asked.at, met_failure, had_sign))
                 self.tally["grants during a pause"] += witness.is_paused
                 self.tally["grants of a quota that the rules no longer give"] += (
                     job.kind != "licensed" and grant.addrs != self.quotas.of(job)
@@ -143,8 +150,9 @@ class World:
 
         earlier = [old.step for old in server.asked[job.id] if old.step.run == step.run]
         self.tally["steps out of order"] += any(old.number > step.number for old in earlier)
-        asked.task = self._start(daemon, "ask", ask, twists)
+        asked.task = self.scheduler.start(daemon, "ask", ask)
         server.asked[job.id].append(asked)
+        self.run(twists)
 
     def end_step(self, step, daemon):
         """Its srun sends the release to that daemon. With None it was killed, or is not heard."""
@@ -155,13 +163,13 @@ class World:
 
     def hint_at_step(self, step, daemon):
         """A node says that the step is ending. Its other tasks may go on for a long time."""
-        name = step.grant.name if step.grant else step.job.record_name
-        self._server(step.job, daemon).service.step_ending(step.job.id, name, step.number)
+        service = self._server(step.job, daemon).service
+        service.step_ending(step.job.id, step.record_name, step.number)
 
     def report(self, step, daemon, *, job_too=False):
         """The switch plugin's word on a step that has ended, perhaps in an earlier run."""
         endings = [Ending(step.job.id, step.number, step.began), *[Ending(step.job.id)] * job_too]
-        self._server(step.job, daemon).service.report_ended(endings, 0)
+        self._server(step.job, daemon).service.report_ended(endings)
 
     def suspend_or_resume(self, job):
         job.state = "SUSPENDED" if job.state == "RUNNING" else "RUNNING"
@@ -237,21 +245,21 @@ class World:
         self.witnesses[NAMESAKE] = self._new_witness(self.namesake)
         if copied:
             self.witnesses[NAMESAKE].copy_ledger_of(self.witnesses[0])
+            shutil.copytree(self._folder(0), self._folder(NAMESAKE), dirs_exist_ok=True)
         self.daemons[NAMESAKE] = self._start_daemon(NAMESAKE, False)
         self.jobs.append(self.submit("plain", self.namesake))
 
     # Our own processes
 
-    def sweep(self, process, twists=(), *, watched_only=False):
+    def sweep(self, process, twists=()):
         """A daemon has one cleanup thread: if that is busy, it goes on with what it was doing."""
         if process in _HOST_OF_CRON:
-            self._start(process, "cron", lambda: cron(self.config, *self._sides(process)), twists)
+            given = self.config, self._folder(process), *self._sides(process)
+            self._start(process, "cron", lambda: cron(*given), twists)
         elif busy := [t for t in self.tasks if (t.process, t.role) == (process, "cleanup")]:
             self.resume(busy[0], twists)
         else:
-            sweeper = self.daemons[process].service.sweeper
-            work = sweeper.check_watched if watched_only else lambda: self._sweep(process)
-            self._start(process, "cleanup", work, twists)
+            self._start(process, "cleanup", lambda: self._sweep(process), twists)
 
     def set_pause(self, daemon, is_paused):
         witness = self.witnesses[daemon]
@@ -291,6 +299,8 @@ class World:
         if process in self.daemons:
             self.network.forget(process)
             self.witnesses[process].restart(ledger_lost=ledger_lost)
+            if ledger_lost:
+                shutil.rmtree(self._folder(process))
             self.daemons[process] = self._start_daemon(process, cold)
 
     def settle(self, sweeper=CRON):
@@ -366,7 +376,11 @@ class World:
 
         if not cold:
             self._start(process, "start-up", read_settings, ())
-        return Daemon(self.config, runtime, fabric, slurm)
+        return Daemon(self.config, self._folder(process), runtime, fabric, slurm)
+
+    def _folder(self, process):
+        (folder := self._disks / str(_HOST_OF_CRON.get(process, process))).mkdir(exist_ok=True)
+        return folder
 
     def _sides(self, process):
         runtime = ModelRuntime(self.scheduler, process)
