@@ -84,6 +84,8 @@ class Grants:
             slot = step_number(request.step) is not None and self._runs.lease(request)
             step = Step(request, deadline, self._runs.of(request.job), bool(slot))
             step.run.waiting += 1
+        # Not in a `finally`: the garbage collector runs those after it has freed the slot table.
+        step.outcome.add_done_callback(lambda _: self._runs.tidy(self._core.inventory, request.job))
         start(self._admit(step), step.outcome)
         return step
 
@@ -213,7 +215,6 @@ class Grants:
                 step.run.waiting -= 1
                 if not step.run.waiting:
                     step.run.reading = step.run.confirmation = None
-            self._runs.tidy(self._core.inventory, step.request.job)
 
     async def _refuse_beside_stock_plugin(self) -> None:
         if (cluster := self._core.slurm.known_cluster) and cluster.stock_plugin_active:
