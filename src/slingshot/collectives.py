@@ -18,8 +18,8 @@ class Collectives:
             collectives.release_step(grant.name, grant.step, uid=1000)
             collectives.release_job(4711)
 
-    It stores nothing, so several instances and `slingshot-admin cleanup` may run at once. It
-    must run as root or SlurmUser, and logs to the logger "slingshot".
+    It stores nothing, and keeps its ledger in memory. Several instances and `slingshot-admin
+    cleanup` may run at once. It must run as root or SlurmUser, and logs to the logger "slingshot".
     """
 
     def __init__(self, config: Config, *, _service: Service | None = None) -> None:

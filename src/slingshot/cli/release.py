@@ -84,7 +84,7 @@ def run(args: argparse.Namespace) -> int:
         print("\n".join(_line(decision, args.dry_run) for decision in decisions))
     else:
         print(f"nothing to release: {_absence(target, cluster)}", file=sys.stderr)
-    risk = "if it runs, it may give out the old token until its next sweep"
+    risk = "if it runs, it may give out the old token for another 2 s"
     print_warnings(f"{warning}; {risk}" for warning in warnings)
     print_warnings(unrecorded)
     _raise_unless_done(decisions)
