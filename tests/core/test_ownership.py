@@ -1,9 +1,12 @@
 """A name is no proof: ids come again, and another cluster may have our ClusterName."""
 
 import shutil
+from dataclasses import replace
 
 import pytest
 
+from slingshot.admin.cleanup import sweep_once
+from slingshot.core import context
 from slingshot.core.ledger import FILE_NAME
 from slingshot.errors import Refused, TryAgain
 from slingshot.fabric import Fabric
@@ -125,17 +128,17 @@ def test_a_strangers_quota_counts_as_another_clusters(make):
     assert (it.service.health().sweep.records, it.service.sweeper.others) == (0, (1, 16, 0))
 
 
-@pytest.mark.parametrize("noticed_by", ["the grant", "a sweep"])
+@pytest.mark.parametrize("is_swept", [False, True])
 @pytest.mark.parametrize("new_job", [{"owner": OWNER + 1}, {"submitted": 5}], ids=str)
 @pytest.mark.parametrize("restarts", [False, True])
-def test_a_job_that_gets_an_old_id_gets_a_record_of_its_own(it, restarts, new_job, noticed_by):
+def test_a_job_that_gets_an_old_id_gets_a_record_of_its_own(it, restarts, new_job, is_swept):
     old = it.grant(1).token
     if restarts:
         restart(it)
     it.slurm.set(1, **new_job)
-    if noticed_by == "a sweep":
+    if is_swept:
         it.sweep()
-        assert not it.sim.jobs()
+        assert not it.sent("DELETE"), "it could arrive after the grant has replaced the record"
     assert old != it.grant(1, uid=new_job.get("owner", OWNER)).token == it.token("prod-1")
 
 
@@ -250,3 +253,23 @@ def test_the_file_does_not_grow_with_ended_jobs(it):
     Fabric(it.config).delete("prod-1")  # as by cron, while the daemon is down
     it.slurm.rows.clear()
     assert size() == empty
+
+
+def test_cron_notes_strangers_and_keeps_what_the_daemon_has_written_meanwhile(make, monkeypatch):
+    it = make()
+    it.grant(1)
+    restart(it)
+    it.sim.plant(STRANGER)
+
+    def register_once():
+        it.slurm.after_query = lambda: None
+        it.grant(2)
+        assert it.service.ledger.save()
+
+    it.slurm.after_query = register_once
+    monkeypatch.setattr(context, "connect", lambda _: it.slurm)
+    files = {"state_dir": it.state_dir, "lock_file": it.state_dir / "lock"}
+    sweep_once(replace(it.config, **files), False, lambda *_: None)
+    it.restart()
+    ledger = it.service.ledger
+    assert list(map(str, [*ledger.entries, *ledger.strangers])) == ["prod-1", "prod-2", STRANGER]

@@ -50,9 +50,8 @@ def test_earlier_run_goes_unless_slurms_own_plugin_may_be_using_its_record():
     assert fate(part("COMPLETING", restarts=1), part("RUNNING", 8)) is Fate.KEEP
 
 
-def test_earlier_jobs_record_goes_unless_slurms_own_plugin_may_be_using_it():
+def test_earlier_jobs_record_goes():
     assert fate(part("RUNNING"), is_earlier_jobs=True) is Fate.DELETE
-    assert fate(part("RUNNING"), is_earlier_jobs=True, stock_may_use=True) is Fate.KEEP
 
 
 @pytest.mark.parametrize("claim", [claim for claim in Claim if claim is not Claim.OURS])

@@ -12,6 +12,7 @@ from slingshot.concurrency.fan_out import Progress
 from slingshot.config import Config
 from slingshot.config.state import state_path
 from slingshot.core.context import Context
+from slingshot.core.ledger import Ledger
 from slingshot.core.reconcile import Reconciler, Report
 from slingshot.errors import ConfigError, TryAgain, on_os_error
 from slingshot.events import Deleter, Event, Reclaimed
@@ -30,17 +31,26 @@ def sweep_once(config: Config, dry_run: bool, progress: Progress) -> Report:
                 deletions.append((time.time(), event._replace(by=Deleter.CLEANUP)))
 
         core.events.subscribers.append(note)
-        strangers = set(core.ledger.strangers)
         try:
-            return Reconciler(core, dry_run=dry_run).sweep()
+            report = Reconciler(core, dry_run=dry_run).sweep()
+            if not dry_run:
+                _remember_strangers(core, state_path(config))
+            return report
         finally:
-            # The rest of the ledger is the daemon's to write, and it may be running.
-            if not dry_run and core.ledger.strangers.keys() != strangers:
-                with suppress(OSError):  # saving then says what is wrong
-                    state_path(config).mkdir(0o750, exist_ok=True)
-                core.ledger.save()
             for warning in record_deletions(config, deletions):
                 log.warning("%s", warning)
+
+
+def _remember_strangers(core: Context, folder: Path) -> None:
+    """The rest of the ledger is the daemon's, which may have written it since the sweep began."""
+    stored = Ledger(folder)
+    before = set(stored.strangers)
+    stored.serve(core.cluster())
+    if core.ledger.strangers.keys() != before:
+        stored.strangers = core.ledger.strangers
+        with suppress(OSError):  # saving then says what is wrong
+            folder.mkdir(0o750, exist_ok=True)
+        stored.save()
 
 
 @contextmanager

@@ -81,7 +81,7 @@ def judge(
 
     `job` must come from a Slurm query that began after `name` was seen at the fabric manager:
     records are made only for running jobs, so only a later "not running" means "ended".
-    `is_earlier_jobs` says that the ledger ties this very record to another job with the same id.
+    `is_earlier_jobs` is given by a grant, if the ledger ties the record to another job with that id.
     `stock_may_use` says that Slurm's own plugin may be serving the present run from this record.
     """
     subject = f"job {name.job}"
@@ -97,7 +97,7 @@ def judge(
             return Verdict(Fate.KEEP, Why.UNKNOWN, reason)
 
     if job.holds_nodes:
-        if is_earlier_jobs and not stock_may_use:
+        if is_earlier_jobs:
             reason = f"Slurm gave the id of {subject} to another job"
             return Verdict(Fate.DELETE, Why.REASSIGNED, reason)
         # The components of a heterogeneous job are requeued one by one.

@@ -99,18 +99,17 @@ class Reconciler:
 
     def judge(self, survey: Survey, name: RecordName, is_proven: bool = False) -> Verdict:
         """`is_proven` says that the record has the token that the ledger knows, if it knows one."""
-        job, entry = survey.jobs[name.job], survey.entries.get(name) if is_proven else None
+        job = survey.jobs[name.job]
         judge = partial(
             deletion.judge,
             name,
             job,
             now=survey.asked_at,
             grace=max(self._core.config.completing_grace, self._slurm.cluster().kill_seconds),
-            claim=survey.claim(name, bool(entry)),
-            is_earlier_jobs=bool(entry and job and not entry.is_for(name, job)),
+            claim=survey.claim(name, is_proven and name in survey.entries),
         )
         # This can cost a query, so it is asked only where it could change the verdict.
-        if (verdict := judge()).fate is Fate.DELETE and job.holds_nodes and not name.run:
+        if (verdict := judge()).code is Why.SUPERSEDED and not name.run:
             return judge(stock_may_use=self._stock_may_serve(job))
         return verdict
 
@@ -140,7 +139,7 @@ class Reconciler:
                 report.errors.append(record)
             elif record:
                 report.records[name] = record
-                if self.judge(survey, name, survey.proves(name, record)).code is Why.LIVE:
+                if self._is_in_use(survey, name, survey.proves(name, record)):
                     held[name] = record.holding_steps
         try:
             self.release(self.dead_steps(held, survey.jobs), report)
@@ -174,6 +173,13 @@ class Reconciler:
         ask = self._slurm.jobs if is_whole else self._slurm.some_jobs
         jobs = survey.jobs = ask({name.job for name in names}) if names else {}
         survey.suspects = {n for n in names if deletion.cannot_have_run(n.job, jobs[n.job], issued)}
+
+    def _is_in_use(self, survey: Survey, name: RecordName, is_proven: bool) -> bool:
+        # An earlier job's record is left to the grant that replaces it. Anybody else's request
+        # could arrive just after that, and hit the new record.
+        return self.judge(survey, name, is_proven).code is Why.LIVE and (
+            not is_proven or survey.entries[name].is_for(name, survey.jobs[name.job])
+        )
 
     def _stock_may_serve(self, job: Job) -> bool:
         """Slurm's own plugin gives every run the plain name, and makes it again if it is gone.
