@@ -27,7 +27,7 @@ CONFIGURE = ["--enable-multiple-slurmd", "--disable-debug", "--disable-x11", "CF
 LIBRARIES = "common conmgr interfaces api curl bcast stepmgr"
 PROGRAMS = "slurmctld slurmd srun sbatch salloc scancel scontrol sinfo squeue"
 PLUGINS = """auth/munge cred/common cred/munge gpu/common gpu/generic hash/common_xkcp hash/k12
-    mpi/pmi2 prep/script priority proctrack/linuxproc sched/backfill select serializer/json
+    mpi/pmi2 prep/script priority proctrack/pgid sched/backfill select serializer/json
     switch/hpe_slingshot tls/none topology/common topology/default"""
 FOLDERS = [*LIBRARIES.split(), *PROGRAMS.split(), *(f"plugins/{name}" for name in PLUGINS.split())]
 
