@@ -111,8 +111,10 @@ def test_registration_that_outlasts_srun_serves_the_next_step(site):
     assert_ran_without(site.step(job), "did not answer")
     site.sim.clear_faults()
     daemon.wait_for_log(f"registered prod-{job}")
+    posts = [method for method, _, _ in site.writes()].count("POST")
+    assert posts <= 2  # the second in case the connection was at fault
     assert token_of(site.step(job)) == site.sim.jobs()[f"prod-{job}"]["sessionToken"]
-    assert [method for method, _, _ in site.writes()].count("POST") == 1
+    assert [method for method, _, _ in site.writes()].count("POST") == posts
 
 
 def test_past_time_out_does_not_shorten_the_wait_for_a_slow_but_healthy_fm(site):

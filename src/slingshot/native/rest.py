@@ -127,6 +127,8 @@ class Rest:
             ffi.release(handle)  # or the error's traceback would keep it, with its TLS state
             fault = next(fault for fault, causes in _FAILURES.items() if cause in causes)
             problem, remedy = _FAILURES[fault][cause]
+            if cause == "timed_out" and timeout < self._timeout:  # which is not fm_timeout's doing
+                problem = "{} did not answer within {timeout:.1f} s on an open connection"
             peer, mib = f"{role} at {host_of(url)}", MAX_REPLY_BYTES >> 20
             problem = problem.format(peer, detail=detail, timeout=timeout, mib=mib)
             if reused and cause in ("timed_out", "dropped"):
