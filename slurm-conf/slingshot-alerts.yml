@@ -79,7 +79,7 @@ groups:
       - alert: SlingshotSweepStale
         expr: >-
           time() - slingshot_last_good_sweep_timestamp_seconds
-          > clamp_min(3 * slingshot_sweep_period_seconds, 120)
+          > clamp_min(3 * slingshot_sweep_period_seconds, 5)
           unless on (job, instance) slingshot_paused == 1
         for: 5m
         labels:

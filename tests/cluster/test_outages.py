@@ -248,6 +248,7 @@ def test_jobs_that_ended_while_the_daemon_was_down_are_swept_at_its_start(site):
 @pytest.mark.parametrize("down", ["fm", "token endpoint", "slurmctld"])
 def test_daemon_starts_while_another_part_is_down(make_site, down):
     site = make_site(extra_conf=["MessageTimeout=2"])
+    site.cluster.issue_ids()
     sim = site.start_sim(auth="OAUTH")
     job = site.allocate()
     sim.plant("prod-999999")

@@ -19,20 +19,20 @@ ORPHAN = "prod-999999"
 
 def test_orphans_go_with_a_reason_and_then_there_is_silence(site):
     live, ended = site.allocate("-N2", "-p", "hidden", user=USER), site.allocate()
-    pending = site.submit("true", "--hold")
+    site.run("scontrol", "requeuehold", pending := site.allocate())
+    site.wait_for_state(pending, "PENDING")
     site.run("scancel", ended)
     site.wait_for_state(ended, "CANCELLED")
-    names = [f"prod-{live}", f"prod-{ended}", f"prod-{pending}", ORPHAN, "prod-4294967295"]
+    names = [f"prod-{live}", f"prod-{ended}", f"prod-{pending}", ORPHAN]
     site.start_sim().plant_many(names)
 
     dry = site.admin("cleanup", "--dry-run", check=True)
-    assert (site.writes(), len(site.sim.jobs())) == ([], 5)
+    assert (site.writes(), len(site.sim.jobs())) == ([], 4)
     result = site.admin("cleanup", check=True)
     assert result.stdout.splitlines() == [
+        f"deleted {ORPHAN}: Slurm no longer knows job 999999",
         f"deleted prod-{ended}: job {ended} has ended (CANCELLED)",
         f"deleted prod-{pending}: job {pending} is back in the queue (PENDING)",
-        f"deleted {ORPHAN}: Slurm no longer knows job 999999",
-        "deleted prod-4294967295: Slurm no longer knows job 4294967295",
     ]
     assert dry.stdout == result.stdout.replace("deleted", "would delete")
     again = site.admin("cleanup", check=True)
@@ -61,12 +61,23 @@ def test_json(site):
             }
         ],
         "kept": [f"prod-{live}"],
+        "strangers": [],
         "errors": [],
     }
 
 
+def test_records_of_jobs_that_cannot_have_run_here_are_kept_and_named(site):
+    names = [f"prod-{site.submit('true', '--hold')}", "prod-4294967295"]
+    site.start_sim().plant_many([*names, ORPHAN])
+    site.config(state_dir=site.directory / "state")
+    result = site.admin("cleanup", "--json", check=True)
+    assert (json.loads(result.stdout)["strangers"], site.writes()) == (names, [])
+    assert "2 record(s) at the fabric manager are from another cluster" in result.stderr
+
+
 def test_other_clusters_and_schedulers_are_left_alone(make_site):
     site = make_site(name="Alps", nodes=1)
+    site.cluster.issue_ids()
     foreign = ["alps2-7", "alps-7x", "7.pbs", "alps-07", "prod-7", "alps-7-r0"]
     site.start_sim().plant_many(["alps-7", *foreign])
     result = site.admin("cleanup", check=True)
@@ -145,6 +156,7 @@ def test_environment_cannot_hide_a_job(site):
 
 def test_only_root_or_slurmuser_may_conclude_that_a_job_is_gone(make_site, public_admin):
     site = make_site(extra_conf=["PrivateData=jobs"], nodes=2)
+    site.cluster.issue_ids()
     job = site.allocate()
     sim = site.start_sim(mtls=False)
     sim.plant_many([f"prod-{job}", ORPHAN])

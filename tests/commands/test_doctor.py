@@ -225,7 +225,7 @@ def test_stopped_fabric_manager_is_one_failure(doctor, make_sim):
     report = doctor(**settings)
     assert (report.status, report.problems) == (1, {"fm.api": "failure"})
     assert "did not complete" in report.text("fm.timing")
-    assert report.ids("skipped") == {"fm.login", "fm.pool", "cert.server"}
+    assert report.ids("skipped") == {"fm.login", "fm.pool", "fm.namesake", "cert.server"}
 
 
 def test_hung_fabric_manager_shows_the_phase(healthy, doctor):

@@ -71,7 +71,7 @@ def test_all_keeps_what_is_in_use_unless_forced(site):
     site.start_sim().plant_many({f"prod-{job}", "prod-900001"} | FOREIGN)
     records = json.loads(release(site, "--all", "--json", exit_code=1).stdout)["records"]
     actions = [(record["job"], record["action"], record["code"]) for record in records]
-    assert actions == [(job, "refuse", "live"), (900001, "delete", "absent")]
+    assert actions == [(900001, "delete", "absent"), (job, "refuse", "live")]
     assert set(site.sim.jobs()) == FOREIGN | {f"prod-{job}"}
     release(site, "--all", "--force")
     assert set(site.sim.jobs()) == FOREIGN

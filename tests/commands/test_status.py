@@ -62,11 +62,12 @@ def test_shows_pool_clusters_records_nodes_and_daemon(site):
         {"cluster": "alps", "ours": False, "records": 2, "reserved": 20, "in_use": 0},
         {"cluster": None, "ours": False, "records": 2, "reserved": 2, "in_use": 0},
     ]
-    live, orphan = document["records"]
+    orphan, live = document["records"]
     assert live == {
         **{"name": f"prod-{job}", "job": job, "run": 0, "uid": uid_of(USER), "user": USER},
         **{"state": "RUNNING", "nodes": 2, "licensed": False, "orphan": False, "rule": None},
         **{"reason": f"job {job} holds nodes", "reserved": 4, "in_use": 1, "steps": {"0": 1}},
+        "stranger": False,
     }
     assert (orphan["run"], orphan["state"], orphan["orphan"]) == (2, None, True)
     assert document["nodes"] == {"idle": 2, "mixed": 2}

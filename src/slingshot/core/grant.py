@@ -6,6 +6,7 @@ created or given out until Slurm has confirmed the owner.
 
 from collections import Counter
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from slingshot.concurrency.coroutines import done, start
@@ -154,8 +155,9 @@ class Grants:
         # Answer, once the addresses of any dead step are free.
         why_fewer = shortfall(request, record.limit, step.made_with)
         step.grant = make_grant(config, name, request.step, record.token, record.limit, why_fewer)
-        self._runs.note_record(name, record, sent)
-        await self._queue.free_dead_steps(name, record)
+        others = replace(record, steps={**record.steps, request.step: ()})
+        self._runs.note_record(name, others, sent)
+        await self._queue.free_dead_steps(name, others)
         return step.grant
 
     async def _confirm(self, step: Step) -> tuple[Job, Identity]:

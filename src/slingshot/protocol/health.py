@@ -14,7 +14,7 @@ from slingshot.slurm.plugstack import MAX_SERVERS
 from slingshot.text import printable, user_name
 
 _OVERDUE_PERIODS = 3
-_MIN_OVERDUE_SECONDS = 120  # one sweep may wait a minute for Slurm
+_MIN_OVERDUE_SECONDS = 5  # so that a very short cleanup_period still leaves time for a sweep
 
 Document = dict[str, Any]
 
