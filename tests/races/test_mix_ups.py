@@ -15,3 +15,19 @@ def test_collecting_a_dropped_service_leaves_its_freed_slot_table_alone(make_wor
     tidied.clear()
     gc.collect()
     assert not tidied
+
+
+def test_an_ended_jobs_record_that_another_daemon_made_again_still_makes_room(make_world):
+    world, job = make_world(records=1)
+    world.stop(job, requeue=False)
+    world.complete(job)
+    (ended := world.submit("plain")).start()  # after the daemon last read Slurm's next id
+    world.lose_record(world.launch(ended, 0).grant.name)
+    world.launch(ended, 1)
+    world.stop(ended, requeue=False)
+    world.complete(ended)
+    ended.state = None
+    (successor := world.submit("plain")).start()
+    step = world.launch(successor, 0)
+    world.pass_time(1)
+    assert step.grant.name == successor.record_name

@@ -37,7 +37,7 @@ class Count(NamedTuple):
     began: float
     ours: dict[RecordName, Reservation]
     foreign_addresses: int
-    complete: bool  # False if a DELETE failed that might work next time
+    complete: bool  # False if a record was kept that might be deleted next time
 
 
 class Need(NamedTuple):
@@ -124,7 +124,10 @@ class Pool:
         # it counts as one of our quotas until it can be read.
         usage = inventory.usage(others)
         foreign = usage.reserved + usage.unread * shares.config.hwcoll_addrs_per_job
-        return Count(began, ours, foreign, not any(error.transient for _, error in report.failed))
+        # A record that turned out not to be the ledger's may be judged otherwise next time.
+        replaced = (ours.keys() & survey.entries.keys()) - self._core.ledger.entries.keys()
+        is_complete = not (replaced or any(error.transient for _, error in report.failed))
+        return Count(began, ours, foreign, is_complete)
 
     def _read_quotas(self, names: list[Name]) -> None:
         for reads in range(_READS):
