@@ -29,6 +29,7 @@ class Judge:
         self._runs = defaultdict(set)  # each (job, run) that it was made for or given to, by token
         self._holders = {}  # the uid that got each token, by life of a daemon and token
         self._lost = set()  # tokens whose record went through no fault of the core's
+        self._posted = set()  # (host, token) where a namesake's POST came just before its own
         self._shared = set()  # tokens that reached a second job, with an excuse
 
     def broke(self, invariant, detail, excuse=None):
@@ -43,6 +44,13 @@ class Judge:
         self._made_at[token] = self._clock()
         # If two jobs with one id were asking, it may be the forgotten one's.
         self._runs[token] = {it for it in call.askers if len(call.askers) == 1 or not it[0].state}
+
+    def post_answered(self, call):
+        """Some fabric managers answer a POST with the record that another has just made."""
+        witness, token = self._witness_of(call.process), call.shown[call.record]
+        is_theirs = self.made_by[token] is not witness.slurm
+        if is_theirs and excuses.for_a_write(call, self._made_at[token]):
+            self._posted.add((witness, token))
 
     def record_lost(self, name):
         self._lost.add(self.fabric.tokens[name])
@@ -113,7 +121,7 @@ class Judge:
         changed_hands = max(self._made_at[token], job.started_at)
         excuse = excuses.ALREADY_SHARED if token in self._shared else None
         if job.slurm is not witness.slurm:
-            excuse = excuse or (excuses.LOOKS_LIKE_OURS if witness.may_mistake(token) else None)
+            excuse = excuse or self._why_mistaken(witness, token)
             excuse = excuse or excuses.for_a_write(call, changed_hands)
             self.broke("namesake's record touched", f"{call.kind} {name}", excuse)
         else:
@@ -127,12 +135,16 @@ class Judge:
         if call.kind == "DELETE" and excuse:
             self._lost.add(token)
 
+    def _why_mistaken(self, witness, token):
+        if (witness, token) in self._posted:
+            return excuses.IN_FLIGHT
+        return excuses.LOOKS_LIKE_OURS if witness.may_mistake(token) else None
+
     def _judge_sharing(self, step, grant, witness, wait):
         job, token, detail = step.job, grant.token, f"{step} got that of {grant.name}"
         others = {other for other, run in self._runs[token] if (other, run) != (job, step.run)}
         if self.made_by[token] is not job.slurm:
-            excuse = excuses.LOOKS_LIKE_OURS if witness.may_mistake(token) else None
-            self.broke("namesake's record touched", detail, excuse)
+            self.broke("namesake's record touched", detail, self._why_mistaken(witness, token))
         elif job in others:
             self.broke("token shared", f"{detail}, like an earlier run")
             return

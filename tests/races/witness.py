@@ -64,18 +64,20 @@ class Witness:
 
     # What happens
 
-    def heard(self, call):
+    def heard(self, call, by_daemon):
         if call.kind != "LIST":
-            word = Word(self.slurm.clock(), call.shown[call.record])
-            self.words.setdefault(call.record, []).append(word)
+            if by_daemon:
+                word = Word(self.slurm.clock(), call.shown[call.record])
+                self.words.setdefault(call.record, []).append(word)
             return
         theirs = {
             name
             for name, token in call.shown.items()
             if self._made_by[token] is not self.slurm and token not in self._mistaken
         }
-        self._latest = Listing(call.shown, theirs)
-        self._listings.append(self._latest)
+        self._listings.append(Listing(call.shown, theirs))
+        if by_daemon:
+            self._latest = self._listings[-1]
         self._lately_listed |= call.shown.keys()
         self.observe()
 

@@ -52,7 +52,7 @@ class World:
         self.network = Network(self.scheduler, self._slurm_of, self.fabric, self.tally)
         self.network.on_call = self._observe
         self.network.askers_of = lambda call: self.daemons[call.process].askers_of(call.record)
-        self.network.on_reply = lambda call: self._witness_of(call.process).heard(call)
+        self.network.on_reply = self._on_reply
         self.quotas = Quotas(self.slurm, self.judge, licences, share)
         self.fabric.after_post = self._after_post
         self.network.on_untimely_post = lambda: setattr(self.quotas, "is_count_spoilt", True)
@@ -356,6 +356,11 @@ class World:
         for witness in self.witnesses.values():
             witness.observe()
         self.refusals.observe()
+
+    def _on_reply(self, call):
+        self._witness_of(call.process).heard(call, call.process in self.daemons)
+        if call.kind == "POST":
+            self.judge.post_answered(call)
 
     def _after_post(self, call, records):
         self.judge.record_made(call)
