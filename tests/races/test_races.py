@@ -72,14 +72,15 @@ def test_steps_in_any_order_keep_the_lease_and_a_requeue_still_ends_it(order):
             assert step.grant.name == "c-10-r1"
 
 
-def test_ended_jobs_make_room_even_while_slurm_is_slow(make_world):
+@pytest.mark.parametrize("twists", [[], [("GET", "garbled")]], ids=str)
+def test_ended_jobs_make_room_even_while_slurm_is_slow(make_world, twists):
     world, job = make_world(records=1)
     world.launch(job, 0)
     world.stop(job, requeue=False)
     world.complete(job)
     (successor := world.submit("plain")).start()
     world.network.slurm_delay = 2
-    step = world.launch(successor, 0)
+    step = world.launch(successor, 0, twists)
     world.pass_time(DEADLINE)
     assert step.grant.name == "c-20"
 

@@ -79,6 +79,7 @@ class Registrar:
         slot = core.runs.slot(job)
         run = slot.run if slot and slot.restart_hint == hint else hint
         name = RecordName(core.cluster().name, job, run)
+        is_made = name in self._ledger.entries  # the best guess, if the record cannot be read
         with suppress(TryAgain):
             record = (self._shared_reading(step, name) or self._read(step, name)).outcome
             if isinstance(record, Record):
@@ -87,7 +88,8 @@ class Registrar:
                 is_made, is_ours = False, self._ledger.is_established
             if not is_ours:
                 step.survey = self._reconciler.surveys.ask(NO_JOB)
-            patience = max(_SLOW_SLURM_SECONDS - step.deadline.spent, 0)
+        patience = max(_SLOW_SLURM_SECONDS - step.deadline.spent, 0)
+        with suppress(TryAgain):
             if not (is_made or self._runtime.wait(answer, patience)) and self._pool.is_tight():
                 step.count = self._pool.reclaim()
 
