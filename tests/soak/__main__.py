@@ -1,6 +1,7 @@
 """Runs job lifetimes through the real daemon under random faults. Exits 1 if any harm was done."""
 
 import argparse
+import os
 import signal
 import sys
 import time
@@ -16,9 +17,12 @@ def main():
     parser.add_argument("--jobs", type=int, default=10_000, help="default: %(default)s")
     parser.add_argument("--at-once", type=int, default=40, help="jobs; default: %(default)s")
     parser.add_argument("--seed", type=int, default=1, help="picks jobs and faults, not timing")
+    parser.add_argument("--released", action="store_true", help="soak the last release instead")
     args = parser.parse_args()
     if min(args.jobs, args.at_once) < 1:
         parser.error("--jobs and --at-once must be at least 1")
+    if os.geteuid():
+        parser.error("it needs root, to run jobs as two users")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     print(f"Soak of {args.jobs:,} jobs, {args.at_once} at once, seed {args.seed}.")
     print("Real: the daemon, cron's cleanup, MUNGE and TLS.")
@@ -27,7 +31,8 @@ def main():
     try:
         enter_private_network()
         with progress_bar("Jobs") as show:
-            outcome = soak(args.jobs, args.at_once, args.seed, lambda done: show(done, args.jobs))
+            load = args.jobs, args.at_once, args.seed
+            outcome = soak(*load, lambda done: show(done, args.jobs), args.released)
     except SlingshotError as error:
         sys.exit(f"soak: {error}")
     except KeyboardInterrupt:

@@ -22,6 +22,8 @@ SHARE_FULL = "pool_share was used up"
 SLURM_SLOW = "Slurm was slow"  # no excuse, but it leaves less time for a stall
 STALLED = "this machine stalled"
 LASTING = "the fabric manager had been failing for 2 s"
+NEWCOMER = "the daemon had no ledger, and had only ever seen a namesake's records"
+NAME_TAKEN = "a namesake's record had the job's name"
 
 # Of the daemon's 2.9 s, what follows has no room for a Retry-After of 1 s.
 _KEPT_TRYING_SECONDS = 1.8
@@ -41,16 +43,31 @@ class Refusal(NamedTuple):
     reason: str
     code: str | None = None
     mode: str = "auto"
+    status: str = "unavailable"
 
 
 @dataclass
 class Spell:
-    what: str
+    what: str | tuple[str, str]
     began: float
     ended: float = math.inf
 
 
+def taken(name):
+    """The spell in which a namesake's record has this name."""
+    return NAME_TAKEN, name
+
+
 class Spells(list):
+    def let_pass(self, seconds):
+        """Sleeps until the machine has had that long to work, not counting its stalls."""
+        began = time.monotonic()
+        while True:
+            time.sleep(2 * _PULSE_SECONDS)
+            now = time.monotonic()
+            if now - began - _seconds_of_each(self[:], began, now)[STALLED] > seconds:
+                return
+
     @contextmanager
     def of(self, *troubles):
         spells = [Spell(what, time.monotonic()) for what in troubles]
@@ -96,6 +113,10 @@ def judge_refusals(refusals, spells, requests):
 def _excuse_for(refusal, spells, requests):
     start, end = refusal.asked_at, refusal.answered_at
     seconds = _seconds_of_each(spells, start, end)
+    if refusal.code == "namesake":  # no other trouble is a reason to say that
+        if refusal.status != "unavailable":
+            return None
+        return NAME_TAKEN if seconds[taken(refusal.name)] else seconds[NEWCOMER] and NEWCOMER
     if seconds[refusal.name]:
         return "its own record hung"
     if seconds[SHARE_FULL] and refusal.code == "pool_full":

@@ -9,7 +9,7 @@ from functools import partial
 from typing import NamedTuple
 
 from tests.soak import mishaps
-from tests.soak.judge import find_faults, wrong_quotas
+from tests.soak.judge import Foreign, excuses_for_forgotten_tokens, find_faults, wrong_quotas
 from tests.soak.refusals import judge_refusals
 from tests.soak.target import CLUSTER, Target
 from tests.soak.workload import Workload
@@ -32,31 +32,33 @@ class Outcome(NamedTuple):
     faults: dict[str, list[str]]
 
 
-def soak(jobs, at_once, seed, progress=lambda done: None):
+def soak(jobs, at_once, seed, progress=lambda done: None, released=False):
     log_size = 100_000 + 100 * jobs
-    with Target(seed=seed, log_size=log_size) as target:
-        planted = target.sim.plant_many(_FOREIGN, steps={"0": [4000]})
-        foreign = {record["jobID"]: record for record in planted}
+    with Target(seed=seed, log_size=log_size, released=released) as target:
         workload = Workload(target)
+        workload.foreign += map(Foreign, target.sim.plant_many(_FOREIGN, steps={"0": [4000]}))
         with workload.spells.watching_for_stalls(target.sim):
             lasting = [_start_lasting_job(workload, jobs + n, stepmgr=n == 2) for n in (1, 2)]
             memory, crashes = _churn(target, workload, jobs, at_once, seed, progress)
             for run in lasting:
-                step = _launch_until_it_joins(workload, run)
+                step = workload.launch_until_it_joins(run)
                 workload.end_step(run, step, killed=True)
         target.daemon.wait_for_sweeps(2)
 
         requests = target.sim.requests()
         if len(requests) == log_size:
             raise RuntimeError("the simulator's log overflowed, so the run cannot be judged")
-        faults = find_faults(workload.runs, foreign, requests, target.sim.jobs())
+        faults = find_faults(workload.runs, workload.foreign, requests, target.sim.jobs())
         faults["wrong quotas"] = wrong_quotas(workload.runs, requests)
         faults["overdrafts of pool_share"] = workload.overdrafts
+        faults["grants by a newcomer"] = workload.intrusions
         faults["crashes"] = crashes + target.daemon.log().split("Traceback")[1:]
         excuses, unjust = judge_refusals(workload.refusals, workload.spells, requests)
         faults["unjust refusals"] = unjust
         tally = workload.tally
         tally.update({f"refusals because {excuse}": count for excuse, count in excuses.items()})
+        for excuse, count in excuses_for_forgotten_tokens(workload.runs).items():
+            tally[f"grants of a forgotten token because {excuse}"] = count
         tally["runs that were granted a token"] = sum(bool(run.granted) for run in workload.runs)
         tally["requests that met a fault"] = target.sim.stats()["faults"]
         for method in "DELETE", "PATCH":
@@ -69,16 +71,8 @@ def soak(jobs, at_once, seed, progress=lambda done: None):
 def _start_lasting_job(workload, job, stepmgr):
     """A job with a step that holds an address through every sweep, fault and restart."""
     run = workload.start(job, stepmgr=stepmgr)
-    _launch_until_it_joins(workload, run)
+    workload.launch_until_it_joins(run)
     return run
-
-
-def _launch_until_it_joins(workload, run):
-    def attempt():
-        step, joined = workload.launch(run)
-        return [step] if joined else workload.end_step(run, step)
-
-    return wait_for(attempt, f"a step of job {run.job} to get a multicast", 60)[0]
 
 
 def _churn(target, workload, jobs, at_once, seed, progress):
@@ -114,7 +108,7 @@ def _churn(target, workload, jobs, at_once, seed, progress):
         workload.count(name)
 
     def measure():
-        memory.append((done(), target.resident_mib()))
+        memory.append((done(), target.daemon.resident_mib()))
 
     last_restart = int(jobs * RESTART_SHARE)
     plan = [
@@ -128,7 +122,9 @@ def _churn(target, workload, jobs, at_once, seed, progress):
         try:
             threads = [pool.submit(work) for work in (cron, *[live_jobs] * at_once)]
             # On this thread, because a daemon dies with the thread that started it.
-            for count, event in sorted(plan, key=lambda entry: entry[0]):
+            plan.sort(key=lambda entry: entry[0])
+            for (count, event), (following, _) in itertools.pairwise([*plan, plan[-1]]):
+                workload.next_mishap_at = following
                 wait_for(partial(has_reached, count), f"{count} jobs to end", _STALL_SECONDS)
                 event()
         finally:

@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -13,18 +14,30 @@ from slingshot.config import load_config
 from slingshot.fabric import Fabric
 from tests.soak import mishaps
 from tests.soak.__main__ import report
-from tests.soak.judge import find_faults, wrong_quotas
+from tests.soak.judge import (
+    JUST_FORGOTTEN,
+    UNCONFIRMED,
+    Foreign,
+    Given,
+    Run,
+    excuses_for_forgotten_tokens,
+    find_faults,
+    wrong_quotas,
+)
 from tests.soak.refusals import (
     DEADLINE,
     FM_DOWN,
     FM_FLAKY,
     LASTING,
+    NAME_TAKEN,
+    NEWCOMER,
     SLURM_SLOW,
     STALLED,
     Refusal,
     Spell,
     Spells,
     judge_refusals,
+    taken,
 )
 from tests.soak.run import Outcome
 from tests.soak.target import Target
@@ -34,6 +47,7 @@ from tests.support.rig import Rig
 from tests.support.waiting import wait_for
 
 
+@pytest.mark.timeout(600)
 def test_a_short_soak_does_no_harm():
     # Few at once: other tests share the processors, and the simulator must still keep up.
     command = sys.executable, "-m", "tests.soak", "--jobs", "200", "--at-once", "10"
@@ -46,9 +60,11 @@ def test_a_short_soak_does_no_harm():
     swamped = sum(counts.get(f"refusals because {why}", 0) for why in (STALLED, LASTING))
     assert counts["steps granted"] > 5 * swamped, result.stdout
     for what in (
-        *("multicasts", "requeues", "cron cleanups", "restarts by SIGKILL"),
-        *("bursts of concurrent steps", "spells of hung records", "spells of slow Slurm"),
-        *("reloads with other quotas", "spells of a tight pool_share"),
+        *("multicasts", "requeues", "cron cleanups", "bursts of concurrent steps"),
+        *mishaps.OUTSIDE,
+        *mishaps.RESTARTS,
+        "ledgers lost or damaged",
+        *(f"refusals because {why}" for why in (NAME_TAKEN, NEWCOMER)),
     ):
         assert counts[what] > 0
     assert "Slurm's answers are generated" in result.stdout
@@ -57,17 +73,13 @@ def test_a_short_soak_does_no_harm():
 def test_the_judge_notices_each_kind_of_planted_harm(pki, capsys):
     with Target(pki=pki) as target:
         workload, vandal = Workload(target), Fabric(load_config(target.daemon.config))
-        foreign = {"other-1": target.sim.plant("other-1")}
+        foreign = [Foreign(target.sim.plant("other-1"))]
         victim, ended, careless = runs = [workload.start(job) for job in (1, 2, 3)]
-
-        def joining_step(run):
-            step, joined = workload.launch(run)
-            return [step] if joined else workload.end_step(run, step)
 
         def faults():
             return find_faults(workload.runs, foreign, target.sim.requests(), target.sim.jobs())
 
-        steps = {run: wait_for(lambda run=run: joining_step(run), "a grant")[0] for run in runs}
+        steps = {run: workload.launch_until_it_joins(run) for run in runs}
         workload.end(ended)
         wait_for(lambda: ended.name not in target.sim.jobs(), "the ended job's record to go")
         assert not any(faults().values())
@@ -76,13 +88,13 @@ def test_the_judge_notices_each_kind_of_planted_harm(pki, capsys):
         vandal.release_step(victim.name, str(steps[victim]))
         vandal.delete(victim.name)
         vandal.delete("other-1")
-        wait_for(lambda: joining_step(victim), "a grant of a new record")
+        workload.launch_until_it_joins(victim)
         target.daemon.kill()
         target.sim.plant(ended.name)
         workload.end_step(careless, steps[careless], killed=True)
         found = faults()
 
-    assert found == {
+    assert {what: cases for what, cases in found.items() if cases} == {
         "wrong deletes": ["soak-1", "other-1"],
         "wrong step releases": [f"step {steps[victim]} of soak-1"],
         "changed tokens": ["soak-1"],
@@ -92,6 +104,119 @@ def test_the_judge_notices_each_kind_of_planted_harm(pki, capsys):
     }
     assert report(Outcome({}, [(3, 30.0)], found)) == 1
     assert "2  wrong deletes: soak-1, other-1" in capsys.readouterr().out
+
+
+def harm_done(workload):
+    sim = workload.target.sim
+    faults = find_faults(workload.runs, workload.foreign, sim.requests(), sim.jobs())
+    faults["grants by a newcomer"] = workload.intrusions
+    return {what for what, cases in faults.items() if cases}
+
+
+_BLIND_TO_REUSE = "ledger.Entry.is_for = lambda *_: True"
+_BLIND_TO_STRANGERS = "deletion.cannot_have_run = lambda *_: False"
+_NEVER_SAVES = "ledger.Ledger.save = lambda _: True"
+
+
+@pytest.mark.parametrize(
+    ("mishap", "defect", "harm"),
+    [
+        (mishaps.reused_ids, _BLIND_TO_REUSE, {"shared tokens"}),
+        (
+            partial(mishaps.reused_ids, down=mishaps.stopped_by_sigkill),
+            _NEVER_SAVES,
+            {"shared tokens"},
+        ),
+        (mishaps.forgotten_records, "grant.FRESH_SECONDS = 60", {"forgotten tokens given out"}),
+        (mishaps.namesake, _BLIND_TO_STRANGERS, {"wrong deletes", "changed foreign records"}),
+        (mishaps.newcomer, _BLIND_TO_STRANGERS, {"wrong deletes", "grants by a newcomer"}),
+    ],
+    ids=["reused ids", "no ledger on disk", "no confirmation", "namesake", "newcomer"],
+)
+def test_a_daemon_that_trusts_a_name_or_an_old_lease_is_caught(pki, mishap, defect, harm):
+    defect = f"from slingshot.core import deletion, grant, ledger; {defect}"
+    with Target(pki=pki, defect=defect) as target:
+        workload, dice = Workload(target), random.Random(5)
+        wait_for(lambda: mishap(workload, dice) or harm <= harm_done(workload), str(harm), 60)
+
+
+def sent(method, at, status=200):
+    body = {"jobID": "soak-1"} if method == "POST" else {"jobSteps": {"0": None}}
+    path = "/fabric/collectives/jobs" + ("" if method == "POST" else "/soak-1")
+    return {"method": method, "path": path, "time": at, "status": status, "body": body}
+
+
+def harm_in(runs, requests=(), foreign=()):
+    return {what for what, cases in find_faults(runs, foreign, requests, {}).items() if cases}
+
+
+@pytest.mark.parametrize(
+    ("requests", "token", "harm"),
+    [
+        ([sent("PATCH", 11), sent("DELETE", 12), sent("POST", 13)], "new", set()),
+        ([sent("POST", 11, 409), sent("DELETE", 12), sent("POST", 13)], "new", set()),
+        ([sent("DELETE", 9), sent("POST", 13)], "new", {"wrong deletes"}),
+        ([sent("DELETE", 11), sent("POST", 12), sent("DELETE", 13)], "new", {"wrong deletes"}),
+        ([sent("DELETE", 11), sent("POST", 12), sent("PATCH", 13)], "new", {"wrong step releases"}),
+        ([], "old", {"shared tokens"}),
+        ([sent("DELETE", 15)], "old", {"shared tokens", "wrong deletes"}),
+    ],
+)
+def test_only_the_earlier_jobs_record_may_go_when_an_id_comes_again(requests, token, harm):
+    earlier = Run(1, ended_at=10, steps_ended_at=[10], granted=[Given(0, 1, 2, "soak-1", "old", 4)])
+    later = Run(1, started_at=10, ended_at=20, steps_ended_at=[20])
+    later.granted.append(Given(0, 10, 14, "soak-1", token, 4))
+    assert harm_in([earlier, later], [sent("POST", 1.5), *requests]) == harm
+
+
+@pytest.mark.parametrize(
+    ("requests", "token", "harm"),
+    [
+        ([sent("POST", 11), sent("PATCH", 16), sent("DELETE", 21)], "ours", set()),
+        ([sent("DELETE", 9)], "ours", {"wrong deletes"}),
+        ([sent("PATCH", 9)], "ours", {"wrong step releases"}),
+        ([], "theirs", {"foreign tokens given out"}),
+    ],
+)
+def test_a_name_is_a_namesakes_until_its_record_leaves(requests, token, harm):
+    record = {"jobID": "soak-1", "sessionToken": "theirs"}
+    run = Run(1, ended_at=20, steps_ended_at=[15], granted=[Given(0, 11, 12, "soak-1", token, 4)])
+    assert harm_in([run], requests, [Foreign(record, 10, record)]) == harm
+
+
+@pytest.mark.parametrize(
+    ("asked_at", "answered_at", "replaced_at", "excuse"),
+    [
+        (11.9, 11.91, 20, JUST_FORGOTTEN),
+        (12.1, 12.4, 20, UNCONFIRMED),
+        (12.1, 12.3, 20, None),
+        (11.9, 12.4, 11, None),
+    ],
+)
+def test_a_forgotten_token_is_excused_only_briefly(asked_at, answered_at, replaced_at, excuse):
+    run = Run(1, ended_at=30, forgotten={"dead": (10, 10)})
+    run.granted.append(Given(0, asked_at, answered_at, "soak-1", "dead", 4))
+    run.granted.append(Given(1, replaced_at, replaced_at, "soak-1", "new", 4))
+    assert excuses_for_forgotten_tokens([run]) == ({excuse: 1} if excuse else {})
+    assert harm_in([run]) == (set() if excuse else {"forgotten tokens given out"})
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "spell", "excuse"),
+    [
+        ("unavailable", "namesake", taken("soak-1"), NAME_TAKEN),
+        ("unavailable", "namesake", NEWCOMER, NEWCOMER),
+        ("unavailable", "namesake", taken("soak-2"), None),
+        ("unavailable", "namesake", FM_DOWN, None),
+        ("refused", "namesake", taken("soak-1"), None),
+        ("unavailable", "too_slow", taken("soak-1"), None),
+        ("unavailable", "too_slow", NEWCOMER, None),
+    ],
+)
+def test_a_namesake_excuses_only_its_own_refusal(status, code, spell, excuse):
+    refusal = Refusal("soak-1", 0, 10, 10.1, "no", code, status=status)
+    excuses, unjust = judge_refusals([refusal], [Spell(spell, 9, 14)], [])
+    assert (excuses, len(unjust)) == (({excuse: 1}, 0) if excuse else ({}, 1))
 
 
 @pytest.mark.parametrize(
@@ -116,8 +241,8 @@ def test_a_daemon_with_a_defect_is_caught_refusing_unjustly(pki, capsys, mishap,
 
 def test_a_daemon_that_takes_every_quota_for_1_is_caught(pki):
     defect = (
-        "from slingshot.core import grants, shares; make = grants.make_grant; "
-        "grants.make_grant = lambda *given: make(*given[:4], 1); "
+        "from slingshot.core import grant, shares; make = grant.make_grant; "
+        "grant.make_grant = lambda *given: make(*given[:4], 1); "
         "shares.Shares.uncovered = lambda _, reservations: len(reservations)"
     )
     with Target(pki=pki, defect=defect) as target:

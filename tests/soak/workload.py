@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 import threading
 import time
 from collections import Counter
@@ -10,14 +11,16 @@ from concurrent.futures import ThreadPoolExecutor
 from slingshot.errors import TryAgain
 from slingshot.model import Grant
 from slingshot.probe import ProbeError, create_multicast
-from tests.soak.judge import Run
+from tests.soak.judge import Given, Run
 from tests.soak.refusals import DEADLINE, Refusal, Spells
 from tests.soak.target import CLUSTER, PARTITIONS, PERIOD
 from tests.support.fake_slurm import FakeJob
+from tests.support.waiting import wait_for
 
 # Without it most jobs would be refused and end during one outage, leaving few that get a grant.
 _PAUSE_AFTER_REFUSAL = 0.3
-_FIRST_SPARE_JOB = 10_000_000
+# The most that a step lasts. Slow ones keep the jobs from all ending before the mishaps have.
+_STEP_SECONDS, _SLOW_STEP_SECONDS = 0.05, 2
 
 
 class Workload:
@@ -28,12 +31,22 @@ class Workload:
         self.target = target
         self._slurm = target.slurm
         self._lock = threading.Lock()
+        self.next_mishap_at = math.inf  # in job lifetimes
         self.runs = []
         self.refusals = []
         self.overdrafts = []
+        self.intrusions = []
         self.spells = Spells()
-        self.spare_jobs = itertools.count(_FIRST_SPARE_JOB)
+        self.foreign = []
+        self._submit_times = itertools.count(int(time.time()))
         self.tally = Counter()
+
+    def spare_job(self):
+        """Gives out Slurm's next id."""
+        with self._slurm.batch():
+            job = self._slurm.config.next_job_id
+            self._slurm.configure(next_job_id=job + 1)
+        return job
 
     def count(self, what):
         with self._lock:
@@ -53,18 +66,34 @@ class Workload:
         self._slurm.remove([job])
         self.count("job lifetimes")
 
-    def start(self, job, restarts=0, *, stepmgr=False):
-        self.runs.append(run := Run(job, restarts))
-        partition = PARTITIONS[job % len(PARTITIONS)]
-        self._slurm.put([FakeJob(job, restarts=restarts, stepmgr=stepmgr, partition=partition)])
+    def start(self, job, restarts=0, *, stepmgr=False, owner=None):
+        self.runs.append(run := Run(job, restarts, owner or os.geteuid(), time.monotonic()))
+        partition, submitted = PARTITIONS[job % len(PARTITIONS)], next(self._submit_times)
+        listed = FakeJob(job, run.owner, restarts=restarts, stepmgr=stepmgr, partition=partition)
+        self._slurm.put([listed._replace(submitted=submitted)])
         return run
+
+    def give_id_again(self, run, owner):
+        """As after a crash of the controller: the run vanishes, with no release and no hint."""
+        run.ended_at = now = time.monotonic()
+        run.steps_ended_at = [min(end, now) for end in run.steps_ended_at]
+        return self.start(run.job, owner=owner)
 
     def launch(self, run, *, joins=True, mode="auto"):
         """Starts a step. Returns its id, and whether it got all that it wanted."""
         step = self._new_step(run)
         return step, self._set_up(run, step, joins, mode)
 
-    def _launch_together(self, run, count, dice, mode):
+    def launch_until_it_joins(self, run):
+        """Returns the id of a step that holds an address."""
+
+        def attempt():
+            step, joined = self.launch(run)
+            return [step] if joined else self.end_step(run, step)
+
+        return wait_for(attempt, f"a step of job {run.job} to get a multicast", 60)[0]
+
+    def launch_together(self, run, count, dice, mode):
         """Starts several steps, whose requests overlap and come in any order."""
         steps = [self._new_step(run) for _ in range(count)]
         dice.shuffle(steps)
@@ -81,16 +110,17 @@ class Workload:
 
     def _set_up(self, run, step, joins, mode):
         asked_at = time.monotonic()
-        reply = self._ask("grant", job=run.job, step=step, nodes=2, restart=run.restarts, mode=mode)
+        fields = {"job": run.job, "step": step, "nodes": 2, "restart": run.restarts, "mode": mode}
+        reply = self._ask("grant", run.owner, **fields)
+        times = asked_at, time.monotonic()
         if reply["status"] != "granted":
-            why = reply["reason"], reply.get("code"), mode
-            self.refusals.append(Refusal(run.name, step, asked_at, time.monotonic(), *why))
+            why = reply["reason"], reply.get("code"), mode, reply["status"]
+            self.refusals.append(Refusal(run.name, step, *times, *why))
             self.count("steps that ran without a grant")
             time.sleep(_PAUSE_AFTER_REFUSAL)
             return False
         self.count("steps granted")
-        run.granted.add((reply["name"], reply["token"]))
-        run.quotas.add(int(reply["addrs"]))
+        run.granted.append(Given(step, *times, reply["name"], reply["token"], int(reply["addrs"])))
         grant = Grant(reply["name"], str(step), reply["token"], reply["url"], 0, 0)
         return not joins or self._join(run, grant)
 
@@ -99,7 +129,7 @@ class Workload:
         if killed:
             self.count("sruns killed")
         elif run.granted:
-            self._ask("release", name=run.name, step=step)
+            self._ask("release", run.owner, name=run.name, step=step)
         self._show_steps(run)
 
     def end(self, run, *, requeue=False, hint=True, linger=0):
@@ -108,7 +138,7 @@ class Workload:
         self._slurm.change(
             [run.job], state="COMPLETING", restarts=restarts, end_time=int(time.time())
         )
-        if not hint or self._ask("end", job=run.job, nodes=2)["status"] != "ok":
+        if not hint or self._ask("end", os.geteuid(), job=run.job, nodes=2)["status"] != "ok":
             self.count("job-end hints lost")
         time.sleep(linger)
         for step in run.live_steps():
@@ -122,9 +152,10 @@ class Workload:
         mode = dice.choice(["auto", "require"])
         for _ in range(dice.randint(1, 3)):
             if dice.random() < 0.05:
-                self._launch_together(run, dice.randint(2, 8), dice, mode)
+                self.launch_together(run, dice.randint(2, 8), dice, mode)
             step, _ = self.launch(run, joins=dice.random() < 0.5, mode=mode)
-            time.sleep(dice.random() * 0.05)
+            is_ahead = self.tally["job lifetimes"] > self.next_mishap_at
+            time.sleep(dice.random() * (_SLOW_STEP_SECONDS if is_ahead else _STEP_SECONDS))
             fate = dice.random()
             if fate < 0.85:  # the others overlap with what follows
                 self.end_step(run, step, killed=fate < 0.1)
@@ -137,7 +168,8 @@ class Workload:
         try:
             create_multicast(grant.environment(), self.target.sim.pki.ca)
         except ProbeError as error:
-            run.token_was_rejected |= "(HTTP 401" in str(error) or "(HTTP 403" in str(error)
+            if "(HTTP 401" in str(error) or "(HTTP 403" in str(error):
+                run.rejected.append((grant.token, time.monotonic()))
             self.count("multicasts that failed")
             return False
         self.count("multicasts")
@@ -146,10 +178,10 @@ class Workload:
     def _show_steps(self, run):
         self._slurm.change([run.job], steps=tuple(map(int, run.live_steps())))
 
-    def _ask(self, op, **fields):
+    def _ask(self, op, uid, **fields):
         target = self.target
         try:
-            return target.daemon.client.ask_server(
+            return target.clients[uid].ask_server(
                 target.daemon.address, op, timeout=DEADLINE, cluster=CLUSTER, **fields
             )
         except TryAgain as error:

@@ -1,10 +1,12 @@
 """`slingshot-admin` as a child process: one command, or the daemon."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 from slingshot.config import Address
 from slingshot.protocol.client import Client
@@ -78,6 +80,10 @@ class Daemon:
 
     def status(self):
         return self.client.document(self.address, "status")
+
+    def resident_mib(self):
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.search(r"VmRSS:\s+(\d+) kB", status)[1]) / 1024
 
     def freeze(self):
         self.process.send_signal(signal.SIGSTOP)

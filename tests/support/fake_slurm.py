@@ -71,6 +71,7 @@ class FakeConfig(NamedTuple):
     next_job_id: int | None = 67_000_000
     controllers: tuple[str, ...] = ("localhost(127.0.0.1)",)  # the primary, then its backups
     port: int = 6817
+    boot_time: int | None = None  # None leaves it out, so that any run may be older
     kill_wait: int = 30
     unkillable_step_timeout: int = 60
     slurm_uid: int = os.geteuid()
@@ -163,7 +164,8 @@ class FakeSlurm:
         lines = [
             f"j {key} {values}",
             f"d {key} JobId={job.id} JobState={job.state} Restarts={job.restarts}"
-            f" SubmitTime={job.submitted}@" + (" StepMgrEnabled=Yes" if job.stepmgr else ""),
+            f" SubmitTime={job.submitted}@ StartTime={job.submitted}@"
+            + (" StepMgrEnabled=Yes" if job.stepmgr else ""),
         ]
         if not job.stepmgr:
             lines += [f"s {key} {job.id}|{job.id}.{step}" for step in job.steps]
@@ -175,6 +177,7 @@ class FakeSlurm:
     def _settings(self):
         config = self.config
         return {
+            "BOOT_TIME": config.boot_time,
             "ClusterName": self.cluster,
             "FirstJobId": config.first_job_id,
             "KillWait": f"{config.kill_wait} sec",
