@@ -1,11 +1,12 @@
 """Measure what a launch, a grant and a sweep cost, on real Slurm, MUNGE and TLS.
 
 The fabric manager (FM) is the simulator. The "replay" sends the requests that Slurm's own
-plugin would, in the same way; it is not Slurm. Run this on an idle machine: all groups take
-about twenty minutes. A missed target is a result, so the exit status is 1 only if an arm could
-not run or did not do its work.
+plugin would, in the same way; it is not Slurm. "released" is the last release, built from git's
+history. Run this on an idle machine: all groups take about half an hour. A missed target is a
+result, so the exit status is 1 only if an arm could not run or did not do its work.
 
-example:
+examples:
+  python -m bench --brief
   python -m bench later sweep --json bench.json --plot bench.svg
 """
 
@@ -22,8 +23,10 @@ from bench import (
     history,
     launch,
     lease,
+    memory,
     nodes,
     planning,
+    quiet,
     report,
     rules,
     scaling,
@@ -40,6 +43,7 @@ from tests.support.stock import is_built
 
 GROUPS = {
     "later": launch.later_steps,
+    "quiet": quiet.later_step,
     "parts": breakdown.later_step,
     "lease": lease.round_trip,
     "first": launch.first_step,
@@ -51,6 +55,7 @@ GROUPS = {
     "scaling": scaling.growth,
     "burst": burst.many_jobs,
     "sustained": sustained.rate,
+    "memory": memory.after_many_jobs,
     "history": history.cost,
     "plan": planning.plan,
     "report": planning.report,
@@ -58,6 +63,7 @@ GROUPS = {
     "switch": switch.killed_steps,
 }
 NEED_STOCK_BUILD = "stock", "switch"
+BRIEF = "later", "quiet", "first", "sweep", "burst", "sustained", "memory", "stock"
 GROUP_LIMIT_SECONDS = 600
 
 
@@ -65,7 +71,7 @@ def main():
     args = _parse_arguments()
     try:
         enter_private_network()
-        document = run(args.names or _usual_groups(), args.quick)
+        document = run(args.names or _usual_groups(args.brief), args.quick, args.brief)
     except SlingshotError as error:
         sys.exit(f"bench: {error}")
     report.show(document)
@@ -78,7 +84,7 @@ def main():
     return 1 if document["errors"] else 0
 
 
-def run(names, quick):
+def run(names, quick, brief):
     document = report.describe_run(quick)
     signal.signal(signal.SIGALRM, _give_up)
     for name in dict.fromkeys(names):
@@ -86,7 +92,7 @@ def run(names, quick):
         started = time.monotonic()
         signal.alarm(GROUP_LIMIT_SECONDS)
         try:
-            with BenchRig(quick) as rig:
+            with BenchRig(quick, brief) as rig:
                 rows = list(GROUPS[name](rig))
         except (SlingshotError, SimulatorError) as error:
             print(f"bench: {name} FAILED: {error}", file=sys.stderr)
@@ -101,11 +107,12 @@ def run(names, quick):
     return document
 
 
-def _usual_groups():
-    if is_built():
-        return list(GROUPS)
-    print("bench: leaving out stock and switch, which need `make test-stock`", file=sys.stderr)
-    return [name for name in GROUPS if name not in NEED_STOCK_BUILD]
+def _usual_groups(brief):
+    names = BRIEF if brief else GROUPS
+    left_out = [] if is_built() else [name for name in names if name in NEED_STOCK_BUILD]
+    if left_out:
+        print(f"bench: without `make test-stock`, no {' or '.join(left_out)}", file=sys.stderr)
+    return [name for name in names if name not in left_out]
 
 
 def _give_up(*_):
@@ -122,6 +129,12 @@ def _parse_arguments():
     )
     parser.add_argument("names", nargs="*", metavar="NAME", help="groups to run; default: all")
     parser.add_argument("--quick", action="store_true", help="small sizes, and no verdicts")
+    parser.add_argument(
+        "--brief",
+        action="store_true",
+        help="only the rows with an arm of the last release, and the stock plugin's quiet step, "
+        "in fewer rounds: about 8 minutes",
+    )
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every figure here")
     parser.add_argument("--plot", type=Path, metavar="FILE.svg", help="plot later and sweep")
     args = parser.parse_args()

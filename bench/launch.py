@@ -3,16 +3,26 @@
 import os
 import select
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from bench.measure import Row, estimate, expect, interleave, lines_of, overhead, summaries
 from bench.replay import Replay
-from bench.tools import NO_SWEEPS, allocate, requests_to, wait_for_patches
+from bench.tools import (
+    FRESH_SECONDS,
+    NO_SWEEPS,
+    SHARED_PARTITION,
+    allocate,
+    requests_to,
+    wait_for_patches,
+)
 from slingshot.sandbox.processes import find_program
 from tests.support.site import tasks_in
 
 DELAYS_MS = 0, 20, 200
 FIRST_STEP_DELAY_MS = 20
+_NO_WORSE = "no slower than the release (the interval reaches 0)"
 
 
 class Launcher:
@@ -20,10 +30,18 @@ class Launcher:
 
     def __init__(self, rig):
         self._rig = rig
-        self.cluster = rig.cluster()
+        self.cluster = rig.cluster(extra_conf=[SHARED_PARTITION])
+        self._ports = dict(zip(("ours", "released"), self.cluster.ports, strict=True))
         self.plug()
 
-    def plug(self, **arguments):
+    def start_daemon(self, version, sim, env=None, **settings):
+        rig = self._rig.versions[version]
+        return rig.daemon(sim, env or self.cluster.env, self._ports[version], **settings)
+
+    def plug(self, version="ours", **arguments):
+        """That version's plugin, asking that version's daemon."""
+        self.cluster.plugin_dir = self._rig.versions[version].plugin_dir
+        arguments = {"server": f"127.0.0.1:{self._ports[version]}"} | arguments
         # No job-end hint: the Slurm query that it causes would slow the next measurement.
         self.cluster.plug(hint=False, daemon_user=os.geteuid(), **arguments)
 
@@ -58,58 +76,79 @@ def later_steps(rig):
     """a job's later steps, with the FM at 0, 20 and 200 ms"""
     launcher = Launcher(rig)
     job = allocate(launcher.cluster)
-    for delay in rig.size(DELAYS_MS, [20]):
+    for delay in rig.size(DELAYS_MS, [20], [20]):
         yield _later_steps_at(rig, launcher, job, delay)
 
 
-def _later_steps_at(rig, launcher, job, delay):
-    cluster, steps = launcher.cluster, rig.size(5, 1)
-    # The replay has a simulator of its own, so that every request to the other is the daemon's.
-    sim, replay_sim = rig.simulator(delay_ms=delay), rig.simulator(delay_ms=delay)
-    replay, name = Replay(replay_sim), f"{cluster.name}-{job}"
-    replay.first_step(name)
-    env, squeue_calls = rig.counting(cluster.env, "squeue")
-    daemon = rig.daemon(sim, env, cluster.ports[0])
-    granted = 0
+class _LeasedSteps:
+    """One version's arm. It has a simulator of its own, so every request there is its daemon's."""
 
-    def ours(steps=steps):
-        nonlocal granted
-        launcher.plug()
-        times = launcher.series(job, steps, granted=True)
-        granted += steps + 1
-        wait_for_patches(sim, granted)
+    def __init__(self, rig, launcher, version, job, delay):
+        self._launcher, self._version, self._job = launcher, version, job
+        self._sim = rig.simulator(delay_ms=delay)
+        env, self._squeue_calls = rig.counting(launcher.cluster.env, "squeue")
+        self._daemon = launcher.start_daemon(version, self._sim, env)
+        self._granted = self._queries = 0
+        self._spans = []
+        self.series(0)  # the job's first step
+
+    def series(self, steps):
+        """The first step is not timed. After the other arms' turns, it may have to be confirmed."""
+        self._launcher.plug(self._version)
+        opened = time.monotonic()
+        self._launcher.check_variables(self._job, granted=True)
+        began, queries = time.monotonic(), self._squeue_calls()
+        times = [self._launcher.step(self._job) for _ in range(steps)]
+        if time.monotonic() - opened < FRESH_SECONDS:  # or the machine has stalled
+            self._queries += self._squeue_calls() - queries
+            self._spans.append((began, time.monotonic()))
+        self._granted += steps + 1
+        wait_for_patches(self._sim, self._granted)
         return times
+
+    def finish(self):
+        """Sweeps run at the default period. Each may read the record and ask Slurm, once."""
+        self._daemon.stop()
+        sent = requests_to(self._sim)
+        expect("POSTs and PATCHes", (sent["POST"], sent["PATCH"]), (1, self._granted))
+        gets = [request for request in self._sim.requests() if request["method"] == "GET"]
+        reads = [get["time"] for get in gets if not get["path"].endswith("/jobs/")]
+        sweeps = len(gets) - len(reads) - 1  # the first came before any step
+        timed = sum(began < at < ended for at in reads for began, ended in self._spans)
+        expect("GETs for later steps", max(timed - sweeps, 0), 0)
+        expect("Slurm queries for later steps", max(self._queries - sweeps, 0), 0)
+        return sweeps
+
+
+def _later_steps_at(rig, launcher, job, delay):
+    steps, name = rig.size(5, 1), f"{launcher.cluster.name}-{job}"
+    replay = Replay(rig.simulator(delay_ms=delay))
+    replay.first_step(name)
+    leased = {version: _LeasedSteps(rig, launcher, version, job, delay) for version in rig.versions}
 
     def replayed():
         launcher.series_without_plugin(job, 0)
         return [replay.later_step(name, lambda: launcher.step(job))]
 
-    ours(0)  # the job's first step
     arms = {
         "no_plugin": lambda: launcher.series_without_plugin(job, steps),
-        "ours": ours,
+        **{version: partial(arm.series, steps) for version, arm in leased.items()},
         "replay": replayed,
     }
-    times = interleave(arms, rig.size(30, 2), 45 + delay / 10)
-    daemon.stop()
+    times = interleave(arms, rig.size(40, 2), rig.size(60 + delay / 10, 60, 45))
+    sweeps = {version: arm.finish() for version, arm in leased.items()}
 
-    # Sweeps run at the default period. Each lists the records, and each but the first also reads
-    # the job's record, as does the first step. Any further GET was caused by a later step.
-    sweeps = sum(r["method"] == "GET" and r["path"].endswith("/jobs/") for r in sim.requests())
-    requests = requests_to(sim)
-    expect("POSTs and PATCHes", (requests["POST"], requests["PATCH"]), (1, granted))
-    expect("GETs for later steps", max(requests["GET"] - 2 * sweeps, 0), 0)
-    expect("Slurm queries for later steps", max(squeue_calls() - sweeps, 0), 0)
-
-    added = {arm: overhead(times[arm], times["no_plugin"]) for arm in ("ours", "replay")}
-    figures = summaries(times)
+    added = {arm: overhead(times[arm], times["no_plugin"]) for arm in (*leased, "replay")}
+    worse, figures = _against_release(times), summaries(times)
     return Row(
         f"later_steps_{delay}ms",
-        f"srun -N2 true, a job's later steps, FM at {delay} ms",
-        "at most 4% over no plugin, with no wait for the FM or slurmctld",
-        added["ours"].value <= 0.04,
+        f"srun -N2 true, a later step within {FRESH_SECONDS} s of the last, FM at {delay} ms",
+        f"{_NO_WORSE}, with no wait for the FM or slurmctld",
+        worse.low <= 0,
         [
-            f"ours {added['ours']:+.1%}, replay {added['replay']:+.0%}",
+            f"{worse:+.1f} ms against the release",
+            f"ours {added['ours']:+.1%}, released {added['released']:+.1%}",
+            f"replay {added['replay']:+.0%}",
             *lines_of(figures),
             "no GET or Slurm query for these steps",
         ],
@@ -117,9 +156,14 @@ def _later_steps_at(rig, launcher, job, delay):
             "fm_delay_ms": delay,
             "ms": figures,
             "overhead": {arm: value._asdict() for arm, value in added.items()},
+            "against_release_ms": worse._asdict(),
             "sweeps": sweeps,
         },
     )
+
+
+def _against_release(times):
+    return estimate(lambda ours, released: ours - released, times["ours"], times["released"])
 
 
 def concurrent_steps(rig):
@@ -153,57 +197,73 @@ def concurrent_steps(rig):
 
 def first_step(rig):
     """a job's first step, with the FM at 20 ms"""
-    launcher, sim = Launcher(rig), rig.simulator(delay_ms=FIRST_STEP_DELAY_MS)
-    cluster, replay_sim = launcher.cluster, rig.simulator(delay_ms=FIRST_STEP_DELAY_MS)
-    replay = Replay(replay_sim)
-    rig.daemon(sim, cluster.env, cluster.ports[0], cleanup_period=NO_SWEEPS)
+    launcher, replay_sim = Launcher(rig), rig.simulator(delay_ms=FIRST_STEP_DELAY_MS)
+    cluster, replay = launcher.cluster, Replay(replay_sim)
+    sims = {version: rig.simulator(delay_ms=FIRST_STEP_DELAY_MS) for version in rig.versions}
+    for version, sim in sims.items():
+        launcher.start_daemon(version, sim, cleanup_period=NO_SWEEPS)
 
     def in_new_job(granted):
-        (launcher.plug if granted else launcher.unplug)()
-        sim.reset_stats()
         job = allocate(cluster)
         ms = launcher.step(job)
         launcher.check_variables(job, granted)
-        wait_for_patches(sim, 2 if granted else 0)
         cluster.cancel_all()
-        wanted = {"GET": 1, "POST": 1, "PATCH": 2} if granted else {}
-        expect("FM requests for a first step and its check", requests_to(sim), wanted)
         return [ms]
+
+    def bare():
+        launcher.unplug()
+        return in_new_job(granted=False)
+
+    def plugged(version):
+        launcher.plug(version)
+        (sim := sims[version]).reset_stats()
+        times = in_new_job(granted=True)
+        wait_for_patches(sim, 2)
+        wanted = {"GET": 1, "POST": 1, "PATCH": 2}
+        expect("FM requests for a first step and its check", requests_to(sim), wanted)
+        return times
 
     def replayed():
         replay_sim.forget()
         return [replay.first_step(f"{cluster.name}-1")]
 
     arms = {
-        "no_plugin": lambda: in_new_job(False),
-        "ours": lambda: in_new_job(True),
+        "no_plugin": bare,
+        **{version: partial(plugged, version) for version in sims},
         "replay_requests": replayed,
     }
     interleave(arms, 1, 0)  # warms up
-    times = interleave(arms, rig.size(150, 2), 100)
-    added = estimate(lambda ours, bare: ours - bare, times["ours"], times["no_plugin"])
-    share = estimate(lambda bare, ours, replay: (ours - bare) / replay, *times.values())
-    beyond = estimate(
-        lambda ours, bare: (ours - 2 * FIRST_STEP_DELAY_MS) / bare - 1,
-        times["ours"],
-        times["no_plugin"],
-    )
-    figures = summaries(times)
+    times = interleave(arms, rig.size(150, 2), rig.size(130, 60, 55))
+    ours, bare_ms = times["ours"], times["no_plugin"]
+    added = estimate(lambda ours, bare: ours - bare, ours, bare_ms)
+    share = estimate(lambda a, bare, b: (a - bare) / b, ours, bare_ms, times["replay_requests"])
+    beyond = {
+        version: estimate(
+            lambda ms, bare: (ms - 2 * FIRST_STEP_DELAY_MS) / bare - 1, times[version], bare_ms
+        )
+        for version in sims
+    }
+    worse, figures = _against_release(times), summaries(times)
     yield Row(
         "first_step",
         f"srun -N2 true, a job's first step, FM at {FIRST_STEP_DELAY_MS} ms",
-        "adds at most two round trips to the FM and 20% of a bare step",
-        beyond.value <= 0.2,
+        _NO_WORSE,
+        worse.low <= 0,
         [
-            f"two round trips and {beyond:.0%} of a bare step",
-            f"adds {added:.1f} ms, {share:.2f} of the replay",
+            f"{worse:+.1f} ms against the release",
+            *(
+                f"{arm}: two round trips and {rest:.0%} of a bare step"
+                for arm, rest in beyond.items()
+            ),
+            f"ours adds {added:.1f} ms, {share:.2f} of the replay",
             *lines_of(figures),
         ],
         {
             "ms": figures,
             "added_ms": added._asdict(),
             "ratio": share._asdict(),
-            "beyond_round_trips": beyond._asdict(),
+            "beyond_round_trips": {arm: rest._asdict() for arm, rest in beyond.items()},
+            "against_release_ms": worse._asdict(),
         },
     )
 

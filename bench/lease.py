@@ -4,7 +4,7 @@ import time
 
 from bench.driver import Driver
 from bench.measure import Row, expect, interleave, lines_of, ratio, summaries
-from bench.tools import NO_SWEEPS, allocate, requests_to
+from bench.tools import NO_SWEEPS, allocate, most_confirmations, requests_to
 
 
 def round_trip(rig):
@@ -28,11 +28,13 @@ def round_trip(rig):
         "c_library": lambda: driver.run("library", port, jobs, count).round_trips_ms,
     }
     times = interleave(arms, rig.size(36, 2), 15)
-    # These steps are never released, so the daemon checks for dead ones, at most once a second.
+    # These steps are never released, so the daemon checks for dead ones, at most once a second,
+    # and has no word from the FM that would save it from confirming the lease.
     sent, seconds = requests_to(sim), time.monotonic() - started
-    expect("GETs to be no more than those checks", sent.pop("GET", 0) <= seconds, True)
+    confirmations = most_confirmations(seconds * 1000)
+    expect("GETs beyond those", max(sent.pop("GET", 0) - int(seconds) - confirmations, 0), 0)
     expect("other FM requests for grants from a lease", sent, {})
-    expect("Slurm queries for grants from a lease", squeue_calls() - 1, 0)
+    expect("Slurm queries beyond the confirmations", max(squeue_calls() - 1 - confirmations, 0), 0)
 
     ratios = {arm: ratio(times[arm], times["floor"]) for arm in ("ours", "c_library")}
     figures = summaries(times)

@@ -46,6 +46,20 @@ class Replay:
             self._send("PATCH", f"{_JOBS}/{name}", {"jobSteps": {"1": None}})
         return self._ms
 
+    @contextmanager
+    def kept_connection(self):
+        """Gives a function that times one GET without a handshake: a bare round trip to the FM."""
+        path = f"{_JOBS}/{self._sim.plant('round-trip')['jobID']}"
+        with closing(pycurl.Curl()) as curl:
+
+            def round_trip():
+                started = time.perf_counter()
+                self._perform(curl, "GET", path)
+                return (time.perf_counter() - started) * 1000
+
+            round_trip()
+            yield round_trip
+
     def sweep(self, orphans):
         with self._expecting(GET=1, DELETE=orphans):
             for link in json.loads(self._send("GET", f"{_JOBS}/"))["documentLinks"]:
@@ -65,17 +79,21 @@ class Replay:
     def _send(self, method, path, body=None, status=200):
         started = time.perf_counter()
         with closing(pycurl.Curl()) as curl:
-            for option, value in self._options.items():
-                curl.setopt(option, value)
-            curl.setopt(pycurl.URL, self._sim.url + path)
-            curl.setopt(pycurl.CUSTOMREQUEST, method)
-            if body:
-                curl.setopt(pycurl.POSTFIELDS, json.dumps(body))
-            try:
-                reply = curl.perform_rb()
-            except pycurl.error as error:
-                raise WorkNotDone(f"the replay's {method} {path} failed: {error}") from None
-            found = curl.getinfo(pycurl.RESPONSE_CODE)
+            reply = self._perform(curl, method, path, body, status)
         self._ms += (time.perf_counter() - started) * 1000
+        return reply
+
+    def _perform(self, curl, method, path, body=None, status=200):
+        for option, value in self._options.items():
+            curl.setopt(option, value)
+        curl.setopt(pycurl.URL, self._sim.url + path)
+        curl.setopt(pycurl.CUSTOMREQUEST, method)
+        if body:
+            curl.setopt(pycurl.POSTFIELDS, json.dumps(body))
+        try:
+            reply = curl.perform_rb()
+        except pycurl.error as error:
+            raise WorkNotDone(f"the replay's {method} {path} failed: {error}") from None
+        found = curl.getinfo(pycurl.RESPONSE_CODE)
         expect(f"the status of the replay's {method} {path}", found, status)
         return reply

@@ -14,6 +14,7 @@ import slingshot
 from bench.tools import run_checked
 from slingshot.cli.output import print_table
 from slingshot.sandbox.processes import find_program
+from tests.support.packages import RELEASE
 
 _VERDICTS = {True: "yes", False: "NO", None: "-"}
 _TEXT_WIDTH = 30
@@ -32,6 +33,7 @@ def describe_run(quick):
         },
         "versions": {
             "slurm-slingshot": slingshot.__version__,
+            "released": RELEASE,
             "system": platform.freedesktop_os_release()["PRETTY_NAME"],
             "kernel": platform.release(),
             "python": platform.python_version(),

@@ -13,7 +13,8 @@ _LIVE_RECORDS, _ORPHANS = 900, 100
 
 def growth(rig):
     """cleanup's time and memory with 10,000 orphans, and with 100,000 jobs queued"""
-    cluster, sim = rig.cluster(), rig.simulator()
+    orphans, jobs = rig.size(10_000, 100), rig.size(100_000, 10_000)
+    cluster, sim = rig.cluster().issue_ids(orphans), rig.simulator()
     cleanup = partial(checked_cleanup, rig, sim, rig.config(sim))
 
     def with_orphans(count):
@@ -36,7 +37,6 @@ def growth(rig):
 
         return arm
 
-    orphans, jobs = rig.size(10_000, 100), rig.size(100_000, 10_000)
     with_orphans(10)()  # warms up
     work = f"the whole cleanup process, {orphans:,} orphans"
     yield compare_with_a_tenth(rig, "scaling_orphans", work, with_orphans, orphans)

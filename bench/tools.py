@@ -5,15 +5,18 @@ import re
 import shutil
 import subprocess
 import sys
-from functools import cached_property
+import tempfile
+from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+import slingshot
 from bench.measure import WorkNotDone, expect
 from slingshot.errors import SlingshotError
 from slingshot.sandbox.network import free_port
 from slingshot.sandbox.processes import Daemons, as_user
-from tests.support.daemon import Daemon
+from tests.support.daemon import NO_STATE, Daemon
+from tests.support.released import build_release
 from tests.support.rig import Rig
 from tests.support.site import write_script
 from tests.support.waiting import wait_for
@@ -22,6 +25,10 @@ HERE = Path(__file__).parent
 # A cleanup_period that keeps sweeps out of exact request counts.
 NO_SWEEPS = 3600
 COMMAND_SECONDS = 120
+# For this long after the FM's last word on a record, its lease needs no confirmation.
+FRESH_SECONDS = 2
+# Lets many jobs hold the two nodes at once.
+SHARED_PARTITION = "PartitionName=shared Nodes=ALL OverSubscribe=FORCE:8 Default=YES State=UP"
 
 _ENTRY_POINT = "import sys\nfrom slingshot.cli.main import main\nsys.exit(main())\n"
 
@@ -35,15 +42,24 @@ class Timed(NamedTuple):
 class BenchRig(Rig):
     """Its daemon and `cleanup` start as installed ones would, with compiled byte code."""
 
-    def __init__(self, quick):
-        super().__init__()
+    _source = Path(slingshot.__file__).parents[1]
+
+    def __init__(self, quick, brief=False, **shared):
+        super().__init__(**shared)
         self.quick = quick
+        self.brief = brief
 
-    def size(self, full, quick):
-        return quick if self.quick else full
+    def size(self, full, quick, brief=None):
+        return quick if self.quick else brief if self.brief and brief is not None else full
 
-    def cluster(self, nodes=2):
-        return super().cluster(nodes=nodes)
+    @cached_property
+    def versions(self):
+        """By arm, the rig whose daemon, commands and plugin are of that version."""
+        released = _ReleasedRig(self.quick, self.brief, munged=self.munged, pki=self.pki)
+        return {"ours": self, "released": self.enter(released)}
+
+    def cluster(self, nodes=2, **options):
+        return super().cluster(nodes=nodes, **options)
 
     def make_daemon(self, config, port, env):
         env = self._as_installed(env)
@@ -88,13 +104,35 @@ class BenchRig(Rig):
         write_script(script, f"#!{sys.executable}\n{_ENTRY_POINT}")
         for command in "serve", "cleanup":
             run_checked([script, command, "--help"], env=self._as_installed(os.environ))
-        expect("cached byte code", any(self.root.glob("pyc/**/reconcile.*.pyc")), True)
+        cached = self.root / "pyc" / self._source.relative_to("/")
+        expect(f"byte code of {self._source}", any(cached.glob("slingshot/core/*.pyc")), True)
         return script
 
     def _as_installed(self, env):
         unwanted = "PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED"
         kept = {name: value for name, value in env.items() if name not in unwanted}
-        return kept | {"PYTHONPYCACHEPREFIX": str(self.root / "pyc")}
+        places = {"PYTHONPATH": str(self._source), "PYTHONPYCACHEPREFIX": str(self.root / "pyc")}
+        return {"STATE_DIRECTORY": NO_STATE} | kept | places
+
+
+class _ReleasedRig(BenchRig):
+    @property
+    def _source(self):
+        return Path(_released_tree().name, "src")
+
+    @cached_property
+    def plugin_dir(self):
+        folder = self.folder()
+        self.admin("build-plugin", folder)
+        return folder
+
+
+@cache
+def _released_tree():
+    """Built once for all groups, and removed when the process ends."""
+    tree = tempfile.TemporaryDirectory(prefix="slingshot-released-")
+    build_release(Path(tree.name))
+    return tree
 
 
 def run_checked(argv, **options):
@@ -125,6 +163,11 @@ def allocate(cluster):
 
 def requests_to(sim):
     return sim.stats()["requests"]
+
+
+def most_confirmations(ms):
+    """How often one job's lease can need a confirmation in that time."""
+    return 1 + int(ms / 1000 / FRESH_SECONDS)
 
 
 def wait_for_patches(sim, count):

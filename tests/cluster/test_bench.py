@@ -8,7 +8,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from bench import plot
+from bench import plot, quiet
+from bench.__main__ import BRIEF, NEED_STOCK_BUILD
 from bench.driver import Driver
 from bench.launch import Launcher
 from bench.measure import WorkNotDone
@@ -39,20 +40,45 @@ def test_a_quick_run_gives_a_table_json_and_a_plot(tmp_path):
     assert list(rows) == ["later_steps_20ms", "lease_round_trip", "sweep"]
     assert document["errors"] == {}
     assert document["hardware"]["cores"] >= 1
-    assert {"slurm", "munge", "python", "replay"} <= document["versions"].keys()
+    assert {"slurm", "munge", "python", "replay", "released"} <= document["versions"].keys()
     for row in rows.values():
         assert row.keys() == {"id", "work", "target", "met", "result", "figures"}
         assert row["met"] is None
         assert row["result"][0] in result.stdout
         assert row["figures"]["ms"]["ours"].keys() == {"median", "p95", "max", "samples", "rounds"}
     added = rows["later_steps_20ms"]["figures"]["overhead"]
-    assert added["ours"].keys() == added["replay"].keys() == {"value", "low", "high"}
+    assert added["ours"].keys() == added["released"].keys() == {"value", "low", "high"}
     sizes = rows["lease_round_trip"]["figures"]["reply_bytes"]
     assert sizes["floor"] == pytest.approx(sizes["ours"], abs=16)
 
     plot.draw(document, tmp_path / "out.svg")
     labels = set(ElementTree.parse(tmp_path / "out.svg").getroot().itertext())
     assert {"FM at 20 ms", "Sweep of 30 orphans"} <= labels
+
+
+@pytest.mark.slurm
+@pytest.mark.timeout(600)
+def test_each_brief_row_has_an_arm_of_the_release(tmp_path):
+    groups = [name for name in BRIEF if name not in NEED_STOCK_BUILD]
+    result = bench(*groups, "--brief", "--quick", "--json", tmp_path / "out.json")
+    assert result.returncode == 0, result.stderr
+    rows = {row["id"]: row for row in json.loads((tmp_path / "out.json").read_text())["rows"]}
+
+    assert list(rows) == [
+        *("later_steps_20ms", "quiet_step", "first_step", "sweep"),
+        *("burst", "burst_leased_job", "sustained", "memory"),
+    ]
+    for figures in (row["figures"] for row in rows.values()):
+        (unit,) = figures.keys() & {"ms", "requests_per_second", "resident_mib"}
+        assert {"ours", "released"} <= figures[unit].keys()
+
+
+@pytest.mark.slurm
+def test_a_quiet_step_that_needed_no_confirmation_is_not_timed_as_one():
+    with BenchRig(quick=True) as rig:
+        rig.versions["ours"] = rig.versions["released"]  # which confirms no lease
+        with pytest.raises(WorkNotDone, match=r"quiet job's step, ours: wanted \['GET'"):
+            list(quiet.later_step(rig))
 
 
 @pytest.mark.parametrize(

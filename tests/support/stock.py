@@ -67,8 +67,8 @@ def vni_and_grant(output, tasks=2):
 class StockCluster(PluggedCluster):
     SWITCH_TYPE = ("SwitchType=switch/hpe_slingshot",)
 
-    def __init__(self, *arguments, parameters=ONLY_VNIS, **options):
-        lines = [*self.SWITCH_TYPE, f"SwitchParameters={parameters}"]
+    def __init__(self, *arguments, parameters=ONLY_VNIS, extra_conf=(), **options):
+        lines = [*self.SWITCH_TYPE, f"SwitchParameters={parameters}", *extra_conf]
         super().__init__(*arguments, extra_conf=lines, **options)
         self._nic_log = self.directory / "nic.log"
         self._nic_log.touch()
