@@ -22,6 +22,8 @@ NEXT = twists_at(1, 2, 3, "DELETE", "PATCH")
 # These leave a verdict or a write in the air while the job moves on.
 STALE_SWEEP = st.sampled_from([(("DELETE", "late"),), (("jobs", "pause after"),)]) | SWEEP
 STALE_RELEASE = st.sampled_from([(("PATCH", "late"),), (("PATCH", "pause before"),)]) | RELEASE
+# These leave a release to be tried again after a while.
+FAILED_RELEASE = st.just((("PATCH", "outage"),)) | STALE_RELEASE
 INDEX = st.sampled_from(range(6))  # taken modulo the number of candidates
 DAEMON = st.sampled_from([0, 1])
 DAEMON_OR_NONE = st.sampled_from([0, 1, None])

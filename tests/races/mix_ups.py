@@ -3,7 +3,16 @@
 from hypothesis import strategies as st
 from hypothesis.stateful import initialize, precondition, rule
 
-from tests.races.choices import DAEMON, GRANT, INDEX, MODE, PROCESS, SWEEP
+from tests.races.choices import (
+    DAEMON,
+    FAILED_RELEASE,
+    GRANT,
+    INDEX,
+    MODE,
+    PROCESS,
+    STALE_SWEEP,
+    SWEEP,
+)
 from tests.races.machine import Site
 from tests.races.world import NAMESAKE, NAMESAKE_CRON
 
@@ -32,6 +41,29 @@ class SiteWithMixUps(Site):
         world.reassign(self._running(job), same_user=same_user)
         self._restart(second, ledger)
         world.launch(self._running(job), second, after)
+
+    @rule(job=INDEX, daemon=DAEMON, twists=FAILED_RELEASE, same_user=st.booleans(), then=DAEMON)
+    def give_the_id_out_across_a_release(self, job, daemon, twists, same_user, then):
+        world = self.world
+        self.stop_job(job, "end", (), None)  # so that both jobs have a step 0
+        step = world.launch(self._running(job), daemon)
+        world.end_step(step, daemon)
+        world.run(twists)
+        world.reassign(step.job, same_user=same_user)
+        world.launch(self._running(job), then)
+        world.pass_time(5)
+
+    @rule(job=INDEX, daemon=DAEMON, process=PROCESS, twists=STALE_SWEEP, ends=st.booleans())
+    def give_the_id_out_across_a_sweep(self, job, daemon, process, twists, ends):
+        world = self.world
+        first = world.launch(self._running(job), daemon).job
+        if ends:
+            self.stop_job(job, "end", (), None)
+        world.sweep(process, twists)
+        world.reassign(first)
+        world.launch(self._running(job), daemon)
+        for task in world.paused[-1:]:
+            world.resume(task)
 
     @precondition(lambda self: "wipe" in self._upheavals)
     @rule(job=INDEX, daemon=DAEMON, ledger=LEDGER, sweeper=st.none() | PROCESS, twists=GRANT)
@@ -79,6 +111,20 @@ class SiteWithMixUps(Site):
         if sweeper:
             self.world.sweep(sweeper, twists)
         self.world.launch(self._running(-1), NAMESAKE, grant_twists)
+
+    @precondition(lambda self: self.world.namesake)
+    @rule(daemon=DAEMON, twists=GRANT, is_betrayed=st.booleans(), sweeper=st.none() | PROCESS)
+    def both_clusters_reach_one_id(self, daemon, twists, is_betrayed, sweeper):
+        """If `is_betrayed`, the namesake has a record with a later id too."""
+        world, theirs = self.world, self.world.namesake
+        theirs.next_id = max(theirs.next_id, world.slurm.next_id)
+        for _ in range(1 + is_betrayed):
+            world.jobs.append(world.submit("plain", theirs))
+            world.launch(self._running(-1), NAMESAKE)
+        if sweeper is not None:
+            world.sweep(sweeper)
+        self.stop_job(0, "end", (), None)
+        world.launch(self._running(0), daemon, twists)
 
     def _add_namesake(self, ids, copied, is_early):
         """Unless it `is_early`, it surely finds a record of ours."""
