@@ -31,3 +31,17 @@ def test_an_ended_jobs_record_that_another_daemon_made_again_still_makes_room(ma
     step = world.launch(successor, 0)
     world.pass_time(1)
     assert step.grant.name == successor.record_name
+
+
+def test_a_step_does_not_share_a_confirmation_that_read_the_record_long_ago(make_world):
+    world, job = make_world()
+    world.end_step(first := world.launch(job, 0), 0)
+    world.pass_time(3)
+    lost = first.grant
+    world.launch(job, 0, [("jobs", "pause after")])
+    world.lose_record(lost.name)
+    world.pass_time(4)
+    step = world.launch(job, 0)
+    world.resume(world.paused[0])
+    world.pass_time(1)
+    assert lost.token != step.grant.token == world.fabric.tokens[lost.name]

@@ -120,8 +120,10 @@ class Grants:
         request, run = step.request, step.run
         await self._refuse_beside_stock_plugin()
         if step.had_lease and run.confirmation and not run.confirmation.done():
-            await done(run.confirmation)
-            if grant := self._leased(request, self._runs.lease(request)):
+            # One that Slurm has held up may have read the record long before this step came.
+            oldest = self._runtime.now() - FRESH_SECONDS
+            is_stale = not (await done(run.confirmation)).exception() and run.heard < oldest
+            if not is_stale and (grant := self._leased(request, self._runs.lease(request))):
                 return grant
         elif step.had_lease:
             run.confirmation = step.outcome
