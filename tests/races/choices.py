@@ -21,6 +21,7 @@ CHECK = twists_at("GET", "jobs", "steps", "show job", "show step", "PATCH", 1)
 NEXT = twists_at(1, 2, 3, "DELETE", "PATCH")
 # These leave a verdict or a write in the air while the job moves on.
 STALE_SWEEP = st.sampled_from([(("DELETE", "late"),), (("jobs", "pause after"),)]) | SWEEP
+STALE_GRANT = st.sampled_from([(("jobs", "pause after"),), (("POST", "pause before"),)]) | GRANT
 STALE_RELEASE = st.sampled_from([(("PATCH", "late"),), (("PATCH", "pause before"),)]) | RELEASE
 # These leave a release to be tried again after a while.
 FAILED_RELEASE = st.just((("PATCH", "outage"),)) | STALE_RELEASE

@@ -29,7 +29,7 @@ class Judge:
         self._runs = defaultdict(set)  # each (job, run) that it was made for or given to, by token
         self._holders = {}  # the uid that got each token, by life of a daemon and token
         self._lost = set()  # tokens whose record went through no fault of the core's
-        self._posted = set()  # (host, token) where a namesake's POST came just before its own
+        self._posted = set()  # (host, token) where another job's POST came just before its own
         self._shared = set()  # tokens that reached a second job, with an excuse
 
     def broke(self, invariant, detail, excuse=None):
@@ -48,8 +48,8 @@ class Judge:
     def post_answered(self, call):
         """Some fabric managers answer a POST with the record that another has just made."""
         witness, token = self._witness_of(call.process), call.shown[call.record]
-        is_theirs = self.made_by[token] is not witness.slurm
-        if is_theirs and excuses.for_a_write(call, self._made_at[token]):
+        is_anothers = call.askers and call.askers.isdisjoint(self._runs[token])
+        if is_anothers and excuses.for_a_write(call, self._made_at[token]):
             self._posted.add((witness, token))
 
     def record_lost(self, name):
@@ -108,10 +108,12 @@ class Judge:
                 continue
             job, excuse = witness.slurm.job_of(name), None
             if witness.may_see_a_stranger and not witness.entry_for(token):
-                excuse = "a record without an entry was kept while a stranger was listed"
+                excuse = excuses.KEPT_BESIDE_STRANGER
             if job.state not in (*HOLDING, "COMPLETING"):
                 self.broke("record leaked", f"{name}, though job {job.id} is {job.state}", excuse)
             elif job.state in HOLDING and _shows_its_steps(job):
+                if any(other is not job for other, _ in self._runs[token]):
+                    excuse = excuse or excuses.KEPT_UNDER_REUSED_ID
                 live = {str(step.number) for step in job.live_steps}
                 if dead := self.fabric.records[name]["jobSteps"].keys() - live:
                     self.broke("addresses leaked", f"steps {sorted(dead)} of {name}", excuse)
@@ -127,6 +129,8 @@ class Judge:
         else:
             if not excuse and _has_reused_id(job):
                 excuse = excuses.for_a_write(call, changed_hands)
+            if not excuse and (witness, token) in self._posted:
+                excuse = excuses.IN_FLIGHT
             if call.kind == "DELETE":
                 self.broke("live run deleted", f"{name}, while job {job.id} is {job.state}", excuse)
             for step in job.live_steps:

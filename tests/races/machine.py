@@ -33,7 +33,7 @@ The model assumes what the design does:
 - A POST takes effect within 30 s of its sender giving up, and not after its daemon's restart. A
   schedule in which one does is exempt from "pool overdrawn".
 - The fabric manager may lose a record, but never changes a record's token.
-- A controller that forgets a job takes over 2 s to come back, and the job's tasks are gone by then.
+- A controller that forgets a job takes over 3 s to come back, and the job's tasks are gone by then.
 """
 
 from hypothesis import strategies as st
@@ -297,6 +297,7 @@ class Site(RuleBasedStateMachine):
             world.pass_time(gap)
         world.pass_time(DEADLINE)
         world.network.recover()
+        world.run()
 
     @precondition(lambda self: self.world.paused or self.world.network.late)
     @rule(which=INDEX, twists=NEXT)

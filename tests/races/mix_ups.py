@@ -10,6 +10,7 @@ from tests.races.choices import (
     INDEX,
     MODE,
     PROCESS,
+    STALE_GRANT,
     STALE_SWEEP,
     SWEEP,
 )
@@ -64,6 +65,16 @@ class SiteWithMixUps(Site):
         world.launch(self._running(job), daemon)
         for task in world.paused[-1:]:
             world.resume(task)
+
+    @rule(job=INDEX, daemon=DAEMON, twists=STALE_GRANT, same_user=st.booleans(), then=DAEMON)
+    def give_the_id_out_across_a_grant(self, job, daemon, twists, same_user, then):
+        world = self.world
+        self.stop_job(job, "end", (), None)  # so that it has no lease
+        world.reassign(world.launch(self._running(job), daemon, twists).job, same_user=same_user)
+        world.launch(self._running(job), then)
+        for task in world.paused[-1:]:
+            world.resume(task)
+        world.launch(self._running(job), daemon)
 
     @precondition(lambda self: "wipe" in self._upheavals)
     @rule(job=INDEX, daemon=DAEMON, ledger=LEDGER, sweeper=st.none() | PROCESS, twists=GRANT)

@@ -16,7 +16,7 @@ from slingshot.fabric import Fabric
 from slingshot.logs import log
 from slingshot.model import Ending, StepRequest
 from slingshot.slurm import SlurmCommands, run
-from tests.races.excuses import FRESH, PERIOD, Wait
+from tests.races.excuses import PERIOD, Wait
 from tests.races.fabric import FOREIGN, URL, ModelFabric
 from tests.races.judge import Judge
 from tests.races.network import FM_TIMEOUT, Network
@@ -32,7 +32,7 @@ CRON = 2  # the daemons are 0 and 1
 NAMESAKE, NAMESAKE_CRON = 3, 4  # of another cluster with the same name
 _HOST_OF_CRON = {CRON: 0, NAMESAKE_CRON: NAMESAKE}
 MODES = ("auto", "require", "no deadline")
-_CONTROLLER_RESTART_SECONDS = FRESH + 0.5
+_CONTROLLER_RESTART_SECONDS = DEADLINE + 0.5
 
 
 class World:
