@@ -2,6 +2,8 @@
 
 import gc
 
+import pytest
+
 from slingshot.core.run import Runs
 
 
@@ -45,3 +47,20 @@ def test_a_step_does_not_share_a_confirmation_that_read_the_record_long_ago(make
     world.resume(world.paused[0])
     world.pass_time(1)
     assert lost.token != step.grant.token == world.fabric.tokens[lost.name]
+
+
+@pytest.mark.parametrize("by", ["sweep", "grant"])
+def test_a_new_jobs_record_is_not_adopted_on_slurms_word_about_the_old_job(make_world, by):
+    world, job = make_world()
+    if by == "sweep":
+        world.launch(job, 0)
+        world.sweep(1, [("jobs", "pause after")])
+    else:
+        world.sweep(1)
+        world.launch(job, 1, [("jobs", "pause after")])
+    job = world.reassign(job)
+    first = world.launch(job, 0)
+    world.resume(world.paused[0])
+    second = world.launch(job, 1)
+    world.pass_time(1)
+    assert first.grant.token == second.grant.token == world.fabric.tokens["c-10"]

@@ -28,6 +28,7 @@ from slingshot.errors import (
 from slingshot.events import Reclaimed, Registered
 from slingshot.logs import Trouble
 from slingshot.model import Job, Record, RecordName
+from slingshot.slurm.source import readable
 
 MAX_CONFLICTS = 3
 # An outage that has lasted this long is no longer worth an `auto` step's whole wait.
@@ -149,6 +150,9 @@ class Registrar:
             if not self._ledger.has(name, record.token):
                 # It is another daemon's, or that of Slurm's own plugin, or else a namesake's.
                 self._refuse_beside_namesake(step, name.cluster)
+                if not step.deadline.remaining:  # Slurm's word is old, and nobody is waiting
+                    asked, now = next_moment(), readable(name.job, self._core.slurm.job(name.job))
+                    self._core.runs.identify(name.job, Identity.of(name.cluster, now), asked)
                 self._require_unchanged(name, record)
             self._refuse_if_over(step, run)
             entry = self._ledger.add(name, job, record.token)

@@ -1,5 +1,6 @@
 """The daemon's sweep: `Reconciler.sweep`, and what only a daemon can learn from it."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
 from slingshot.concurrency.backoff import delay_after
@@ -107,7 +108,7 @@ class Sweeper:
 
     def _learn_of_runs(self, report: Report, since: float) -> None:
         """Renews leases, and adopts what another daemon, or an earlier one, has registered."""
-        survey, ledger = report.survey, self._core.ledger
+        survey, ledger, unknown = report.survey, self._core.ledger, {}
         for name in report.kept:
             job, record = survey.jobs[name.job], report.records.get(name)
             identity = self._identify(survey.cluster, name.job, job, survey.asked)
@@ -115,16 +116,23 @@ class Sweeper:
             if identity and identity.name == name and record:
                 self._runs.renew(name.job, since)
                 self._runs.note_record(name, record, since)
-                is_known = name in ledger.entries or survey.proves(name, record)
-                if (
-                    record.token
-                    and name in self._core.inventory
-                    and not (is_known or ledger.strangers)
-                ):
-                    ledger.add(name, job, record.token)
+                if record.token and not (name in ledger.entries or ledger.strangers):
+                    unknown[identity] = record.token
+        with suppress(SlurmError):  # the next sweep tries again
+            self._adopt(unknown)
         for name in report.completing:
             if not (run := self._runs.get(name.job)) or run.ending_since is None:
                 self._queue.job_ending(name)
+
+    def _adopt(self, tokens: dict[Identity, str]) -> None:
+        """Asks Slurm again: an id may have been given out anew before its record was read."""
+        core, ids = self._core, {run.name.job for run in tokens}
+        jobs = core.slurm.jobs(ids) if ids else {}
+        for run, token in tokens.items():
+            name, job = run.name, jobs[run.name.job]
+            is_free = name in core.inventory and name not in core.ledger.entries
+            if is_free and not core.ledger.strangers and Identity.of(name.cluster, job) == run:
+                core.ledger.add(name, job, token)
 
     def _count_others(self) -> None:
         inventory = self._core.inventory
