@@ -229,6 +229,8 @@ class Refusals:
         failures -= set(dead)
         # Slurm must be asked again after such a failure, or to make room for an unforeseen run.
         rounds = 1 + (any(c.failed for c in (*tidying, *queries)) or not request.names_its_run)
+        # Or to make room for a record that was lost while it was being adopted.
+        rounds += request.name in request.records_then - self._fabric.records.keys()
         pauses = [c for c in calls if c.retry_after and (c in own + tidying or c.several_failing)]
         stragglers = [took(call) for call in tidying if call not in own + dead]
         return (
