@@ -64,3 +64,16 @@ def test_a_new_jobs_record_is_not_adopted_on_slurms_word_about_the_old_job(make_
     second = world.launch(job, 1)
     world.pass_time(1)
     assert first.grant.token == second.grant.token == world.fabric.tokens["c-10"]
+
+
+def test_a_hung_look_for_dead_steps_does_not_hold_up_later_confirmations(make_world):
+    world, job = make_world()
+    world.end_step(killed := world.launch(job, 0), None)
+    world.pass_time(5)
+    world.launch(job, 0, [("steps", "pause after")])
+    world.pass_time(10)
+    world.lose_record(killed.grant.name)
+    world.pass_time(3)
+    step = world.launch(job, 0)
+    world.pass_time(3)
+    assert killed.grant.token != step.grant.token == world.fabric.tokens["c-10"]

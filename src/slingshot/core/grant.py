@@ -119,14 +119,14 @@ class Grants:
     async def _grant(self, step: Step) -> Grant | None:
         request, run = step.request, step.run
         await self._refuse_beside_stock_plugin()
-        if step.had_lease and run.confirmation and not run.confirmation.done():
-            # One that Slurm has held up may have read the record long before this step came.
-            oldest = self._runtime.now() - FRESH_SECONDS
-            is_stale = not (await done(run.confirmation)).exception() and run.heard < oldest
-            if not is_stale and (grant := self._leased(request, self._runs.lease(request))):
+        # A confirmation that began long ago is stuck, or has read the record too early.
+        is_recent = self._runtime.now() - run.confirming_since < FRESH_SECONDS
+        if step.had_lease and is_recent and run.confirmation and not run.confirmation.done():
+            await done(run.confirmation)
+            if grant := self._leased(request, self._runs.lease(request)):
                 return grant
         elif step.had_lease:
-            run.confirmation = step.outcome
+            run.confirmation, run.confirming_since = step.outcome, self._runtime.now()
 
         # Confirm the job.
         self._registrar.spare_from_outage(step)

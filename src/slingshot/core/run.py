@@ -68,6 +68,7 @@ class Run:
     waiting: int = 0
     reading: Reading | None = None
     confirmation: Future[Any] | None = None
+    confirming_since: float = -math.inf
     is_surveying: bool = False  # its registration waits for a listing, and for Slurm's word on it
     # Its steps, by their ids. Take `Runs.lock` to use these tables.
     first_step: int = 0  # any lower id counts as used
