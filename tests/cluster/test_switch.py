@@ -61,7 +61,7 @@ def test_killed_step_is_freed_and_then_the_job(site):
     _, live = site.start_holding_step(job)
     kill_a_step(site, job)
     assert site.held_steps(job) == {live}
-    assert f"releasing step 0 of prod-{job}: Slurm reports that it has ended" in daemon.log()
+    assert f"released step 0 of prod-{job}: Slurm reports that it has ended" in daemon.log()
     site.run("scancel", job)
     site.wait_until_tidy()
 

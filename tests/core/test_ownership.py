@@ -142,6 +142,14 @@ def test_a_job_that_gets_an_old_id_gets_a_record_of_its_own(it, restarts, new_jo
     assert old != it.grant(1, uid=new_job.get("owner", OWNER)).token == it.token("prod-1")
 
 
+def test_a_sweep_deletes_an_earlier_jobs_record_whose_name_the_new_job_does_not_need(it):
+    it.slurm.set(1, restarts=1)
+    it.grant(1)
+    it.slurm.set(1, submitted=5)
+    it.sweep()
+    assert not it.sim.jobs()
+
+
 def test_a_second_daemon_adopts_at_a_grant_or_a_sweep_and_then_knows_an_earlier_job(make):
     first, second = make(), make()
     second.slurm.rows = first.slurm.rows

@@ -81,7 +81,7 @@ def judge(
 
     `job` must come from a Slurm query that began after `name` was seen at the fabric manager:
     records are made only for running jobs, so only a later "not running" means "ended".
-    Only a grant gives `is_earlier_jobs`: the ledger ties the record to another job with that id.
+    `is_earlier_jobs` says that the ledger ties the record to another job with the same id.
     `stock_may_use` says that Slurm's own plugin may be serving the present run from this record.
     """
     subject = f"job {name.job}"

@@ -11,7 +11,7 @@ from slingshot.concurrency.work_queue import WorkQueue
 from slingshot.core.context import Context
 from slingshot.core.reconcile import Reconciler, Report, Survey
 from slingshot.core.run import MAX_STEPS, SUSPECT_AFTER_SECONDS, Identity, Run
-from slingshot.logs import Trouble
+from slingshot.logs import Trouble, log
 from slingshot.model import Job, Record, RecordName
 from slingshot.slurm.source import FEW_JOBS, readable
 
@@ -115,8 +115,9 @@ class Queue:
         report = Report(Survey(name.cluster, {name}, {name.job: job}, {}))
         # Otherwise the whole record is about to go.
         if Identity.of(name.cluster, job) == identity and entry.is_for(name, job):
+            reported = {name: self._believe(name, job, complete)}
+            self._reconciler.release(reported, report, "Slurm reports that it has ended")
             dead = self._reconciler.dead_steps({name: suspects - complete.keys()}, {name.job: job})
-            dead[name] |= self._believe(name, job, complete)
             self._reconciler.release(dead, report)
             if report.errors:
                 raise report.errors[0]
@@ -130,8 +131,13 @@ class Queue:
         slurm = self._core.slurm
         start = slurm.start_time(name.job) if began and name.run else job.leader.submitted
         steps = {step for step in began if start is not None and began[step] >= start}
+        for step in began.keys() - steps:
+            log.debug("ignored the end of step %d: it is not one of %s", step, name)
         # The plugin miscounts a heterogeneous step if slurmctld restarts between its components.
-        return steps and steps - slurm.steps_seen_running(job)
+        listed = steps & slurm.steps_seen_running(job) if steps else steps
+        for step in listed:
+            log.debug("ignored the end of step %d of %s: Slurm still lists it", step, name)
+        return steps - listed
 
     async def _delete_if_ended(self, job: int) -> bool:
         """Returns whether to try again. After a failed listing, the sweep takes over."""

@@ -99,14 +99,16 @@ class Reconciler:
 
     def judge(self, survey: Survey, name: RecordName, is_proven: bool = False) -> Verdict:
         """`is_proven` says that the record has the token that the ledger knows, if it knows one."""
-        job = survey.jobs[name.job]
+        job, is_proven = survey.jobs[name.job], is_proven and name in survey.entries
         judge = partial(
             deletion.judge,
             name,
             job,
             now=survey.asked_at,
             grace=max(self._core.config.completing_grace, self._slurm.cluster().kill_seconds),
-            claim=survey.claim(name, is_proven and name in survey.entries),
+            claim=survey.claim(name, is_proven),
+            # We made it for a run that this job has not had, so no grant is about to replace it.
+            is_earlier_jobs=is_proven and job.is_running and name.run > job.leader.restarts,
         )
         # This can cost a query, so it is asked only where it could change the verdict.
         if (verdict := judge()).code is Why.SUPERSEDED and not name.run:
@@ -157,13 +159,11 @@ class Reconciler:
         ended = self._slurm.ended_steps(steps, jobs) if steps else {}
         return {name: held[name] & ended.get(name.job, set()) for name in held}
 
-    def release(self, dead: Mapping[RecordName, set[int]], report: Report) -> None:
-        owner = report.survey.owner
-        actions = [
-            Action(name, Why.DEAD_STEP, f"step {name.job}.{step} has ended", str(step), owner(name))
-            for name in sorted(dead)
-            for step in sorted(dead[name])
-        ]
+    def release(self, dead: Mapping[RecordName, set[int]], report: Report, why: str = "") -> None:
+        actions = []
+        for name, step in sorted((name, step) for name in dead for step in dead[name]):
+            reason, owner = why or f"step {name.job}.{step} has ended", report.survey.owner(name)
+            actions.append(Action(name, Why.DEAD_STEP, reason, str(step), owner))
         self._apply("PATCH", actions, report)
 
     def _ask_slurm(
