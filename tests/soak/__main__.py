@@ -11,6 +11,8 @@ from slingshot.errors import SlingshotError
 from slingshot.sandbox.network import enter_private_network
 from tests.soak.run import soak
 
+_EVIDENCE_LINES = 300
+
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.soak", description=__doc__)
@@ -51,6 +53,8 @@ def report(outcome):
     print(f"{after - before:>+10.1f}  MiB of growth over {last - first:,} jobs\n")
     for what, cases in outcome.faults.items():
         print(f"{len(cases):>10,}  {what}" + (f": {', '.join(cases[:5])}" if cases else ""))
+    for line in outcome.evidence[:_EVIDENCE_LINES]:
+        print(line)
     return int(any(outcome.faults.values()))
 
 

@@ -110,6 +110,33 @@ def judge_refusals(refusals, spells, requests):
     return excuses, unjust
 
 
+def circumstances(refusals, spells, mishaps, requests):
+    """For each unjust refusal, lines that tell what went on. A seed cannot bring it back."""
+    for refusal in refusals:
+        if _excuse_for(refusal, spells, requests):
+            continue
+        start, end = refusal.asked_at, refusal.answered_at
+        events = [(end, "refused")]
+        events += [
+            (spell.began, f"{spell.what}, for {spell.ended - spell.began:.2f} s")
+            for spell in (*spells, *mishaps)
+            if spell.began < end and spell.ended > start - DEADLINE
+        ]
+        events += [
+            (sent["time"], f"{sent['method']} {sent['path']}: {sent['status'] or 'no reply'}")
+            for sent in requests
+            if start - DEADLINE < sent["time"] < end + 1
+            if not sent["status"] or _is_about(sent, refusal.name)
+        ]
+        yield f"Around step {refusal.step} of {refusal.name}, in seconds since it asked:"
+        yield from (f"{at - start:>+10.2f}  {what}" for at, what in sorted(events))
+
+
+def _is_about(request, name):
+    body = request["body"] if isinstance(request["body"], dict) else {}
+    return request["path"].endswith(f"/{name}") or body.get("jobID") == name
+
+
 def _excuse_for(refusal, spells, requests):
     start, end = refusal.asked_at, refusal.answered_at
     seconds = _seconds_of_each(spells, start, end)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tests.soak import mishaps
 from tests.soak.judge import Foreign, excuses_for_forgotten_tokens, find_faults, wrong_quotas
-from tests.soak.refusals import judge_refusals
+from tests.soak.refusals import circumstances, judge_refusals
 from tests.soak.target import CLUSTER, Target
 from tests.soak.workload import Workload
 from tests.support.waiting import wait_for
@@ -30,6 +30,7 @@ class Outcome(NamedTuple):
     tally: dict[str, int]
     memory: list[tuple[int, float]]  # job lifetimes so far and resident MiB, with no restart
     faults: dict[str, list[str]]
+    evidence: tuple[str, ...] = ()
 
 
 def soak(jobs, at_once, seed, progress=lambda done: None, released=False):
@@ -65,7 +66,8 @@ def soak(jobs, at_once, seed, progress=lambda done: None, released=False):
             tally[f"{method} requests judged"] = sum(
                 request["method"] == method for request in requests
             )
-        return Outcome(tally, memory, faults)
+        evidence = circumstances(workload.refusals, workload.spells, workload.mishaps, requests)
+        return Outcome(tally, memory, faults, tuple(evidence))
 
 
 def _start_lasting_job(workload, job, stepmgr):
@@ -104,7 +106,8 @@ def _churn(target, workload, jobs, at_once, seed, progress):
         return done() >= count
 
     def happen(name, mishap):
-        mishap(workload, dice)
+        with workload.mishaps.of(name):
+            mishap(workload, dice)
         workload.count(name)
 
     def measure():

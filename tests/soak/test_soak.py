@@ -36,6 +36,7 @@ from tests.soak.refusals import (
     Refusal,
     Spell,
     Spells,
+    circumstances,
     judge_refusals,
     taken,
 )
@@ -281,6 +282,17 @@ def test_a_simulator_that_gets_no_processor_counts_as_a_stall(pki):
 def test_an_excuse_must_fit_the_refusal(answered_at, spells, is_just):
     excuses, unjust = judge_refusals([Refusal("soak-1", 0, 10, answered_at, "no")], spells, [])
     assert (excuses.total(), len(unjust)) == (is_just, not is_just)
+
+
+def test_an_unjust_refusal_is_shown_with_what_went_on_around_it():
+    refusals = [Refusal("soak-1", 0, 10, 13, "no"), Refusal("soak-1", 1, 20, 21, "no")]
+    requests = [sent("GET", 1), sent("POST", 10.5, None)]
+    lines = circumstances(refusals, [Spell(FM_DOWN, 19, 22)], [Spell("a mishap", 9, 11)], requests)
+    assert [line.strip() for line in lines][1:] == [
+        "-1.00  a mishap, for 2.00 s",
+        "+0.50  POST /fabric/collectives/jobs: no reply",
+        "+3.00  refused",
+    ]
 
 
 @pytest.mark.parametrize(

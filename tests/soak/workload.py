@@ -37,6 +37,7 @@ class Workload:
         self.overdrafts = []
         self.intrusions = []
         self.spells = Spells()
+        self.mishaps = Spells()  # these excuse nothing
         self.foreign = []
         self._submit_times = itertools.count(int(time.time()))
         self.tally = Counter()
