@@ -187,7 +187,7 @@ class Cluster(NamedTuple):
     admin_uids: frozenset[int]
     stock_plugin_active: bool = False
     source: str = ""  # "slurmrestd", which names the controllers in another way, or empty
-    controllers: frozenset[str] = frozenset()  # each as ADDRESS:PORT; empty if unknown
+    controllers: Mapping[str, str] = {}  # from HOST:PORT, as Slurm has it, to ADDRESS:PORT
     issued_ids: range | None = None  # from FirstJobId up to NEXT_JOB_ID
     kill_seconds: float = 0  # how long tasks may outlive their job's end
 

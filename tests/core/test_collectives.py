@@ -280,7 +280,7 @@ def test_release_without_a_lease_is_checked_with_slurm(it):
     assert send_due(it) == []
     it.slurm.down = False
     it.clock.time += 1
-    assert send_due(it) == ["GET", "PATCH"]  # the listing shows that no namesake has records
+    assert send_due(it) == ["GET", "GET", "PATCH"]  # a listing shows that no namesake has records
     assert not it.sim.jobs()["prod-1"]["jobSteps"]
 
 
@@ -296,6 +296,31 @@ def test_release_that_the_fm_rejects_holds_up_no_other_step(it):
         it.hooks.release_step("prod-1", step, uid=OWNER)
         send_due(it)
     assert it.core.health().queued_releases == 1
+
+
+def test_releases_follow_one_that_the_fm_rejects_once_it_is_back(it):
+    it.grant(0)
+    it.sim.add_fault("status", status=503, method="PATCH", times=1)
+    for step in 0, 1:
+        it.hooks.release_step("prod-1", step, uid=OWNER)
+        send_due(it)
+    it.sim.add_fault("status", status=400, method="PATCH", times=1)
+    it.clock.time += 1
+    assert (send_due(it), it.core.health().queued_releases) == (["PATCH"] * 2, 1)
+
+
+def test_releases_are_sent_again_after_a_stop_in_an_outage(make):
+    it = make(clock=SYSTEM)
+    it.grant(0)
+    it.sim.add_fault("status", method="PATCH")
+    with it.hooks:
+        it.hooks.release_step("prod-1", 0, uid=OWNER)
+        wait_for(lambda: it.sim.stats()["faults"], "the release to fail")
+    it.sim.clear_faults()
+    it.methods()
+    with it.hooks:
+        it.hooks.release_step("prod-1", 1, uid=OWNER)
+    assert "PATCH" in it.methods()
 
 
 def test_hint_for_a_running_or_completing_job_deletes_nothing(it):

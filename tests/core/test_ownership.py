@@ -10,6 +10,7 @@ from slingshot.core import context
 from slingshot.core.ledger import FILE_NAME
 from slingshot.errors import Refused, TryAgain
 from slingshot.fabric import Fabric
+from slingshot.model import UNREADABLE
 from tests.support.core import OWNER, Clock, CoreSite, run_due
 
 # This controller has issued the ids below 10,000.
@@ -88,6 +89,19 @@ def test_a_name_in_the_ledger_proves_nothing_once_its_token_has_changed(it):
     assert writes(it) == 0
 
 
+def test_a_row_that_cannot_be_read_does_not_clear_a_namesake(it):
+    it.sim.plant_many([STRANGER, "prod-5", "prod-6"])
+    it.slurm.set(20_000, UNREADABLE)
+    it.slurm.set(5)
+    it.sweep()
+    for job in 5, 7:
+        with pytest.raises(TryAgain, match=f"Slurm has not shown whether {STRANGER}"):
+            it.grant(job)
+    del it.slurm.rows[20_000]
+    assert is_refused(it, 7)
+    assert writes(it) == 0
+
+
 def test_a_job_that_has_never_started_cannot_have_a_record(it):
     it.sim.plant("prod-5")
     it.slurm.set(5, "PENDING")
@@ -142,6 +156,31 @@ def test_a_job_that_gets_an_old_id_gets_a_record_of_its_own(it, restarts, new_jo
     assert old != it.grant(1, uid=new_job.get("owner", OWNER)).token == it.token("prod-1")
 
 
+def test_a_verdict_on_an_earlier_job_does_not_hit_the_record_that_replaced_its_own(it):
+    it.grant(1)
+    it.slurm.set(1, "COMPLETED")
+
+    def reuse_the_id():
+        it.slurm.after_query = lambda: None
+        it.slurm.set(1, submitted=5)
+        tokens.append(it.grant(1).token)
+
+    tokens, it.slurm.after_query = [], reuse_the_id
+    it.sweep()
+    assert tokens == [it.token("prod-1")]
+
+
+def test_an_earlier_jobs_release_is_not_sent_to_the_record_that_replaced_its_own(it):
+    it.grant(1)
+    it.sim.add_fault("status", method="PATCH", times=1)
+    it.release(1)
+    it.slurm.set(1, submitted=5)
+    it.grant(1)
+    it.clock.time += 1
+    run_due(it.service.releases.queue)
+    assert (it.sent("PATCH"), it.service.health().queued_releases) == (1, 0)
+
+
 def test_a_sweep_deletes_an_earlier_jobs_record_whose_name_the_new_job_does_not_need(it):
     it.slurm.set(1, restarts=1)
     it.grant(1)
@@ -194,7 +233,7 @@ def test_a_copy_of_the_whole_cluster_leaves_the_originals_records_alone(make):
         original.grant(job)
     restart(original)
     shutil.copy(original.state_dir / FILE_NAME, copy.state_dir)
-    copy.slurm.controllers = frozenset({"10.9.0.1:6817"})
+    copy.slurm.controllers = {"test:6817": "10.9.0.1:6817"}
     copy.restart()
     copy.sim.clear_requests()
     assert is_refused(copy, 1)
@@ -241,6 +280,8 @@ def test_without_slurms_next_id_the_highest_ever_listed_stands_in(it):
     it.sweep()
     assert not it.sim.jobs()
     it.slurm.rows.clear()
+    restart(it)
+    it.slurm.highest_id = 0  # as in a new process
     it.sim.plant("prod-6")
     it.sweep()
     it.sim.plant("prod-7")

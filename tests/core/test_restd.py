@@ -27,6 +27,9 @@ def restd(httpserver, tmp_path):
 def offer(httpserver, *versions):
     paths = {f"/slurm/v0.0.{version}/jobs/": {} for version in versions}
     httpserver.expect_request("/openapi/v3").respond_with_json({"paths": paths})
+    for version in versions:
+        pings = META | {"pings": [{"hostname": "127.0.0.1"}]}
+        httpserver.expect_request(f"/slurm/v0.0.{version}/ping").respond_with_json(pings)
 
 
 @pytest.fixture

@@ -107,7 +107,7 @@ class MemorySlurm(Slurm):
         self.down = False
         self.stock_plugin_active = False
         self.older_than_settings = set()
-        self.controllers = frozenset({"10.0.0.1:6817"})
+        self.controllers = {"ctl:6817": "10.0.0.1:6817"}
         self.issued = range(1, 10_000)
         self.kill_seconds = 90
         self.cluster_reads = 0

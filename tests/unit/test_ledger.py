@@ -11,9 +11,13 @@ from slingshot.core.ledger import FILE_NAME, Ledger
 from slingshot.model import Cluster, Component, Job, RecordName
 from tests.races.scheduler import ModelRuntime, Scheduler
 
-HOME = Cluster("prod", frozenset(), controllers=frozenset({"10.0.0.1:6817", "10.0.0.2:6817"}))
+HOME = Cluster(
+    "prod", frozenset(), controllers={"a:6817": "10.0.0.1:6817", "b:6817": "10.0.0.2:6817"}
+)
 OURS, THEIRS = RecordName("prod", 7, 2), RecordName("prod", 900)
 JOB = Job([Component(7, 7, 1000, "RUNNING", 2, restarts=2, submitted=1_700_000_000)])
+WHOLE, COPIED = ({OURS}, {THEIRS}, True), (set(), {OURS, THEIRS}, False)
+EMPTY = set(), set(), False
 VERSION_1 = Path(__file__).parents[1] / "data/ledger-v1.json"
 
 
@@ -31,6 +35,7 @@ def folder(tmp_path):
     ledger = opened(tmp_path)
     ledger.note_strangers([], is_certain=True)
     ledger.add(OURS, JOB, "secret token")
+    ledger.highest_id = 12
     ledger.note_strangers([THEIRS], is_certain=True)
     assert ledger.save()
     return tmp_path
@@ -39,7 +44,7 @@ def folder(tmp_path):
 def test_version_1_is_written_and_opens_whole(folder):
     assert json.loads((folder / FILE_NAME).read_text()) == json.loads(VERSION_1.read_text())
     ledger = opened(folder)
-    assert contents(ledger) == ({OURS}, {THEIRS}, True)
+    assert (contents(ledger), ledger.highest_id) == (WHOLE, 12)
     assert ledger.has(OURS, "secret token")
     assert ledger.entries[OURS].is_for(OURS, JOB)
 
@@ -53,14 +58,15 @@ def test_it_holds_no_token_and_only_its_owner_reads_it(folder):
 @pytest.mark.parametrize(
     ("change", "left"),
     [
-        ({"controllers": frozenset({"10.0.0.2:6817", "10.0.0.3:6817"})}, ({OURS}, {THEIRS}, True)),
-        ({"controllers": frozenset({"10.9.0.1:6817"})}, (set(), {OURS, THEIRS}, False)),
-        ({"controllers": frozenset({"10.0.0.1:7817"})}, (set(), {OURS, THEIRS}, False)),
-        ({"controllers": frozenset()}, (set(), set(), False)),
-        ({"source": "slurmrestd", "controllers": frozenset({"c:6820"})}, (set(), set(), False)),
-        ({"name": "test"}, (set(), set(), False)),
+        ({"controllers": {"b:6817": "10.0.0.2:6817", "c:6817": "10.0.0.3:6817"}}, WHOLE),
+        ({"controllers": {"10.0.0.1:6817": "10.0.0.1:6817"}}, WHOLE),
+        ({"controllers": {"c:6817": "10.9.0.1:6817"}}, COPIED),
+        ({"controllers": {"a:7817": "10.0.0.1:7817"}}, COPIED),
+        ({"controllers": {"a:6817": "10.9.0.1:6817"}}, (set(), {THEIRS}, False)),
+        ({"source": "slurmrestd", "controllers": {"a:6820": "10.0.0.1:6820"}}, EMPTY),
+        ({"name": "test"}, EMPTY),
     ],
-    ids=["one is new", "another host", "another port", "unknown", "not comparable", "renamed"],
+    ids=["one is new", "respelt", "host", "port", "only the address", "source", "renamed"],
 )
 def test_it_counts_only_for_the_controllers_that_it_was_kept_for(folder, change, left):
     cluster = HOME._replace(**change)

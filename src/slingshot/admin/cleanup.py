@@ -44,12 +44,14 @@ def sweep_once(config: Config, dry_run: bool, progress: Progress) -> Report:
 def _remember_strangers(core: Context, folder: Path) -> None:
     """The rest of the ledger is the daemon's, which may have written it since the sweep began."""
     stored = Ledger(folder)
-    before = set(stored.strangers)
+    strangers, highest_id = set(stored.strangers), stored.highest_id
     stored.serve(core.cluster())
-    if core.ledger.strangers.keys() != before:
-        stored.strangers = core.ledger.strangers
+    stored.strangers, stored.highest_id = core.ledger.strangers, core.ledger.highest_id
+    if stored.strangers:
         with suppress(OSError):  # saving then says what is wrong
             folder.mkdir(0o750, exist_ok=True)
+    is_new = set(stored.strangers) != strangers
+    if is_new or (stored.highest_id > highest_id and os.access(folder, os.W_OK)):
         stored.save()
 
 

@@ -18,7 +18,7 @@ from slingshot.fabric import Fabric
 from slingshot.model import Cluster
 from slingshot.slurm import Slurm, connect
 
-_THREADS = 64
+_THREADS = 4 * MAX_QUERIES  # for surveys, counts, deletes and the sweep, each in a lane
 
 
 class Pause(NamedTuple):
@@ -59,4 +59,6 @@ class Context:
     def cluster(self, *, fresh: bool = False) -> Cluster:
         """Call it before using the ledger."""
         self.ledger.serve(cluster := self.slurm.cluster(fresh=fresh))
+        highest = max(self.slurm.highest_id, self.ledger.highest_id)
+        self.slurm.highest_id = self.ledger.highest_id = highest
         return cluster

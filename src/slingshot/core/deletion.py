@@ -44,7 +44,7 @@ class Claim(Enum):
 
     OURS = auto()  # the ledger has its token, or nothing listed suggests a namesake
     UNPROVEN = auto()  # a namesake has records, and the ledger lacks this one
-    UNTESTED = auto()  # nothing shows whether this controller has issued the job's id
+    UNTESTED = auto()  # Slurm has not shown whether this record, or another, is a stranger's
     STRANGER = auto()
 
 
@@ -57,10 +57,12 @@ class Verdict(NamedTuple):
 def cannot_have_run(number: int, job: Job, issued: range | None) -> bool:
     """Whether this controller cannot have run the job. `issued` must be read before `job`.
 
-    Without `issued`, that is assumed of every job that Slurm does not list.
+    It is assumed where Slurm has not told us: for an unreadable row, or without `issued`.
     """
-    if job or issued is None:
-        return job.has_never_started or not job
+    if job and not job.unreadable:
+        return job.has_never_started
+    if issued is None:
+        return True
     origin = issued.stop // FIRST_FEDERATED_ID
     if origin and origin != number // FIRST_FEDERATED_ID:
         return False  # another member of our federation gave it its id
@@ -86,7 +88,7 @@ def judge(
     """
     subject = f"job {name.job}"
     if claim is Claim.UNTESTED:
-        return Verdict(Fate.KEEP, Why.UNKNOWN, f"nothing shows that {subject} ran on this cluster")
+        return Verdict(Fate.KEEP, Why.UNKNOWN, "Slurm has not shown that this cluster made it")
     if claim is not Claim.OURS:
         maybe = "was" if claim is Claim.STRANGER else "may have been"
         reason = f"it {maybe} made by another cluster that is also called {name.cluster}"

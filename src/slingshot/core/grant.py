@@ -96,7 +96,7 @@ class Grants:
         left = min(left, outage[0] - spent) if outage else left
         if self.fallback(step):
             looking = step.run.last_look + _LOOK_SECONDS - self._runtime.now()
-            left = min(left, max(CONFIRM_SECONDS - spent, looking * step.run.is_looking))
+            left = min(left, max(CONFIRM_SECONDS - spent, looking if step.run.is_looking else 0))
         return max(min(left, CONFIRM_SECONDS), 0)
 
     def answer(self, step: Step) -> Grant | None:

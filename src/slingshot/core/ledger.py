@@ -53,6 +53,7 @@ class Ledger:
         self.entries: dict[RecordName, Entry] = {}
         self.strangers: dict[RecordName, int] = {}  # with the moment at which each was found
         self.is_established = False  # True once a listing has been free of strangers
+        self.highest_id = 0  # that Slurm has listed, where it does not show its next id
         if self._file and os.path.lexists(self._file):
             try:
                 self._load(json.loads(self._file.read_bytes()))
@@ -66,13 +67,16 @@ class Ledger:
             old, self._home = self._home, cluster
             if _place(old) == _place(cluster):
                 return
-            if (old.name, old.source) != (cluster.name, cluster.source) or not cluster.controllers:
-                self.entries, self.strangers, self.is_established = {}, {}, False
-            elif old.controllers and old.controllers.isdisjoint(cluster.controllers):
+            if (old.name, old.source) != (cluster.name, cluster.source):
+                self.strangers = {}
+            elif not set(old.controllers.values()).isdisjoint(cluster.controllers.values()):
+                return self._changed()
+            # The same host name at a new address may be a copy or a move, so it proves nothing.
+            elif old.controllers and old.controllers.keys().isdisjoint(cluster.controllers):
                 problem = f"{self._file} was kept for the controller at {min(old.controllers)}"
                 log.error("%s; if that has really moved, stop the daemon and delete it", problem)
                 self.strangers |= dict.fromkeys(self.entries, 0)
-                self.entries, self.is_established = {}, False
+            self.entries, self.is_established, self.highest_id = {}, False, 0
             self._changed()
 
     def has(self, name: RecordName, token: str) -> bool:
@@ -118,6 +122,7 @@ class Ledger:
                 "version": VERSION,
                 **_place(self._home),
                 "established": self.is_established,
+                "highest_id": self.highest_id,
                 "records": {str(name): entry[:3] for name, entry in self.entries.items()},
                 "strangers": [str(name) for name in self.strangers],
             }
@@ -139,7 +144,8 @@ class Ledger:
     def _load(self, document: Any) -> None:
         if document["version"] != VERSION:
             raise ValueError
-        cluster, controllers = document["cluster"], frozenset(map(str, document["controllers"]))
+        cluster = document["cluster"]
+        controllers = {host: str(address) for host, address in document["controllers"].items()}
         self._home = Cluster(cluster, frozenset(), False, document["source"], controllers)
         for text, (owner, submitted, token_hash) in document["records"].items():
             if name := RecordName.parse(text, cluster):
@@ -147,11 +153,11 @@ class Ledger:
         names = (RecordName.parse(text, cluster) for text in document["strangers"])
         self.strangers = dict.fromkeys(filter(None, names), 0)
         self.is_established = document["established"] is True
+        self.highest_id = int(document["highest_id"])
 
 
 def _place(cluster: Cluster) -> dict[str, object]:
-    controllers = sorted(cluster.controllers)
-    return {"cluster": cluster.name, "source": cluster.source, "controllers": controllers}
+    return {"cluster": cluster.name, "source": cluster.source, "controllers": cluster.controllers}
 
 
 def _hash(token: str) -> str:

@@ -8,6 +8,7 @@ from functools import partial
 
 from slingshot.concurrency.coroutines import done
 from slingshot.concurrency.work_queue import WorkQueue
+from slingshot.concurrency.workers import Workers
 from slingshot.core.context import Context
 from slingshot.core.reconcile import Reconciler, Report, Survey
 from slingshot.core.run import MAX_STEPS, SUSPECT_AFTER_SECONDS, Identity, Run
@@ -23,6 +24,7 @@ _COSTLY_CHECK_SECONDS = 1
 SETTLE_SECONDS = 0.2
 _MIN_GAP_SECONDS, _MAX_GAP_SECONDS = 1, 15  # between two looks for one run's dead steps
 _FOLLOW_HINT_SECONDS = 60
+_LOOKS_AT_ONCE = 4
 
 
 class Queue:
@@ -30,6 +32,7 @@ class Queue:
         self._core, self._runs, self._now = core, core.runs, core.runtime.now
         self._reconciler = reconciler
         self._trouble = Trouble("checking what has ended", self._now)
+        self._lookers = Workers("step check", _LOOKS_AT_ONCE, core.runtime)
         self.names = WorkQueue(self.reconcile, core.runtime)
 
     def job_ending(self, name: RecordName) -> None:
@@ -65,7 +68,7 @@ class Queue:
 
     async def reconcile(self, name: RecordName) -> float | None:
         """Returns the seconds until the name is worth another look, if it is."""
-        if self.names.stopping or not (run := self._runs.get(name.job)):
+        if not (run := self._runs.get(name.job)):
             return None
         if (since := run.ending_since) is not None:
             if await self._delete_if_ended(name.job):
@@ -91,7 +94,7 @@ class Queue:
             if record and now < run.last_look + _MIN_GAP_SECONDS:
                 return
             run.last_look, run.is_looking = now, bool(record)
-        await self._core.workers.turn(identity.owner)
+        await self._lookers.turn(identity.owner)
         try:
             read = partial(self._core.inventory.get, name)
             if record := record or self._core.bulk.breaker.call(name, read):
@@ -112,7 +115,7 @@ class Queue:
         if not (is_provable and entry and entry.has_token(record.token)):
             return
         job, settled = readable(name.job, slurm.job(name.job)), suspects
-        report = Report(Survey(name.cluster, {name}, {name.job: job}, {}))
+        report = Report(Survey(name.cluster, {name}, {name.job: job}, {name: entry}))
         # Otherwise the whole record is about to go.
         if Identity.of(name.cluster, job) == identity and entry.is_for(name, job):
             reported = {name: self._believe(name, job, complete)}

@@ -30,6 +30,13 @@ class Survey:
     asked_at: float = 0  # and the time, in seconds since the epoch
     suspects: Collection[RecordName] = ()  # this controller may never have run their jobs
     strangers: Collection[RecordName] = ()
+    untested: Collection[RecordName] = ()  # Slurm has not shown whether these are strangers'
+
+    def has_strangers(self) -> bool:
+        """Raises SlurmError if that is not known."""
+        if self.untested and not self.strangers:
+            raise SlurmError(f"Slurm has not shown whether {min(self.untested)} is this cluster's")
+        return bool(self.strangers)
 
     def owner(self, name: RecordName) -> int | None:
         job = self.jobs[name.job]
@@ -42,7 +49,7 @@ class Survey:
     def claim(self, name: RecordName, is_proven: bool) -> Claim:
         if name in self.strangers:
             return Claim.STRANGER
-        if is_proven or not (self.strangers or name in self.suspects):
+        if is_proven or not (self.strangers or self.untested or name in self.suspects):
             return Claim.OURS
         return Claim.UNPROVEN if self.strangers else Claim.UNTESTED
 
@@ -90,7 +97,8 @@ class Reconciler:
         if self._core.cluster().name != cluster:
             raise SlurmError(f"the cluster is no longer called {cluster}")
         jobs = survey.jobs
-        untested = {name for name in found if issued is None and not jobs[name.job]}
+        absent = {name for name in found if issued is None and not jobs[name.job]}
+        untested = survey.untested = absent | {name for name in found if jobs[name.job].unreadable}
         survey.strangers = ledger.note_strangers(found - untested, is_certain=not untested)
         # This costs a query for each job, so it is asked only where it could change the verdict.
         for job in {name.job for name in ours if self.judge(survey, name, True).code is Why.STUCK}:
@@ -161,7 +169,7 @@ class Reconciler:
 
     def release(self, dead: Mapping[RecordName, set[int]], report: Report, why: str = "") -> None:
         actions = []
-        for name, step in sorted((name, step) for name in dead for step in dead[name]):
+        for name, step in sorted((one, step) for one in dead for step in dead[one]):
             reason, owner = why or f"step {name.job}.{step} has ended", report.survey.owner(name)
             actions.append(Action(name, Why.DEAD_STEP, reason, str(step), owner))
         self._apply("PATCH", actions, report)
@@ -194,11 +202,7 @@ class Reconciler:
     def _apply(
         self, kind: str, actions: list[Action], report: Report, hurried: bool = False
     ) -> None:
-        def send(action: Action) -> bool:
-            work = partial(self._send, report.survey, action)
-            # A hint and a sweep may come to the same verdict at the same time.
-            return work() if action.step else self._deletions.run(action.name, work)
-
+        send = partial(self._send, report.survey)
         outcomes = self._core.bulk.each(kind, send, actions, lambda it: it.name, hurried=hurried)
         for action, outcome in outcomes.items():
             if isinstance(outcome, FabricError):
@@ -212,9 +216,20 @@ class Reconciler:
         name, inventory = action.name, self._inventory
         # Only its token shows that this is the record which the ledger speaks of.
         needs_proof = not action.step and self.judge(survey, name).fate is not Fate.DELETE
-        if name not in inventory or (needs_proof and not survey.proves(name, inventory.get(name))):
+        if needs_proof and not survey.proves(name, inventory.get(name)):
             return False
-        if not self._dry_run:
+        entry = self._core.ledger.entries.get(name)
+        # A grant may have replaced it since the survey, for a new job with the same id.
+        if name not in inventory or entry not in (None, survey.entries.get(name)):
+            return False
+        return self._dry_run or self.carry_out(action)
+
+    def carry_out(self, action: Action) -> bool:
+        def send() -> bool:
+            name, inventory = action.name, self._inventory
             inventory.release_step(name, action.step) if action.step else inventory.delete(name)
             self._core.events.publish(action)
-        return True
+            return True
+
+        # A hint, a sweep and a grant may come to the same verdict at the same time.
+        return send() if action.step else self._deletions.run(action.name, send)

@@ -164,8 +164,8 @@ class Registrar:
             fate, code, reason = deletion.judge(name, job, now=0, grace=0, is_earlier_jobs=True)
             if fate is deletion.Fate.DELETE:
                 self._require_unchanged(name, record)
-                self.breaker.call(name, partial(self._inventory.delete, name))
-                self._core.events.publish(Reclaimed(name, code, reason, owner=entry.owner))
+                delete = Reclaimed(name, code, reason, owner=entry.owner)
+                self.breaker.call(name, partial(self._reconciler.carry_out, delete))
                 record = step.run.reading = None
         raise FabricError(f"{name} was made for another job with the same id", FmFault.CONFLICT)
 
@@ -177,7 +177,7 @@ class Registrar:
     def _refuse_beside_namesake(self, step: Step, cluster: str) -> None:
         step.run.is_surveying = True
         survey, step.survey = step.survey or self._reconciler.surveys.ask(NO_JOB), None
-        if self._runtime.result(survey).strangers or not self._ledger.is_established:
+        if self._runtime.result(survey).has_strangers():
             raise Refused(
                 Code.NAMESAKE,
                 f"another cluster that is also called {cluster} has records at the fabric manager",

@@ -9,6 +9,7 @@ from slingshot.concurrency.backoff import delay_after
 from slingshot.concurrency.work_queue import WorkQueue
 from slingshot.concurrency.workers import Workers
 from slingshot.core.context import Context
+from slingshot.core.ledger import Entry
 from slingshot.core.reconcile import NO_JOB, Reconciler
 from slingshot.errors import Code, FabricError, Refused
 from slingshot.events import StepReleased
@@ -29,6 +30,7 @@ class Release:
     step: str
     uid: int
     queued_at: float = field(compare=False)
+    entry: Entry | None = field(compare=False)  # the ledger's, when the release came
     failures: int = field(default=0, compare=False)
 
 
@@ -53,10 +55,13 @@ class Releases:
         self.queue.stop(timeout)
         if unsent := len(self):
             log.warning("%d release(s) not sent; a sweep will free them", unsent)
+        with self._lock:
+            self._unsent.clear()
+            self._lines.clear()
 
-    def add(self, name: str, step: str, uid: int) -> None:
+    def add(self, name: str, step: str, uid: int, entry: Entry | None) -> None:
         """Never waits. Whether `uid` may release the step is checked before anything is sent."""
-        release = Release(name, step, uid, self._core.runtime.now())
+        release = Release(name, step, uid, self._core.runtime.now(), entry)
         with self._lock:
             if release in self._unsent[uid]:
                 return
@@ -71,32 +76,32 @@ class Releases:
             self.queue.hurry(line[0])
 
     async def _attempt(self, release: Release) -> float | None:
-        core, key = self._core, (release.uid, release.name)
+        core, key, delay = self._core, (release.uid, release.name), None
         await self.workers.turn(*key)
         if self._waits_in_line(release, begins_one=False):
             return None
         try:
             if core.runtime.now() - release.queued_at <= GIVE_UP_SECONDS:
                 self._send(release)
+            self._unsent[release.uid].discard(release)
         except Exception as error:
             self._trouble.report(error)
             release.failures += 1
             fault = error if isinstance(error, FabricError) else None
-            # A failure that may be this step's alone must not hold up the others.
-            if self._waits_in_line(release, begins_one=not fault or fault.outage):
-                return None
             cap = min(core.config.cleanup_period / 2, _MAX_DELAY_SECONDS)
-            delay = delay_after(
+            wait = delay_after(
                 release.failures, cap, fault.retry_after if fault else 0, core.runtime
             )
-            return None if self.queue.stopping else delay
+            delay = None if self.queue.stopping else wait
+            # A failure that may be this step's alone must not hold up the others.
+            if not fault or fault.outage:
+                return None if self._waits_in_line(release, begins_one=True) else delay
         with self._lock:
-            self._unsent[release.uid].remove(release)
             is_first = self._lines.get(key, [None])[0] is release
             behind = self._lines.pop(key)[1:] if is_first else []
         for each in behind:
             self.queue.add(each)
-        return None
+        return delay
 
     def _waits_in_line(self, release: Release, begins_one: bool) -> bool:
         key = release.uid, release.name
@@ -113,16 +118,22 @@ class Releases:
         if not (name and (uid in cluster.admin_uids or self._is_owner(uid, name))):
             log.debug("uid %d may not release a step of %s", uid, printable(release.name))
             return
-        if name not in core.ledger.entries:
-            core.runtime.result(self._reconciler.surveys.ask(NO_JOB))
-        if core.ledger.strangers:
-            record = core.bulk.breaker.call(name, partial(core.inventory.get, name))
-            if not (record and core.ledger.has(name, record.token)):
-                return  # it may be the namesake's
-        if name in core.ledger.entries or name in core.inventory:
+        # It may have been replaced since, for a new job with the same id.
+        is_same = not release.entry or core.ledger.entries.get(name) in (None, release.entry)
+        if is_same and self._is_ours(name):
             core.bulk.breaker.call(name, partial(core.inventory.release_step, name, release.step))
+            core.events.publish(StepReleased(name, release.step, uid))
         self._trouble.clear()
-        core.events.publish(StepReleased(name, release.step, uid))
+
+    def _is_ours(self, name: RecordName) -> bool:
+        core, ledger = self._core, self._core.ledger
+        if name in ledger.entries and not ledger.strangers:
+            return True
+        if not (record := core.bulk.breaker.call(name, partial(core.inventory.get, name))):
+            return False
+        if ledger.has(name, record.token) or ledger.strangers:
+            return ledger.has(name, record.token)
+        return not core.runtime.result(self._reconciler.surveys.ask(NO_JOB)).has_strangers()
 
     def _is_owner(self, uid: int, name: RecordName) -> bool:
         if (entry := self._core.ledger.entries.get(name)) and entry.owner == uid:

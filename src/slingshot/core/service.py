@@ -188,8 +188,9 @@ class Service:
     def release_step(self, name: str, step: str, uid: int) -> None:
         if self.config.fm_url:
             _check_step(step)
-            self.releases.add(name, step, uid)
-            if (record := self._parse(name)) and (number := step_number(step)) is not None:
+            record = self._parse(name)
+            self.releases.add(name, step, uid, record and self.ledger.entries.get(record))
+            if record and (number := step_number(step)) is not None:
                 self.runs.note_release(record, number, uid)
 
     def step_ending(self, job: int, name: str, step: int) -> None:

@@ -116,7 +116,9 @@ class Sweeper:
             if identity and identity.name == name and record:
                 self._runs.renew(name.job, since)
                 self._runs.note_record(name, record, since)
-                if record.token and not (name in ledger.entries or ledger.strangers):
+                if record.token and not (
+                    name in ledger.entries or survey.strangers or survey.untested
+                ):
                     unknown[identity] = record.token
         with suppress(SlurmError):  # the next sweep tries again
             self._adopt(unknown)

@@ -22,7 +22,7 @@ from slingshot.slurm.run import (
     show_config,
     unreadable,
 )
-from slingshot.slurm.source import Slurm, checked_cluster_name, other_cluster
+from slingshot.slurm.source import Slurm, checked_cluster_name, locate_controllers, other_cluster
 
 # A new field belongs in _TEXT, unless it is a number or one of Slurm's own words.
 _PLAIN = (
@@ -145,11 +145,11 @@ def _number(settings: Mapping[str, str], key: str) -> int:
     return int(number) if number.isdecimal() else 0
 
 
-def _controllers(settings: Mapping[str, str]) -> frozenset[str]:
+def _controllers(settings: Mapping[str, str]) -> dict[str, str]:
     """Slurm shows each as HOST or HOST(ADDRESS), and their port alone or as a range."""
     port = settings.get("slurmctldport", "").partition("-")[0]
     hosts = (value for key, value in settings.items() if key.startswith("slurmctldhost["))
-    return frozenset(f"{host.rpartition('(')[2].rstrip(')')}:{port}" for host in hosts)
+    return locate_controllers((host.rpartition("(")[2].rstrip(")") for host in hosts), port)
 
 
 def _component(fields: Mapping[str, str], owners: OwnerNames | None) -> Component | None:

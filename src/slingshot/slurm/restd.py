@@ -31,7 +31,7 @@ from slingshot.native.rest import host_of
 from slingshot.slurm.licences import is_our_licence, licences_held
 from slingshot.slurm.listing import BadRow, unsigned
 from slingshot.slurm.run import TIMEOUT_SECONDS
-from slingshot.slurm.source import Slurm, checked_cluster_name, other_cluster
+from slingshot.slurm.source import Slurm, checked_cluster_name, locate_controllers, other_cluster
 from slingshot.text import printable
 
 MAX_REPLY_BYTES = 2**30
@@ -56,7 +56,7 @@ class SlurmRestd(Slurm):
         self._slurm_user = config.slurm_user
         self._peer = f"slurmrestd at {host_of(self._url)}"
         self._version: str | None = None
-        self._controllers = frozenset[str]()  # read once, since a dead backup makes that slow
+        self._controllers: dict[str, str] = {}  # read once, since a dead backup makes that slow
 
     def get(self, route: str, *, unknown_job_is_empty: bool = False) -> dict[str, Any]:
         """The document at /slurm/VERSION/`route`, if it reports no error."""
@@ -105,12 +105,13 @@ class SlurmRestd(Slurm):
             kill_seconds=math.inf,  # it does not show KillWait
         )
 
-    def _read_controllers(self) -> frozenset[str]:
-        """It shows neither their addresses nor their port, so their names and its own port do."""
-        with contextlib.suppress(SlurmError, *_MALFORMED):
-            port = urlsplit(self._url).port or ""
-            return frozenset(f"{ping['hostname']}:{port}" for ping in self.get("ping")["pings"])
-        return frozenset()
+    def _read_controllers(self) -> dict[str, str]:
+        """It does not show their port, so its own stands in."""
+        try:
+            hosts = [str(ping["hostname"]) for ping in self.get("ping")["pings"]]
+        except _MALFORMED:
+            raise self._unreadable() from None
+        return locate_controllers(hosts, urlsplit(self._url).port or "")
 
     def _cluster_named_in(self, jobs: list[Any]) -> str | None:
         """Before Slurm 23.11, only jobs name the cluster."""

@@ -1,10 +1,13 @@
 """What the core needs from a source of job state."""
 
 import re
+import socket
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import Future
+from contextlib import suppress
+from functools import cache
 
 from slingshot.concurrency.coalescing import Batcher, SingleFlight
 from slingshot.concurrency.fan_out import fan_out
@@ -32,7 +35,7 @@ class Slurm(ABC):
         self.known_cluster: Cluster | None = None
         self.known_licences: int | None = None
         self.known_settings: Mapping[str, str] = {}  # of `show_config`, if the source uses that
-        self._highest_id = 0  # ever listed; kept only if Slurm does not show its next id
+        self.highest_id = 0  # ever listed; kept only if Slurm does not show its next id
         self._bad_rows = Trouble("reading one of Slurm's jobs")
         self._cluster_reads: SingleFlight[None, Cluster] = SingleFlight(runtime)
         self._recheck: Future[Cluster] | None = None
@@ -57,7 +60,7 @@ class Slurm(ABC):
             return issued
         if fresh:
             self.jobs(())  # lists them all
-        return range(1, self._highest_id + 1) if self._highest_id else None
+        return range(1, self.highest_id + 1) if self.highest_id else None
 
     def recheck_cluster(self) -> Future[Cluster]:
         """Never waits. Callers share a read that is under way, or began within RECHECK_SECONDS."""
@@ -158,13 +161,28 @@ class Slurm(ABC):
         """
 
     def _note_id(self, row: Component | BadRow) -> Component | BadRow:
-        if isinstance(row, Component) and row.id > self._highest_id:
-            self._highest_id = row.id
+        if row.id and row.id > self.highest_id:
+            self.highest_id = row.id
         return row
 
     def _read_batch(self, ids: Collection[int]) -> dict[int, Job]:
         # While an earlier query is still running, Slurm is slow, and gets only one more.
         return self.jobs(ids) if self._batcher.running > 1 else self.some_jobs(ids)
+
+
+def locate_controllers(hosts: Iterable[str], port: object) -> dict[str, str]:
+    """A clone may keep the original's host names, so their addresses count too."""
+    located = {}
+    for host in hosts:
+        located[f"{host}:{port}"] = f"{host}:{port}"
+        with suppress(OSError, UnicodeError):
+            located[f"{host}:{port}"] = f"{_address_of(host)}:{port}"
+    return located
+
+
+@cache
+def _address_of(host: str) -> str:
+    return min(str(found[4][0]) for found in socket.getaddrinfo(host, None))
 
 
 def readable(number: int, job: Job) -> Job:
