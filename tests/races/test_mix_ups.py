@@ -1,4 +1,4 @@
-"""Schedules in which a name changes hands, or a record is lost, and that once did harm."""
+"""Schedules in which a name changes hands, or a record or a daemon is lost at a bad moment."""
 
 import gc
 

@@ -24,15 +24,15 @@ from tests.races.search import search
 pytestmark = pytest.mark.timeout(900)
 
 
-def assert_search_breaks(invariant):
+def assert_search_breaks(invariant, *moves):
     with pytest.raises(Violation, match=f"^{invariant}: "):
-        search(3000, only=invariant)
+        search(3000, only=invariant, moves=moves)
 
 
 @pytest.mark.parametrize("invariant", ["live run deleted", "live step released"])
 def test_with_one_name_for_all_runs_a_late_request_hits_the_new_run(monkeypatch, invariant):
     monkeypatch.setattr(RecordName, "__str__", lambda name: f"{name.cluster}-{name.job}")
-    assert_search_breaks(invariant)
+    assert_search_breaks(invariant, "requeue_across_a_sweep", "requeue_across_a_release")
 
 
 def test_asking_slurm_before_the_fabric_manager_deletes_a_live_run(monkeypatch):
@@ -49,7 +49,7 @@ def test_asking_slurm_before_the_fabric_manager_deletes_a_live_run(monkeypatch):
 
 def test_taking_an_unlisted_step_for_dead_releases_a_live_step(monkeypatch):
     monkeypatch.setattr(steps, "live_steps", lambda job, parts: set())
-    assert_search_breaks("live step released")
+    assert_search_breaks("live step released", "kill_srun_and_sweep", "tell_of_a_step")
 
 
 def test_a_lease_that_serves_any_user_gives_a_token_to_a_stranger(monkeypatch):
@@ -100,7 +100,7 @@ def test_one_slurm_query_at_a_time_refuses_unjustly(monkeypatch):
 def test_blaming_the_fabric_manager_for_one_record_refuses_unjustly(monkeypatch):
     failed = CircuitBreaker.failed
     monkeypatch.setattr(CircuitBreaker, "failed", lambda self, _, error: failed(self, None, error))
-    assert_search_breaks("unjust refusal")
+    assert_search_breaks("unjust refusal", "loop_on_an_ailing_record")
 
 
 def test_one_queue_for_all_jobs_lets_a_hung_record_refuse_others(monkeypatch):
@@ -125,7 +125,7 @@ def test_a_lease_that_overlooks_a_repeated_step_id_outlives_a_requeue(monkeypatc
         return claim(self, request)
 
     monkeypatch.setattr(Runs, "claim", claim_any_step)
-    assert_search_breaks("token shared")
+    assert_search_breaks("token shared", "requeue_without_a_hint")
 
 
 def test_a_lease_that_is_never_confirmed_again_gives_a_lost_token(monkeypatch):
@@ -140,20 +140,20 @@ def test_ignoring_whose_an_entry_is_passes_a_token_to_the_next_owner_of_the_id(m
 
 def test_ignoring_the_submit_time_shares_a_token_between_one_users_jobs(monkeypatch):
     monkeypatch.setattr(Entry, "is_for", lambda self, _, job: job.leader.owner == self.owner)
-    assert_search_breaks("token shared")
+    assert_search_breaks("token shared", "give_the_id_out_again")
 
 
 def test_ignoring_the_saved_ledger_shares_a_token_after_a_restart(monkeypatch):
     monkeypatch.setattr(Ledger, "_load", lambda *_: None)
-    assert_search_breaks("token shared")
+    assert_search_breaks("token shared", "give_the_id_out_again")
 
 
 def test_ignoring_strangers_touches_a_namesakes_record(monkeypatch):
     monkeypatch.setattr(deletion, "cannot_have_run", lambda *_: False)
-    assert_search_breaks("namesake's record touched")
+    assert_search_breaks("namesake's record touched", "namesake_acts")
 
 
 def test_believing_a_copied_ledger_touches_a_namesakes_record(monkeypatch):
     place = ledger._place
     monkeypatch.setattr(ledger, "_place", lambda cluster: place(cluster) | {"controllers": []})
-    assert_search_breaks("namesake's record touched")
+    assert_search_breaks("namesake's record touched", "namesake_acts")

@@ -11,9 +11,9 @@ from tests.races.search import search
 pytestmark = pytest.mark.timeout(900)
 
 
-def assert_search_breaks(invariant):
+def assert_search_breaks(invariant, *moves):
     with pytest.raises(Violation, match=f"^{invariant}: "):
-        search(3000, only=invariant, mixed=True)
+        search(3000, only=invariant, moves=moves, mixed=True)
 
 
 def test_no_schedule_breaks_an_invariant():
@@ -30,12 +30,12 @@ def test_no_schedule_breaks_an_invariant():
 def test_counting_every_record_as_the_usual_quota_overdraws_the_pool(monkeypatch):
     reservation = Pool._reservation
     monkeypatch.setattr(Pool, "_reservation", lambda *it: reservation(*it)._replace(addrs=4))
-    assert_search_breaks("pool overdrawn")
+    assert_search_breaks("pool overdrawn", "start_new_jobs", "reload_between_steps")
 
 
 def test_forgetting_the_posts_under_way_overdraws_the_pool(monkeypatch):
     monkeypatch.setattr(Pool, "_admit_locked", lambda _, need, n: pool.Room(n, need.licences))
-    assert_search_breaks("pool overdrawn")
+    assert_search_breaks("pool overdrawn", "start_new_jobs", "reload_between_steps")
 
 
 def test_telling_tasks_the_setting_gives_them_the_wrong_quota(monkeypatch):
@@ -46,4 +46,4 @@ def test_telling_tasks_the_setting_gives_them_the_wrong_quota(monkeypatch):
 
 def test_applying_new_rules_to_a_running_job_refuses_unjustly(monkeypatch):
     monkeypatch.setattr(Inventory, "may_exist", lambda *_: False)
-    assert_search_breaks("unjust refusal")
+    assert_search_breaks("unjust refusal", "reload_between_steps", "restart")

@@ -21,7 +21,9 @@ def requeue(world, job, hinted=()):
 
 
 def test_no_schedule_breaks_an_invariant():
-    tally = search(100)
+    tally = search(80)
+    search(25, moves=["namesake_acts", "both_clusters_reach_one_id"], tally=tally)
+    search(15, moves=["wipe_the_controller", "give_the_id_out_again", "lose_a_record"], tally=tally)
     for event in (
         "DELETE",
         "PATCH",
