@@ -77,3 +77,14 @@ def test_a_hung_look_for_dead_steps_does_not_hold_up_later_confirmations(make_wo
     step = world.launch(job, 0)
     world.pass_time(3)
     assert killed.grant.token != step.grant.token == world.fabric.tokens["c-10"]
+
+
+def test_a_neighbours_record_that_failed_only_for_a_while_is_read_for_the_next_job(make_world):
+    world, job = make_world(records=2, licences=1)
+    world.network.ailments["other-10"] = "fails"
+    world.launch(job, 0)
+    world.pass_time(5)
+    world.network.recover()
+    step = world.launch(job, 0)
+    world.pass_time(3)
+    assert step.grant.name == "c-10"

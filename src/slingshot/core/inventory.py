@@ -101,7 +101,10 @@ class Inventory:
         outcomes = self._bulk.each("GET", self.get, names)
         with self._lock:
             for name in outcomes.keys() & self._items.keys():
-                self._items[name] = self._items[name]._replace(was_tried=True)
+                # A quick failure may pass, and until then the record counts as a whole quota.
+                error = outcomes[name]
+                if not (isinstance(error, FabricError) and error.transient and not error.timed_out):
+                    self._items[name] = self._items[name]._replace(was_tried=True)
         return outcomes
 
     def release_step(self, name: RecordName, step: str) -> None:
