@@ -22,6 +22,7 @@ def requeue(world, job, hinted=()):
 
 def test_no_schedule_breaks_an_invariant():
     tally = search(80)
+    search(20, moves=["tell_of_a_step", "kill_srun_and_launch", "pause"], tally=tally)
     search(25, moves=["namesake_acts", "both_clusters_reach_one_id"], tally=tally)
     search(15, moves=["wipe_the_controller", "give_the_id_out_again", "lose_a_record"], tally=tally)
     for event in (
