@@ -88,3 +88,20 @@ def test_a_neighbours_record_that_failed_only_for_a_while_is_read_for_the_next_j
     step = world.launch(job, 0)
     world.pass_time(3)
     assert step.grant.name == "c-10"
+
+
+def test_a_slow_slurm_is_not_asked_three_times_in_a_row_about_another_daemons_leftover(make_world):
+    world, job = make_world(records=1)
+    world.stop(job, requeue=False)
+    world.complete(job)
+    world.sweep(0)
+    (ended := world.submit("plain")).start()  # after the daemon last read Slurm's next id
+    world.launch(ended, 1)
+    world.stop(ended, requeue=False)
+    world.complete(ended)
+    ended.state = None
+    world.network.slurm_delay = 1
+    (successor := world.submit("plain")).start()
+    step = world.launch(successor, 0)
+    world.pass_time(3)
+    assert step.grant.name == successor.record_name

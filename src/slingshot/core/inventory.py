@@ -24,6 +24,7 @@ class _Item(NamedTuple):
     asked: int
     limit: int = 0  # 0 if it is not known
     was_tried: bool = False
+    may_pass: bool = False  # the failure of the last try
     is_gone: bool = False  # kept until the next listing, so that an older one cannot bring it back
 
 
@@ -63,6 +64,9 @@ class Inventory:
     def was_tried(self, name: Name) -> bool:
         return self._items.get(name, _Item(0)).was_tried
 
+    def is_worth_retrying(self, name: Name) -> bool:
+        return self._items.get(name, _Item(0)).may_pass
+
     def usage(self, names: Collection[Name]) -> Usage:
         limits = [self.limit(name) for name in names if name in self]
         return Usage(len(limits), sum(limits), limits.count(0))
@@ -101,10 +105,9 @@ class Inventory:
         outcomes = self._bulk.each("GET", self.get, names)
         with self._lock:
             for name in outcomes.keys() & self._items.keys():
-                # A quick failure may pass, and until then the record counts as a whole quota.
-                error = outcomes[name]
-                if not (isinstance(error, FabricError) and error.transient and not error.timed_out):
-                    self._items[name] = self._items[name]._replace(was_tried=True)
+                it = outcomes[name]
+                may_pass = isinstance(it, FabricError) and it.transient and not it.timed_out
+                self._items[name] = self._items[name]._replace(was_tried=True, may_pass=may_pass)
         return outcomes
 
     def release_step(self, name: RecordName, step: str) -> None:

@@ -18,7 +18,7 @@ from slingshot.core.inventory import Name
 from slingshot.core.quota import JobFacts, Quota, choose_quota
 from slingshot.core.reconcile import Reconciler
 from slingshot.core.shares import Reservation, Shares
-from slingshot.errors import Code, FabricError, Refused, TooSlow
+from slingshot.errors import Code, Refused, TooSlow
 from slingshot.model import FINISHED_STATES, LICENCE, PENDING_STATES, Job, RecordName
 
 _RECLAIM_SECONDS = 1.5
@@ -120,14 +120,16 @@ class Pool:
             self._read_quotas([*report.kept, *(n for n in others if not inventory.was_tried(n))])
         kept = (name for name in report.kept if name in inventory)
         ours = {name: self._reservation(name, survey.jobs[name.job]) for name in kept}
-        # Another scheduler's record may be closed to us, or odd. That must not stop our jobs, so
-        # it counts as one of our quotas until it can be read.
-        usage = inventory.usage(others)
-        foreign = usage.reserved + usage.unread * shares.config.hwcoll_addrs_per_job
         # A record that turned out not to be the ledger's may be judged otherwise next time.
         replaced = (ours.keys() & survey.entries.keys()) - self._core.ledger.entries.keys()
         is_complete = not (replaced or any(error.transient for _, error in report.failed))
-        return Count(began, ours, foreign, is_complete)
+        return Count(began, ours, self._foreign_addresses(others), is_complete)
+
+    def _foreign_addresses(self, others: list[Name]) -> int:
+        # Another scheduler's record may be closed to us, or odd. That must not stop our jobs, so
+        # it counts as one of our quotas until it can be read.
+        usage = self._inventory.usage(others)
+        return usage.reserved + usage.unread * self._core.config.hwcoll_addrs_per_job
 
     def _read_quotas(self, names: list[Name]) -> None:
         for reads in range(_READS):
@@ -135,11 +137,8 @@ class Pool:
                 return
             if reads:
                 self._runtime.sleep(short_delay_after(reads, self._runtime))
-            names = [
-                name
-                for name, error in self._inventory.read(names).items()
-                if isinstance(error, FabricError) and error.transient and not error.timed_out
-            ]
+            self._inventory.read(names)
+            names = list(filter(self._inventory.is_worth_retrying, names))
 
     def _reservation(self, name: RecordName, job: Job) -> Reservation:
         addrs = self._inventory.limit(name)
@@ -171,6 +170,12 @@ class Pool:
             raise Refused(Code.LICENSED_ONLY, reason, remedy=_ADVICE)
         count = self._runtime.result(begun or self.reclaim())
         while not (room := self._take_room(need, shares, count)):
+            if count.foreign_addresses:  # which may be a guess, and a refusal needs more than that
+                others = self._inventory.others()
+                self._read_quotas(list(filter(self._inventory.is_worth_retrying, others)))
+                count = count._replace(foreign_addresses=self._foreign_addresses(others))
+                if room := self._take_room(need, shares, count):
+                    break
             if count.complete or not deadline.pause():
                 raise _share_taken(need, shares, count.foreign_addresses)
             count = self._runtime.result(self.reclaim())

@@ -1,6 +1,7 @@
 """Makes the fabric manager agree with Slurm: read the records, then ask Slurm, then act."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -86,17 +87,17 @@ class Reconciler:
         served = {name for name in outside if (run := self._core.runs.named(name)) and run.waiting}
         self.asking_slurm.add(mark := object())
         try:
+            issued, names = self._slurm.issued_ids(), ours | outside - served
             # An id may have been issued since we last asked, so a suspect gets a second hearing.
-            for fresh in False, True:
-                issued = self._slurm.issued_ids(fresh=fresh)
-                self._ask_slurm(survey, ours | outside - served, issued, only is None)
-                if not (found := outside.intersection(survey.suspects)):
-                    break
+            fresh_ids = self._ask_for_ids_ahead(outside - served, issued)
+            self._ask_slurm(survey, names, issued, only is None)
+            if outside.intersection(survey.suspects):
+                self._ask_slurm(survey, names, issued := fresh_ids(), only is None)
         finally:
             self.asking_slurm.discard(mark)
         if self._core.cluster().name != cluster:
             raise SlurmError(f"the cluster is no longer called {cluster}")
-        jobs = survey.jobs
+        jobs, found = survey.jobs, outside.intersection(survey.suspects)
         absent = {name for name in found if issued is None and not jobs[name.job]}
         untested = survey.untested = absent | {name for name in found if jobs[name.job].unreadable}
         survey.strangers = ledger.note_strangers(found - untested, is_certain=not untested)
@@ -173,6 +174,16 @@ class Reconciler:
             reason, owner = why or f"step {name.job}.{step} has ended", report.survey.owner(name)
             actions.append(Action(name, Why.DEAD_STEP, reason, str(step), owner))
         self._apply("PATCH", actions, report)
+
+    def _ask_for_ids_ahead(
+        self, names: set[RecordName], issued: range | None
+    ) -> Callable[[], range | None]:
+        """A step has no time to wait for a slow Slurm three times in a row."""
+        ask, runtime = partial(self._slurm.issued_ids, fresh=True), self._core.runtime
+        if issued is not None and any(name.job >= issued.stop for name in names):
+            with suppress(RuntimeError):  # with no thread to spare, it is asked when it is needed
+                return partial(runtime.result, runtime.background(ask, "ids"))
+        return ask
 
     def _ask_slurm(
         self, survey: Survey, names: set[RecordName], issued: range | None, is_whole: bool
