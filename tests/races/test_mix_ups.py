@@ -5,6 +5,7 @@ import gc
 import pytest
 
 from slingshot.core.run import Runs
+from tests.races.world import NAMESAKE
 
 
 def test_collecting_a_dropped_service_leaves_its_freed_slot_table_alone(make_world, monkeypatch):
@@ -105,3 +106,29 @@ def test_a_slow_slurm_is_not_asked_three_times_in_a_row_about_another_daemons_le
     step = world.launch(successor, 0)
     world.pass_time(3)
     assert step.grant.name == successor.record_name
+
+
+def test_a_namesakes_record_is_not_judged_by_the_next_id_from_before_a_wipe(make_world):
+    world, job = make_world(records=1)
+    world.add_namesake(job.id, world.slurm.next_id, copied=False)
+    (theirs := world.jobs[-1]).start()
+    token = world.launch(theirs, NAMESAKE).grant.token
+    world.submit("plain")  # so our controller has issued that id too
+    world.restart(0)
+    world.wipe()
+    (first := world.submit("plain")).start()
+    world.launch(first, 0)
+    world.pass_time(3)
+    assert world.fabric.tokens == {theirs.record_name: token}
+
+
+def test_a_requeue_during_a_slow_query_costs_the_new_run_no_second_one(make_world):
+    world, job = make_world()
+    world.network.slurm_delay = 2
+    world.launch(job, 0)
+    world.stop(job, requeue=True)
+    world.complete(job)
+    job.start()
+    step = world.launch(job, 0)
+    world.pass_time(3)
+    assert step.grant.name == "c-10-r1"

@@ -33,6 +33,10 @@ class Survey:
     strangers: Collection[RecordName] = ()
     untested: Collection[RecordName] = ()  # Slurm has not shown whether these are strangers'
 
+    def find_suspects(self, names: set[RecordName], issued: range | None) -> None:
+        jobs = self.jobs
+        self.suspects = {n for n in names if deletion.cannot_have_run(n.job, jobs[n.job], issued)}
+
     def has_strangers(self) -> bool:
         """Raises SlurmError if that is not known."""
         if self.untested and not self.strangers:
@@ -88,11 +92,14 @@ class Reconciler:
         self.asking_slurm.add(mark := object())
         try:
             issued, names = self._slurm.issued_ids(), ours | outside - served
-            # An id may have been issued since we last asked, so a suspect gets a second hearing.
-            fresh_ids = self._ask_for_ids_ahead(outside - served, issued)
+            fresh_ids = self._ask_for_ids(ahead=bool(outside - served))
             self._ask_slurm(survey, names, issued, only is None)
+            # An id may have been issued since we last asked, so a suspect gets a second hearing.
             if outside.intersection(survey.suspects):
                 self._ask_slurm(survey, names, issued := fresh_ids(), only is None)
+            # Or the controller may have been wiped, and be counting from the start again.
+            elif not all(survey.jobs[name.job] for name in outside - served):
+                survey.find_suspects(names, issued := fresh_ids())
         finally:
             self.asking_slurm.discard(mark)
         if self._core.cluster().name != cluster:
@@ -175,14 +182,11 @@ class Reconciler:
             actions.append(Action(name, Why.DEAD_STEP, reason, str(step), owner))
         self._apply("PATCH", actions, report)
 
-    def _ask_for_ids_ahead(
-        self, names: set[RecordName], issued: range | None
-    ) -> Callable[[], range | None]:
+    def _ask_for_ids(self, ahead: bool) -> Callable[[], range | None]:
         """A step has no time to wait for a slow Slurm three times in a row."""
         ask, runtime = partial(self._slurm.issued_ids, fresh=True), self._core.runtime
-        if issued is not None and any(name.job >= issued.stop for name in names):
-            with suppress(RuntimeError):  # with no thread to spare, it is asked when it is needed
-                return partial(runtime.result, runtime.background(ask, "ids"))
+        with suppress(RuntimeError):  # with no thread to spare, it is asked when it is needed
+            return partial(runtime.result, runtime.background(ask, "ids")) if ahead else ask
         return ask
 
     def _ask_slurm(
@@ -190,8 +194,8 @@ class Reconciler:
     ) -> None:
         survey.asked, survey.asked_at = next_moment(), self._core.runtime.wall_time()
         ask = self._slurm.jobs if is_whole else self._slurm.some_jobs
-        jobs = survey.jobs = ask({name.job for name in names}) if names else {}
-        survey.suspects = {n for n in names if deletion.cannot_have_run(n.job, jobs[n.job], issued)}
+        survey.jobs = ask({name.job for name in names}) if names else {}
+        survey.find_suspects(names, issued)
 
     def _is_in_use(self, survey: Survey, name: RecordName, is_proven: bool) -> bool:
         # An earlier job's record is left to the grant that replaces it. Anybody else's request

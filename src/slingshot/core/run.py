@@ -33,6 +33,9 @@ class Identity(NamedTuple):
         part = job.leader
         return cls(RecordName(cluster, part.leader, part.restarts), part.owner, part.submitted)
 
+    def follows(self, other: "Identity | None") -> bool:
+        return bool(other and other.owner == self.owner and other.name.run < self.name.run)
+
 
 class Reading(NamedTuple):
     """What the fabric manager said of a record, or why it was not made."""
@@ -132,7 +135,8 @@ class Runs:
         with self.lock:
             run = self.of(job)
             if identity != run.identity:
-                if asked < run.answered:
+                is_requeue = asked > run.asked and identity and identity.follows(run.identity)
+                if asked < run.answered and not is_requeue:
                     return False
                 self._leases.drop(job)
                 run.identity, run.denial = identity, None
