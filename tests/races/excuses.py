@@ -14,6 +14,7 @@ ALREADY_SHARED = "a write hit a record that two jobs already shared, with anothe
 IN_FLIGHT = "a write was under way when its name changed hands"
 KEPT_BESIDE_STRANGER = "a record without an entry was kept while a stranger was listed"
 KEPT_UNDER_REUSED_ID = "an earlier job's record was kept while another job ran with its id"
+NOT_IN_OUR_SHARE = "after a wipe, records that passed for a stranger's were left out of pool_share"
 JUST_CONFIRMED = "a lease answered within 2 s of the fabric manager's word"
 UNCONFIRMED = "a lease answered when a confirmation had failed, or not come in 250 ms"
 LOST_MEANWHILE = "the record was lost while the step was waiting"

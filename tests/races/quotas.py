@@ -1,6 +1,7 @@
 """Rules that a schedule reloads, and what they must never lead to. It uses none of the core."""
 
 from slingshot.config.rules import Rule
+from tests.races import excuses
 from tests.races.fabric import FOREIGN
 from tests.races.slurm import PARTITIONS
 
@@ -33,15 +34,19 @@ class Quotas:
         addrs = self.policy[PARTITIONS.index(job.partition)]
         return QUOTA if addrs is None else addrs
 
-    def after_post(self, call, records):
+    def after_post(self, call, records, suspects):
+        """The poster may take `suspects` for another cluster's, as after a wipe."""
         if not self.share or self.is_count_spoilt:
             return
         ours = {
             name: record["mcastLimit"] for name, record in records.items() if name not in FOREIGN
         }
-        taken = sum(
-            max(limit - QUOTA, 0) if self._slurm.job_of(name).kind == "licensed" else limit
+        taken = {
+            name: max(limit - QUOTA, 0) if self._slurm.job_of(name).kind == "licensed" else limit
             for name, limit in ours.items()
-        )
-        if taken > self.share - self._promised:
-            self._judge.broke("pool overdrawn", f"by {call.record}: {ours}, of {self.share}")
+        }
+        if (excess := sum(taken.values()) - (self.share - self._promised)) > 0:
+            disowned = sum(taken[name] for name in taken.keys() & suspects - {call.record})
+            excuse = excuses.NOT_IN_OUR_SHARE if excess <= disowned else None
+            detail = f"by {call.record}: {ours}, of {self.share}"
+            self._judge.broke("pool overdrawn", detail, excuse)

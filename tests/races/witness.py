@@ -40,7 +40,7 @@ class Witness:
         self._entries = {}  # by token
         self._established_at = math.inf
         self._copied = set()  # tokens in a ledger that came from another cluster
-        self._suspects = set()  # names that it may take for strangers'
+        self.suspects = set()  # names that it may take for strangers'
         self._lately_listed = set()
         self._listings = []  # those with strangers in them
         self._mistaken = set()  # tokens that were listed with no stranger beside them
@@ -60,7 +60,7 @@ class Witness:
 
     def copy_ledger_of(self, other):
         self._copied = {token for token in other._entries if other.entry_for(token, saved=True)}
-        self._suspects |= {*other._lately_listed, *other.words, *self._fabric.tokens}
+        self.suspects |= {*other._lately_listed, *other.words, *self._fabric.tokens}
 
     # What happens
 
@@ -89,7 +89,7 @@ class Witness:
         listing, now = self._latest, self.slurm.clock()
         self._exposed |= {listing.tokens[name] for name in listing.strangers}
         self._lately_listed = set(listing.tokens)
-        self._suspects &= {*listing.tokens, *self._fabric.tokens}
+        self.suspects &= {*listing.tokens, *self._fabric.tokens}
         if self.may_see_a_stranger:
             return
         self._established_at = min(self._established_at, now)
@@ -101,9 +101,9 @@ class Witness:
     def observe(self):
         """Call it whenever the truth may have changed."""
         tokens = self._fabric.tokens
-        self._suspects |= {
+        self.suspects |= {
             name
-            for name in {*tokens, *self._lately_listed} - self._suspects
+            for name in {*tokens, *self._lately_listed} - self.suspects
             if self.slurm.cannot_have_run(name) and not self.entry_for(tokens.get(name), saved=True)
         }
         # Slurm is asked after the listing, and by then it may have started a job with that id.
@@ -132,7 +132,7 @@ class Witness:
 
     @property
     def may_see_a_stranger(self):
-        return not self._suspects.isdisjoint({*self._fabric.tokens, *self._lately_listed})
+        return not self.suspects.isdisjoint({*self._fabric.tokens, *self._lately_listed})
 
     @property
     def is_established(self):

@@ -364,7 +364,8 @@ class World:
 
     def _after_post(self, call, records):
         self.judge.record_made(call)
-        self.quotas.after_post(call, records)
+        witness = self.witnesses[_HOST_OF_CRON.get(call.process, call.process)]
+        self.quotas.after_post(call, records, witness.suspects)
 
     def _start(self, process, role, work, twists):
         task = self.scheduler.start(process, role, work)
