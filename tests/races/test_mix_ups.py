@@ -132,3 +132,30 @@ def test_a_requeue_during_a_slow_query_costs_the_new_run_no_second_one(make_worl
     step = world.launch(job, 0)
     world.pass_time(3)
     assert step.grant.name == "c-10-r1"
+
+
+def test_a_record_that_is_made_after_its_job_was_forgotten_brings_no_lease(make_world):
+    world, job = make_world()
+    world.network.ailments["c-10"] = "hangs"
+    world.launch(job, 0)
+    successor = world.reassign(job)
+    world.network.recover()
+    world.run()
+    world.stranger_asks(successor, 0, job.owner)
+    world.check()
+
+
+def test_a_pause_that_outlasts_an_outage_still_confirms_leases(make_world):
+    world, job = make_world()
+    world.launch(job, 0)
+    world.network.down_until["fabric"] = world.now + 10
+    for _ in range(3):
+        (other := world.submit("plain")).start()
+        world.launch(other, 0)
+    world.set_pause(0, True)
+    world.pass_time(15)
+    world.lose_record("c-10")
+    step = world.launch(job, 0)
+    world.pass_time(3)
+    assert not step.grant
+    assert "maintenance" in str(step.refusal)

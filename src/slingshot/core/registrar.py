@@ -96,7 +96,7 @@ class Registrar:
 
     def register(self, step: Step, run: Identity, job: Job) -> tuple[Record, float]:
         """The record, with a `limit` above 0, and when it was read. Raises if there is none."""
-        if self.breaker.error:
+        if self.breaker.error and not step.had_lease:
             self._refuse_if_paused()
         asked, reading = next_moment(), self._shared_reading(step, run.name)
         if reading and isinstance(reading.outcome, Refused):
@@ -147,12 +147,13 @@ class Registrar:
             if not record.token:
                 problem = "the fabric manager sent no usable sessionToken"
                 raise FabricError(problem, FmFault.BAD_REPLY)
-            if not self._ledger.has(name, record.token):
+            if is_unproven := not self._ledger.has(name, record.token):
                 # It is another daemon's, or that of Slurm's own plugin, or else a namesake's.
                 self._refuse_beside_namesake(step, name.cluster)
-                if not step.deadline.remaining:  # Slurm's word is old, and nobody is waiting
-                    asked, now = next_moment(), readable(name.job, self._core.slurm.job(name.job))
-                    self._core.runs.identify(name.job, Identity.of(name.cluster, now), asked)
+            if not step.deadline.remaining:  # Slurm's word is old, and nobody is waiting
+                asked, now = next_moment(), readable(name.job, self._core.slurm.job(name.job))
+                self._core.runs.identify(name.job, Identity.of(name.cluster, now), asked)
+            if is_unproven:
                 self._require_unchanged(name, record)
             self._refuse_if_over(step, run)
             entry = self._ledger.add(name, job, record.token)
