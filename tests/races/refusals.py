@@ -158,7 +158,7 @@ class Refusals:
 
     def _takes_room(self, slurm, name, stuck):
         if name in FOREIGN:  # the pool has room for these, but an unreadable one may be larger
-            return name in stuck
+            return name in stuck or self._network.ailment_of(name) == "hangs"
         job = slurm.job_of(name)
         is_superseded = int(name.partition("-r")[2] or 0) < job.run
         if job.state in HOLDING and job.kind == "licensed" and is_superseded:
@@ -231,12 +231,15 @@ class Refusals:
         rounds = 1 + (any(c.failed for c in (*tidying, *queries)) or not request.names_its_run)
         # Or to make room for a record that was lost while it was being adopted.
         rounds += request.name in request.records_then - self._fabric.records.keys()
+        # Or if its answer crossed one about an earlier job with its id: either may be the newer.
+        rounds += request.job_waiting_since < request.step.job.started_at and not request.step.run
         pauses = [c for c in calls if c.retry_after and (c in own + tidying or c.several_failing)]
         stragglers = [took(call) for call in tidying if call not in own + dead]
         return (
             longest("jobs") * (rounds + sum(call.failed for call in queries))
             + longest("show config")  # of a daemon that has just started
             + longest("show licenses")
+            + longest("show job") * bool(is_counted)  # may an earlier run's record go?
             + sum(took(call) for call in queries if call.failed and call.kind != "jobs")
             + longest("LIST")
             + sum(took(call) for call in own if call not in dead)

@@ -159,3 +159,17 @@ def test_a_pause_that_outlasts_an_outage_still_confirms_leases(make_world):
     world.pass_time(3)
     assert not step.grant
     assert "maintenance" in str(step.refusal)
+
+
+def test_one_jobs_throttled_runs_do_not_make_other_jobs_wait(make_world):
+    world, job = make_world()
+    world.network.ailments["c-10"] = "throttles"
+    for _ in range(3):
+        world.launch(job, 0)
+        world.stop(job, requeue=True)
+        world.complete(job)
+        job.start()
+    (other := world.submit("plain")).start()
+    step = world.launch(other, 0)
+    world.pass_time(3)
+    assert step.grant.name == other.record_name

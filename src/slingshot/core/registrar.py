@@ -46,7 +46,7 @@ class Registrar:
         self._pool = Pool(core, reconciler)
         self._trouble = Trouble("registering jobs", core.runtime.now)
         # An open breaker only shortens waits. Each job still sends one request, unless the fabric
-        # manager asked us to wait.
+        # manager asked us to wait. The records of one job's runs count as one.
         self.breaker = CircuitBreaker(core.runtime)
 
     def spare_from_outage(self, step: Step) -> None:
@@ -166,7 +166,7 @@ class Registrar:
             if fate is deletion.Fate.DELETE:
                 self._require_unchanged(name, record)
                 delete = Reclaimed(name, code, reason, owner=entry.owner)
-                self.breaker.call(name, partial(self._reconciler.carry_out, delete))
+                self.breaker.call(name.job, partial(self._reconciler.carry_out, delete))
                 record = step.run.reading = None
         raise FabricError(f"{name} was made for another job with the same id", FmFault.CONFLICT)
 
@@ -247,7 +247,7 @@ class Registrar:
         """
         create = partial(self._core.fabric.create, str(name), addrs)
         try:
-            record, is_ours = self.breaker.call(name, create), True
+            record, is_ours = self.breaker.call(name.job, create), True
         except FabricError as error:
             room.unanswered |= error.status in (0, 504) and not error.unsent
             if error.retry_after or error.fault is FmFault.AUTH or error.status == 429:
@@ -273,7 +273,7 @@ class Registrar:
         return reading
 
     def _get(self, name: RecordName) -> Record | None:
-        return self.breaker.call(name, partial(self._inventory.get, name))
+        return self.breaker.call(name.job, partial(self._inventory.get, name))
 
 
 def _as_told_to_user(error: FabricError) -> Refused | FabricError:
