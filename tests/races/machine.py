@@ -338,7 +338,8 @@ class Site(RuleBasedStateMachine):
     @rule(job=INDEX, daemon=DAEMON, twists=GRANT, name=st.sampled_from(FOREIGN), other=INDEX)
     def stranger_calls(self, job, daemon, twists, name, other):
         world = self.world
-        job, hooks = pick(world.jobs, job), world.daemons[daemon].hooks
+        job = pick(world.jobs, job)
+        hooks = world.server_of(job, daemon).hooks
         uid = pick([STRANGER, *(it.owner for it in world.jobs if it.owner != job.owner)], other)
         world.stranger_asks(job, daemon, uid, twists)
         for step in job.live_steps:

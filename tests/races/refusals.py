@@ -158,7 +158,7 @@ class Refusals:
 
     def _takes_room(self, slurm, name, stuck):
         if name in FOREIGN:  # the pool has room for these, but an unreadable one may be larger
-            return name in stuck or self._network.ailment_of(name) == "hangs"
+            return name in stuck
         job = slurm.job_of(name)
         is_superseded = int(name.partition("-r")[2] or 0) < job.run
         if job.state in HOLDING and job.kind == "licensed" and is_superseded:

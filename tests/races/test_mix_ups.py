@@ -173,3 +173,42 @@ def test_one_jobs_throttled_runs_do_not_make_other_jobs_wait(make_world):
     step = world.launch(other, 0)
     world.pass_time(3)
     assert step.grant.name == other.record_name
+
+
+def test_a_neighbours_record_that_hung_for_a_while_is_read_before_a_refusal(make_world):
+    world, job = make_world(records=2, licences=1)
+    world.network.ailments["other-10"] = "hangs"
+    world.launch(job, 0)
+    world.pass_time(15)
+    world.network.recover()
+    step = world.launch(job, 0)
+    world.pass_time(3)
+    assert step.grant.name == "c-10"
+
+
+def test_a_late_release_at_another_daemon_spares_the_next_job_with_that_id(make_world):
+    world, job = make_world()
+    world.end_step(world.launch(job, 0), 1)
+    world.run([(1, "pause before")])
+    [release] = world.paused
+    world.launch(world.reassign(job, same_user=True), 0)
+    world.resume(release)
+    world.pass_time(3)
+    assert list(world.fabric.records["c-10"]["jobSteps"]) == ["0"]
+
+
+def test_a_forgotten_jobs_unreadable_record_counts_as_the_largest_quota(make_world):
+    world, job = make_world(share=15)
+    world.reload((9, 9, 9))
+    world.launch(job, 0)
+    world.pass_time(1)
+    world.network.ailments["c-10"] = "fails"
+    world.stop(job, requeue=False)
+    world.complete(job)
+    job.state = None
+    world.restart(0)
+    (successor := world.submit("plain")).start()
+    step = world.launch(successor, 0)
+    world.pass_time(3)
+    assert not step.grant
+    assert "no room for 9 more" in str(step.refusal)

@@ -158,18 +158,18 @@ class World:
         """Its srun sends the release to that daemon. With None it was killed, or is not heard."""
         step.alive = False
         if step.grant and daemon is not None:
-            hooks = self._server(step.job, daemon).hooks
+            hooks = self.server_of(step.job, daemon).hooks
             hooks.release_step(step.grant.name, step.grant.step, uid=step.job.owner)
 
     def hint_at_step(self, step, daemon):
         """A node says that the step is ending. Its other tasks may go on for a long time."""
-        service = self._server(step.job, daemon).service
+        service = self.server_of(step.job, daemon).service
         service.step_ending(step.job.id, step.record_name, step.number)
 
     def report(self, step, daemon, *, job_too=False):
         """The switch plugin's word on a step that has ended, perhaps in an earlier run."""
         endings = [Ending(step.job.id, step.number, step.began), *[Ending(step.job.id)] * job_too]
-        self._server(step.job, daemon).service.report_ended(endings)
+        self.server_of(step.job, daemon).service.report_ended(endings)
 
     def suspend_or_resume(self, job):
         job.state = "SUSPENDED" if job.state == "RUNNING" else "RUNNING"
@@ -206,7 +206,7 @@ class World:
         self._forget(self.slurm.jobs)
 
     def hint(self, job, daemon):
-        server = self._server(job, daemon)
+        server = self.server_of(job, daemon)
         server.hooks.release_job(job.id)
         server.knows_of.add((job, job.restarts))
 
@@ -340,7 +340,7 @@ class World:
     def _serving(self, job, daemon):
         return NAMESAKE if job.slurm is self.namesake else daemon
 
-    def _server(self, job, daemon):
+    def server_of(self, job, daemon):
         return self.daemons[self._serving(job, daemon)]
 
     def _new_witness(self, slurm):

@@ -106,7 +106,7 @@ class Inventory:
         with self._lock:
             for name in outcomes.keys() & self._items.keys():
                 it = outcomes[name]
-                may_pass = isinstance(it, FabricError) and it.transient and not it.timed_out
+                may_pass = isinstance(it, FabricError) and it.transient
                 self._items[name] = self._items[name]._replace(was_tried=True, may_pass=may_pass)
         return outcomes
 

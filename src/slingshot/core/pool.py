@@ -18,7 +18,7 @@ from slingshot.core.inventory import Name
 from slingshot.core.quota import JobFacts, Quota, choose_quota
 from slingshot.core.reconcile import Reconciler
 from slingshot.core.shares import Reservation, Shares
-from slingshot.errors import Code, Refused, TooSlow
+from slingshot.errors import Code, FabricError, Refused, TooSlow
 from slingshot.model import FINISHED_STATES, LICENCE, PENDING_STATES, Job, RecordName
 
 _RECLAIM_SECONDS = 1.5
@@ -137,15 +137,19 @@ class Pool:
                 return
             if reads:
                 self._runtime.sleep(short_delay_after(reads, self._runtime))
-            self._inventory.read(names)
-            names = list(filter(self._inventory.is_worth_retrying, names))
+            outcomes = self._inventory.read(names).items()
+            failed = ((name, it) for name, it in outcomes if isinstance(it, FabricError))
+            names = [name for name, error in failed if error.transient and not error.timed_out]
 
     def _reservation(self, name: RecordName, job: Job) -> Reservation:
         addrs = self._inventory.limit(name)
         if not addrs:  # so take the most that it could have been given
             config = self._core.config
-            cap = choose_quota(config, JobFacts.of(job)).cap if job else 0
-            addrs = max(cap, config.hwcoll_addrs_per_job, 1)
+            if job:
+                caps = [choose_quota(config, JobFacts.of(job)).cap]
+            else:
+                caps = [config.hwcoll_max_addrs_per_job or 0, *(r.max_addrs for r in config.rules)]
+            addrs = max(*caps, config.hwcoll_addrs_per_job, 1)
         holding = (part for part in job.parts if part.state not in _WITHOUT_LICENCES)
         return Reservation(addrs, sum(part.licences for part in holding))
 

@@ -115,7 +115,7 @@ class Releases:
     def _send(self, release: Release) -> None:
         core, cluster, uid = self._core, self._core.cluster(), release.uid
         name = RecordName.parse(release.name, cluster.name)
-        if not (name and (uid in cluster.admin_uids or self._is_owner(uid, name))):
+        if not (name and (uid in cluster.admin_uids or self._is_owner(release, name))):
             log.debug("uid %d may not release a step of %s", uid, printable(release.name))
             return
         # It may have been replaced since, for a new job with the same id.
@@ -135,8 +135,12 @@ class Releases:
             return ledger.has(name, record.token)
         return not core.runtime.result(self._reconciler.surveys.ask(NO_JOB)).has_strangers()
 
-    def _is_owner(self, uid: int, name: RecordName) -> bool:
-        if (entry := self._core.ledger.entries.get(name)) and entry.owner == uid:
+    def _is_owner(self, release: Release, name: RecordName) -> bool:
+        core, uid = self._core, release.uid
+        if (entry := core.ledger.entries.get(name)) and entry.owner == uid:
             return True
-        job = readable(name.job, self._core.slurm.job(name.job))
-        return any(part.owner == uid for part in job.parts)
+        job = readable(name.job, core.slurm.job(name.job))
+        # A job that is younger than the release has been given the id since. If the clocks
+        # mislead us, a sweep frees the step.
+        came_at = core.runtime.wall_time() - (core.runtime.now() - release.queued_at)
+        return any(part.owner == uid and part.submitted <= came_at + 1 for part in job.parts)
