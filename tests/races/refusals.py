@@ -231,7 +231,7 @@ class Refusals:
         rounds = 1 + (any(c.failed for c in (*tidying, *queries)) or not request.names_its_run)
         # Or to make room for a record that was lost while it was being adopted.
         rounds += request.name in request.records_then - self._fabric.records.keys()
-        # Or if its answer crossed one about an earlier job with its id: either may be the newer.
+        # Or once for an earlier job with its id that was still waiting, and once for itself.
         rounds += request.job_waiting_since < request.step.job.started_at and not request.step.run
         pauses = [c for c in calls if c.retry_after and (c in own + tidying or c.several_failing)]
         stragglers = [took(call) for call in tidying if call not in own + dead]

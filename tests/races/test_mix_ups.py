@@ -212,3 +212,16 @@ def test_a_forgotten_jobs_unreadable_record_counts_as_the_largest_quota(make_wor
     world.pass_time(3)
     assert not step.grant
     assert "no room for 9 more" in str(step.refusal)
+
+
+def test_a_slow_answer_that_a_job_was_ending_costs_its_next_run_no_second_query(make_world):
+    world, job = make_world()
+    world.network.slurm_delay = 2
+    world.stop(job, requeue=True)
+    world.stranger_asks(job, 0, job.owner)
+    world.pass_time(0.5)
+    world.complete(job)
+    job.start()
+    step = world.launch(job, 0)
+    world.pass_time(3)
+    assert step.grant.name == "c-10-r1"

@@ -34,7 +34,9 @@ class Identity(NamedTuple):
         return cls(RecordName(cluster, part.leader, part.restarts), part.owner, part.submitted)
 
     def follows(self, other: "Identity | None") -> bool:
-        return bool(other and other.owner == self.owner and other.name.run < self.name.run)
+        if other and other.submitted == self.submitted:
+            return other.owner == self.owner and other.name.run < self.name.run
+        return not other or other.submitted < self.submitted
 
 
 class Reading(NamedTuple):
@@ -135,8 +137,8 @@ class Runs:
         with self.lock:
             run = self.of(job)
             if identity != run.identity:
-                is_requeue = asked > run.asked and identity and identity.follows(run.identity)
-                if asked < run.answered and not is_requeue:
+                is_newer = asked > run.asked and identity and identity.follows(run.identity)
+                if asked < run.answered and not is_newer:
                     return False
                 self._leases.drop(job)
                 run.identity, run.denial = identity, None
