@@ -97,6 +97,7 @@ class _LeasedSteps:
         self._launcher.plug(self._version)
         opened = time.monotonic()
         self._launcher.check_variables(self._job, granted=True)
+        wait_for_patches(self._sim, self._granted + 1)  # the reply is what keeps the lease fresh
         began, queries = time.monotonic(), self._squeue_calls()
         times = [self._launcher.step(self._job) for _ in range(steps)]
         if time.monotonic() - opened < FRESH_SECONDS:  # or the machine has stalled
