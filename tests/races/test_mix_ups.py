@@ -225,3 +225,18 @@ def test_a_slow_answer_that_a_job_was_ending_costs_its_next_run_no_second_query(
     step = world.launch(job, 0)
     world.pass_time(3)
     assert step.grant.name == "c-10-r1"
+
+
+def test_an_old_entry_does_not_cost_a_namesake_its_record_just_after_a_wipe(make_world):
+    world, _ = make_world(licences=1)
+    (second := world.submit("plain")).start()
+    world.restart(0)
+    world.add_namesake(second.id, second.id, copied=False)
+    world.lose_record(world.launch(second, 0).grant.name)
+    world.wipe()
+    (theirs := world.jobs[-1]).start()
+    token = world.launch(theirs, NAMESAKE).grant.token
+    (first := world.submit("plain")).start()
+    world.launch(first, 0)
+    world.pass_time(3)
+    assert world.fabric.tokens.get(second.record_name) == token

@@ -229,8 +229,12 @@ class Reconciler:
     def _send(self, survey: Survey, action: Action) -> bool:
         """Returns False if it turned out that there was nothing of ours to change."""
         name, inventory = action.name, self._inventory
-        # Only its token shows that this is the record which the ledger speaks of.
-        needs_proof = not action.step and self.judge(survey, name).fate is not Fate.DELETE
+        # Only its token shows that this is the record which the ledger speaks of. If Slurm does
+        # not know the job, it may have been wiped since we read its next id.
+        is_forgotten = name in survey.entries and not survey.jobs[name.job]
+        needs_proof = not action.step and (
+            is_forgotten or self.judge(survey, name).fate is not Fate.DELETE
+        )
         if needs_proof and not survey.proves(name, inventory.get(name)):
             return False
         entry = self._core.ledger.entries.get(name)
