@@ -80,11 +80,12 @@ def test_a_hung_look_for_dead_steps_does_not_hold_up_later_confirmations(make_wo
     assert killed.grant.token != step.grant.token == world.fabric.tokens["c-10"]
 
 
-def test_a_neighbours_record_that_failed_only_for_a_while_is_read_for_the_next_job(make_world):
+@pytest.mark.parametrize(("ailment", "seconds"), [("fails", 5), ("hangs", 15)])
+def test_a_neighbours_record_that_has_recovered_is_read_again(make_world, ailment, seconds):
     world, job = make_world(records=2, licences=1)
-    world.network.ailments["other-10"] = "fails"
+    world.network.ailments["other-10"] = ailment
     world.launch(job, 0)
-    world.pass_time(5)
+    world.pass_time(seconds)
     world.network.recover()
     step = world.launch(job, 0)
     world.pass_time(3)
@@ -173,17 +174,6 @@ def test_one_jobs_throttled_runs_do_not_make_other_jobs_wait(make_world):
     step = world.launch(other, 0)
     world.pass_time(3)
     assert step.grant.name == other.record_name
-
-
-def test_a_neighbours_record_that_hung_for_a_while_is_read_before_a_refusal(make_world):
-    world, job = make_world(records=2, licences=1)
-    world.network.ailments["other-10"] = "hangs"
-    world.launch(job, 0)
-    world.pass_time(15)
-    world.network.recover()
-    step = world.launch(job, 0)
-    world.pass_time(3)
-    assert step.grant.name == "c-10"
 
 
 def test_a_late_release_at_another_daemon_spares_the_next_job_with_that_id(make_world):

@@ -364,8 +364,7 @@ class World:
 
     def _after_post(self, call, records):
         self.judge.record_made(call)
-        witness = self.witnesses[_HOST_OF_CRON.get(call.process, call.process)]
-        self.quotas.after_post(call, records, witness.suspects)
+        self.quotas.after_post(call, records, self._witness_of(call.process).suspects)
 
     def _start(self, process, role, work, twists):
         task = self.scheduler.start(process, role, work)

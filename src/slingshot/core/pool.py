@@ -137,9 +137,11 @@ class Pool:
                 return
             if reads:
                 self._runtime.sleep(short_delay_after(reads, self._runtime))
-            outcomes = self._inventory.read(names).items()
-            failed = ((name, it) for name, it in outcomes if isinstance(it, FabricError))
-            names = [name for name, error in failed if error.transient and not error.timed_out]
+            names = [
+                name
+                for name, error in self._inventory.read(names).items()
+                if isinstance(error, FabricError) and error.transient and not error.timed_out
+            ]
 
     def _reservation(self, name: RecordName, job: Job) -> Reservation:
         addrs = self._inventory.limit(name)
