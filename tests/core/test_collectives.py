@@ -205,7 +205,7 @@ def test_retry_after_holds_even_against_a_new_grant(it):
     it.grant(1)
     assert send_due(it) == ["GET"]  # which confirms the lease
     it.clock.time += 6
-    assert send_due(it) == ["PATCH"]
+    assert send_due(it) == ["GET", "PATCH"]  # by now the record could be another job's
     assert it.core.health().queued_releases == 0
 
 

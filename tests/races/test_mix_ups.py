@@ -187,6 +187,24 @@ def test_a_late_release_at_another_daemon_spares_the_next_job_with_that_id(make_
     assert list(world.fabric.records["c-10"]["jobSteps"]) == ["0"]
 
 
+@pytest.mark.parametrize(("granted_by", "successor_at"), [(0, 1), (1, 0)])
+def test_a_release_that_has_waited_spares_the_next_job_with_that_id(
+    make_world, granted_by, successor_at
+):
+    world, job = make_world()
+    step = world.launch(job, granted_by)
+    world.sweep(1)
+    world.network.ailments["c-10"] = "fails"
+    world.end_step(step, 0)
+    world.pass_time(60)  # so that its next try is not due for a while
+    successor = world.reassign(job, same_user=True)
+    world.network.recover()
+    world.lose_record("c-10")
+    world.launch(successor, successor_at)
+    world.pass_time(20)
+    assert list(world.fabric.records["c-10"]["jobSteps"]) == ["0"]
+
+
 def test_a_forgotten_jobs_unreadable_record_counts_as_the_largest_quota(make_world):
     world, job = make_world(share=15)
     world.reload((9, 9, 9))

@@ -11,6 +11,7 @@ from slingshot.concurrency.workers import Workers
 from slingshot.core.context import Context
 from slingshot.core.ledger import Entry
 from slingshot.core.reconcile import NO_JOB, Reconciler
+from slingshot.core.run import FRESH_SECONDS
 from slingshot.errors import Code, FabricError, Refused
 from slingshot.events import StepReleased
 from slingshot.logs import Trouble, log
@@ -118,18 +119,21 @@ class Releases:
         if not (name and (uid in cluster.admin_uids or self._is_owner(release, name))):
             log.debug("uid %d may not release a step of %s", uid, printable(release.name))
             return
-        # It may have been replaced since, for a new job with the same id.
-        is_same = not release.entry or core.ledger.entries.get(name) in (None, release.entry)
-        if is_same and self._is_ours(name):
+        if self._is_its_record(release, name):
             core.bulk.breaker.call(name, partial(core.inventory.release_step, name, release.step))
             core.events.publish(StepReleased(name, release.step, uid))
         self._trouble.clear()
 
-    def _is_ours(self, name: RecordName) -> bool:
-        core, ledger = self._core, self._core.ledger
-        if name in ledger.entries and not ledger.strangers:
+    def _is_its_record(self, release: Release, name: RecordName) -> bool:
+        """False for a namesake's, and for one that was made since, for a new job with that id."""
+        core, ledger, entry = self._core, self._core.ledger, release.entry
+        # While a release waits, another daemon may replace the record without our knowing.
+        heard = run.heard if (run := core.runs.named(name)) else release.queued_at
+        is_fresh = core.runtime.now() - max(heard, release.queued_at) <= FRESH_SECONDS
+        if entry and is_fresh and ledger.entries.get(name) == entry and not ledger.strangers:
             return True
-        if not (record := core.bulk.breaker.call(name, partial(core.inventory.get, name))):
+        record = core.bulk.breaker.call(name, partial(core.inventory.get, name))
+        if not record or (entry and not entry.has_token(record.token)):
             return False
         if ledger.has(name, record.token) or ledger.strangers:
             return ledger.has(name, record.token)
@@ -137,7 +141,7 @@ class Releases:
 
     def _is_owner(self, release: Release, name: RecordName) -> bool:
         core, uid = self._core, release.uid
-        if (entry := core.ledger.entries.get(name)) and entry.owner == uid:
+        if release.entry and release.entry.owner == uid:
             return True
         job = readable(name.job, core.slurm.job(name.job))
         # A job that is younger than the release has been given the id since. If the clocks
