@@ -1,7 +1,7 @@
 """One job's, record's, connection's or user's trouble costs nobody else anything."""
 
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from unittest.mock import patch
 
 import pytest
@@ -39,9 +39,7 @@ def make(make_sim):
 
         def make(runtime=SYSTEM, licences=0, sim=None, **settings):
             site = Site(sim or make_sim(), runtime, licences, {"fm_timeout": 600} | settings)
-            stack.callback(site.service.stop, 0)
-            stack.callback(site.sim.clear_faults)
-            return site
+            return stack.enter_context(closing(site))
 
         yield make
 

@@ -16,7 +16,7 @@ def it(make_sim):
     site.first = site.grant(1)
     site.sim.clear_requests()
     yield site
-    site.sim.clear_faults()
+    site.close()
 
 
 def at_once(it, step):

@@ -61,7 +61,16 @@ class CoreSite:
     def __init__(self, sim, runtime=SYSTEM, state_dir=None, **settings):
         self.sim, self.clock, self.state_dir = sim, runtime, state_dir
         self.slurm, self.config = MemorySlurm(runtime=runtime), config_for(sim, **settings)
+        self._steps = []
         self.restart()
+
+    def close(self):
+        """Ends every retry, which could otherwise reach a later simulator on the same port."""
+        for step in self._steps:
+            step.deadline.seconds = 0
+        self.sim.clear_faults()
+        wait_for(lambda: all(step.outcome.done() for step in self._steps), "every step", SECONDS)
+        self.service.stop(0)
 
     def restart(self):
         self.slurm.known_cluster = None
@@ -78,7 +87,8 @@ class CoreSite:
         return self.service.grant(self.request(*request, **details), SECONDS)
 
     def begin(self, *request, seconds=SECONDS, **details):
-        return self.service.set_up(self.request(*request, **details), seconds)
+        self._steps.append(self.service.set_up(self.request(*request, **details), seconds))
+        return self._steps[-1]
 
     def release(self, job, step=0, uid=OWNER):
         self.service.release_step(f"prod-{job}", str(step), uid)
