@@ -5,7 +5,7 @@ import gc
 import pytest
 
 from slingshot.core.run import Runs
-from tests.races.world import NAMESAKE
+from tests.races.world import CRON, NAMESAKE
 
 
 def test_collecting_a_dropped_service_leaves_its_freed_slot_table_alone(make_world, monkeypatch):
@@ -233,6 +233,31 @@ def test_a_slow_answer_that_a_job_was_ending_costs_its_next_run_no_second_query(
     step = world.launch(job, 0)
     world.pass_time(3)
     assert step.grant.name == "c-10-r1"
+
+
+def test_cron_deletes_a_forgotten_jobs_record_although_the_ledger_has_an_older_one(make_world):
+    world, job = make_world()
+    world.lose_record(world.launch(job, 0).grant.name)
+    world.launch(job, 1)
+    world.stop(job, requeue=False)
+    world.complete(job)
+    job.state = None
+    world.pass_time(1)
+    world.sweep(CRON)
+    assert not world.fabric.tokens
+
+
+def test_a_slow_slurm_is_asked_only_once_when_a_requeued_job_began(make_world):
+    world, job = make_world(share=8)
+    world.launch(job, 0)
+    world.stop(job, requeue=True)
+    world.complete(job)
+    job.start()
+    world.network.slurm_delay = 0.8
+    step = world.launch(job, 0)
+    world.pass_time(3)
+    assert step.grant.name == "c-10-r1"
+    assert sum(call.kind == "show job" for call in world.network.log[0]) == 1
 
 
 def test_an_old_entry_does_not_cost_a_namesake_its_record_just_after_a_wipe(make_world):

@@ -32,6 +32,7 @@ class Survey:
     suspects: Collection[RecordName] = ()  # this controller may never have run their jobs
     strangers: Collection[RecordName] = ()
     untested: Collection[RecordName] = ()  # Slurm has not shown whether these are strangers'
+    stock_may_use: Collection[RecordName] = ()  # earlier runs' names that Slurm's own plugin keeps
 
     def find_suspects(self, names: set[RecordName], issued: range | None) -> None:
         jobs = self.jobs
@@ -98,7 +99,7 @@ class Reconciler:
             if outside.intersection(survey.suspects):
                 self._ask_slurm(survey, names, issued := fresh_ids(), only is None)
             # Or the controller may have been wiped, and be counting from the start again.
-            elif not all(survey.jobs[name.job] for name in outside - served):
+            elif not all(survey.jobs[name.job] for name in names - served):
                 survey.find_suspects(names, issued := fresh_ids())
         finally:
             self.asking_slurm.discard(mark)
@@ -108,16 +109,18 @@ class Reconciler:
         absent = {name for name in found if issued is None and not jobs[name.job]}
         untested = survey.untested = absent | {name for name in found if jobs[name.job].unreadable}
         survey.strangers = ledger.note_strangers(found - untested, is_certain=not untested)
-        # This costs a query for each job, so it is asked only where it could change the verdict.
-        for job in {name.job for name in ours if self.judge(survey, name, True).code is Why.STUCK}:
+        # These cost a query for each job, so they are asked only where they could change a verdict.
+        codes = {name: self.judge(survey, name, True).code for name in ours}
+        for job in {name.job for name in ours if codes[name] is Why.STUCK}:
             jobs[job] = Job([self._slurm.with_true_end(part) for part in jobs[job].parts])
+        plain = (name for name in sorted(ours) if codes[name] is Why.SUPERSEDED and not name.run)
+        survey.stock_may_use = {name for name in plain if self._stock_may_serve(jobs[name.job])}
         return survey
 
     def judge(self, survey: Survey, name: RecordName, is_proven: bool = False) -> Verdict:
         """`is_proven` says that the record has the token that the ledger knows, if it knows one."""
         job, is_proven = survey.jobs[name.job], is_proven and name in survey.entries
-        judge = partial(
-            deletion.judge,
+        return deletion.judge(
             name,
             job,
             now=survey.asked_at,
@@ -125,11 +128,8 @@ class Reconciler:
             claim=survey.claim(name, is_proven),
             # We made it for a run that this job has not had, so no grant is about to replace it.
             is_earlier_jobs=is_proven and job.is_running and name.run > job.leader.restarts,
+            stock_may_use=name in survey.stock_may_use,
         )
-        # This can cost a query, so it is asked only where it could change the verdict.
-        if (verdict := judge()).code is Why.SUPERSEDED and not name.run:
-            return judge(stock_may_use=self._stock_may_serve(job))
-        return verdict
 
     def reclaim(self, survey: Survey, only: int | None = None, *, hurried: bool = False) -> Report:
         """Deletes the records of ended runs, or of that job's."""
@@ -229,12 +229,8 @@ class Reconciler:
     def _send(self, survey: Survey, action: Action) -> bool:
         """Returns False if it turned out that there was nothing of ours to change."""
         name, inventory = action.name, self._inventory
-        # Only its token shows that this is the record which the ledger speaks of. If Slurm does
-        # not know the job, it may have been wiped since we read its next id.
-        is_forgotten = name in survey.entries and not survey.jobs[name.job]
-        needs_proof = not action.step and (
-            is_forgotten or self.judge(survey, name).fate is not Fate.DELETE
-        )
+        # Only its token shows that this is the record which the ledger speaks of.
+        needs_proof = not action.step and self.judge(survey, name).fate is not Fate.DELETE
         if needs_proof and not survey.proves(name, inventory.get(name)):
             return False
         entry = self._core.ledger.entries.get(name)
