@@ -260,6 +260,17 @@ def test_a_slow_slurm_is_asked_only_once_when_a_requeued_job_began(make_world):
     assert sum(call.kind == "show job" for call in world.network.log[0]) == 1
 
 
+def test_a_daemon_that_has_just_started_lists_the_fabric_while_a_slow_slurm_is_asked(make_world):
+    world, job = make_world()
+    world.launch(job, 0)
+    world.restart(1, cold=True)
+    world.network.slurm_delay = 0.8
+    (other := world.submit("plain")).start()
+    step = world.launch(other, 1)
+    world.pass_time(3)
+    assert step.grant.name == other.record_name
+
+
 def test_an_old_entry_does_not_cost_a_namesake_its_record_just_after_a_wipe(make_world):
     world, _ = make_world(licences=1)
     (second := world.submit("plain")).start()

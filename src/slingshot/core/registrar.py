@@ -71,15 +71,14 @@ class Registrar:
         """Until Slurm's `answer` comes, finds out what `register` will probably need."""
         core, job, hint = self._core, step.request.job, step.request.restart_hint
         # In a pause, a GET that hangs would hold up the refusal.
-        if (
-            core.pause
-            or answer.done()
-            or not (core.slurm.known_cluster and step.deadline.remaining)
-        ):
+        if core.pause or answer.done() or not step.deadline.remaining:
             return
         slot = core.runs.slot(job)
         run = slot.run if slot and slot.restart_hint == hint else hint
-        name = RecordName(core.cluster().name, job, run)
+        try:
+            name = RecordName(core.cluster().name, job, run)
+        except SlurmError:
+            return  # the answer will say so
         is_made = name in self._ledger.entries  # the best guess, if the record cannot be read
         with suppress(TryAgain):
             record = (self._shared_reading(step, name) or self._read(step, name)).outcome
