@@ -135,6 +135,7 @@ class Refusals:
         jobs = {
             slurm.job_of(name): min(sizes[name], QUOTA)
             for name in taken & self._fabric.records.keys() - {*FOREIGN}
+            if request.witness.is_ours(self._fabric.tokens[name])
         }
         holders = (job for job in jobs if job.kind == "licensed" and job.state in _WITH_LICENCE)
         promised = self._licences * QUOTA

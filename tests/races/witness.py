@@ -126,6 +126,9 @@ class Witness:
         is_too_new = entry and saved and self.slurm.clock() - entry.since < SAVED_WITHIN
         return entry.job if entry and not is_too_new else None
 
+    def is_ours(self, token):
+        return self._made_by[token] is self.slurm
+
     def may_mistake(self, token):
         """Whether a listing has shown that record with nothing to give a namesake away."""
         return token in self._mistaken
