@@ -37,7 +37,8 @@ def test_reply_that_is_partly_sent_during_a_tick_goes_on_at_the_next(seconds_lef
         Narrow(fileno=listener.accept()[0].detach()) as connection,
     ):
         exchange = Exchange(connection, auth, Trouble("it"), unfinished)
-        exchange.serve(b"", lambda *_: Deferred(ready, finish_meanwhile, lambda: {"status": "ok"}))
+        exchange.decode(b"")
+        exchange.serve(lambda *_: Deferred(ready, finish_meanwhile, lambda: {"status": "ok"}))
         now = time.monotonic()
         while unfinished:
             assert exchange.is_due(now)

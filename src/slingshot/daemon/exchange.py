@@ -74,8 +74,8 @@ class Exchange:
         # Two threads set the time, so the rest of a reply must not depend on which was last.
         return bool(self._unsent) or self._check_at <= now
 
-    def serve(self, credential: bytes, handler: Handler) -> None:
-        """Waits for the signer. A request is served even if its sender has been turned away."""
+    def decode(self, credential: bytes) -> Message | None:
+        """Waits for the signer. Call `serve` next, unless this returns None."""
         try:
             self._uid, payload, self._sign_reply = self._auth.accept(credential)
             self._request = wire.decode(payload)
@@ -84,7 +84,11 @@ class Exchange:
             if self._right_to_reply.acquire(blocking=False):
                 turn_away(self._connection, f"the daemon cannot accept the request: {error}")
             del self._unfinished[self]
-            return
+            return None
+        return self._request
+
+    def serve(self, handler: Handler) -> None:
+        """May wait for the signer. A request is served even if its sender has been turned away."""
         self._check_at = math.inf
         try:
             answer = handler(self._uid, self._request, time.monotonic() - self._arrived)

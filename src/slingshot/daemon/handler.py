@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
@@ -91,6 +92,13 @@ class Handler:
             return refusal("refused", Code.BAD_REQUEST, str(error))
         except Refused as error:
             return _refusal_for(error)
+
+    def is_costly(self, request: Message) -> bool:
+        """Whether it asks for the first grant of a job, which will probably be registered."""
+        with suppress(ProtocolError):
+            is_grant = request.get("op") == "grant"
+            return is_grant and not self._service.runs.get(wire.number(request, "job"))
+        return False
 
     def _grant(self, uid: int, message: Message, age: float) -> Message | Deferred:
         service, arrived = self._service, time.monotonic() - age

@@ -74,7 +74,7 @@ async def _answer(
         loop.add_signal_handler(number, stop.set)
     period = systemd.watchdog_seconds()
     watchdog = Watchdog(handler, period)
-    edge = server.Server(listener, auth, watchdog, _connection_limit())
+    edge = server.Server(listener, auth, watchdog, handler.is_costly, _connection_limit())
     readiness.start()
     log.info("slurm-slingshot %s is listening on %s", __version__, config.listen)
     systemd.notify("READY=1")

@@ -6,12 +6,15 @@ It runs on one event loop, which waits for nothing. MUNGE and the handler run on
 import asyncio
 import errno
 import socket
+from collections.abc import Callable
+from functools import partial
 
 from slingshot.concurrency.runtime import SYSTEM
-from slingshot.concurrency.workers import Workers
+from slingshot.concurrency.workers import Work, Workers
 from slingshot.config import Address
 from slingshot.daemon import systemd
 from slingshot.daemon.exchange import MUNGE_SECONDS, Exchange, Handler, turn_away
+from slingshot.daemon.triage import Triage
 from slingshot.errors import SlingshotError
 from slingshot.logs import Trouble
 from slingshot.protocol import wire
@@ -49,15 +52,17 @@ class Server:
         listener: socket.socket,
         auth: Authenticator,
         handler: Handler,
+        is_costly: Callable[[wire.Message], bool],
         max_connections: int = MAX_CONNECTIONS,
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._listener = listener
         self._auth = auth
-        self._handler = handler
+        self._handler, self._is_costly = handler, is_costly
         self._max_connections = max_connections
-        self._workers = Workers("munge", _MUNGE_THREADS, SYSTEM)
-        self._workers.start_all()
+        workers = Workers("munge", _MUNGE_THREADS, SYSTEM)
+        workers.start_all()
+        self._workers = Triage(workers, SYSTEM)
         # Connections whose frame is not whole yet, oldest first.
         self._reading: dict[socket.socket, tuple[bytearray, asyncio.TimerHandle]] = {}
         self._exchanges: dict[Exchange, None] = {}  # oldest first; each removes itself
@@ -150,9 +155,15 @@ class Server:
         # Only MUNGE can tell whose a request is, so until then it is hosts that take turns.
         self._workers.submit(lambda: self._work_on(exchange, credential), host)
 
-    def _work_on(self, exchange: Exchange, credential: bytes) -> None:
-        exchange.serve(credential, self._handler)
+    def _work_on(self, exchange: Exchange, credential: bytes) -> Work | None:
+        request = exchange.decode(credential)
         self._served_at = self._loop.time()
+        if request is None:
+            return None
+        if self._is_costly(request):
+            return partial(exchange.serve, self._handler)
+        exchange.serve(self._handler)
+        return None
 
     def _tick(self) -> None:
         """Answers those whose time is up. One timer for all costs less than one for each."""
