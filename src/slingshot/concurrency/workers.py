@@ -33,10 +33,6 @@ class Workers:
         self._threads = self._idle_threads = self._lasting_threads = 0
         self.busy = 0  # pieces of work that are admitted or running
 
-    @property
-    def has_backlog(self) -> bool:
-        return bool(self._waiting)
-
     def start_all(self) -> None:
         """Starts every thread now and keeps them, so that `submit` can never block."""
         self._threads = self._idle_threads = self._lasting_threads = self._limit

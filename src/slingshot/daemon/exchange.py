@@ -85,11 +85,11 @@ class Exchange:
                 turn_away(self._connection, f"the daemon cannot accept the request: {error}")
             del self._unfinished[self]
             return None
+        self._check_at = math.inf
         return self._request
 
     def serve(self, handler: Handler) -> None:
         """May wait for the signer. A request is served even if its sender has been turned away."""
-        self._check_at = math.inf
         try:
             answer = handler(self._uid, self._request, time.monotonic() - self._arrived)
         except Exception as error:

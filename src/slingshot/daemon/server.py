@@ -60,9 +60,9 @@ class Server:
         self._auth = auth
         self._handler, self._is_costly = handler, is_costly
         self._max_connections = max_connections
-        workers = Workers("munge", _MUNGE_THREADS, SYSTEM)
-        workers.start_all()
-        self._workers = Triage(workers, SYSTEM)
+        self._workers = Workers("munge", _MUNGE_THREADS, SYSTEM)
+        self._workers.start_all()
+        self._triage = Triage(self._workers, SYSTEM)
         # Connections whose frame is not whole yet, oldest first.
         self._reading: dict[socket.socket, tuple[bytearray, asyncio.TimerHandle]] = {}
         self._exchanges: dict[Exchange, None] = {}  # oldest first; each removes itself
@@ -153,7 +153,7 @@ class Server:
             self._ticking = True
             self._loop.call_later(_TICK_SECONDS, self._tick)
         # Only MUNGE can tell whose a request is, so until then it is hosts that take turns.
-        self._workers.submit(lambda: self._work_on(exchange, credential), host)
+        self._triage.submit(lambda: self._work_on(exchange, credential), host)
 
     def _work_on(self, exchange: Exchange, credential: bytes) -> Work | None:
         request = exchange.decode(credential)
@@ -168,6 +168,7 @@ class Server:
     def _tick(self) -> None:
         """Answers those whose time is up. One timer for all costs less than one for each."""
         now = self._loop.time()
+        self._triage.let_go()
         stuck = now - self._served_at > MUNGE_SECONDS  # rather than merely busy
         for exchange in list(self._exchanges):
             if exchange.is_due(now) and (work := exchange.overdue(now, stuck)):
