@@ -187,15 +187,17 @@ def test_a_late_release_at_another_daemon_spares_the_next_job_with_that_id(make_
     assert list(world.fabric.records["c-10"]["jobSteps"]) == ["0"]
 
 
-@pytest.mark.parametrize(("granted_by", "successor_at"), [(0, 1), (1, 0)])
+@pytest.mark.parametrize("by_root", [False, True])
+@pytest.mark.parametrize(("granted_by", "successor_at"), [(0, 1), (1, 0), (1, 1)])
 def test_a_release_that_has_waited_spares_the_next_job_with_that_id(
-    make_world, granted_by, successor_at
+    make_world, granted_by, successor_at, by_root
 ):
     world, job = make_world()
     step = world.launch(job, granted_by)
     world.sweep(1)
     world.network.ailments["c-10"] = "fails"
-    world.end_step(step, 0)
+    world.end_step(step, None)
+    world.daemons[0].hooks.release_step("c-10", "0", uid=0 if by_root else job.owner)
     world.pass_time(60)  # so that its next try is not due for a while
     successor = world.reassign(job, same_user=True)
     world.network.recover()

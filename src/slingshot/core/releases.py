@@ -116,7 +116,7 @@ class Releases:
     def _send(self, release: Release) -> None:
         core, cluster, uid = self._core, self._core.cluster(), release.uid
         name = RecordName.parse(release.name, cluster.name)
-        if not (name and (uid in cluster.admin_uids or self._is_owner(release, name))):
+        if not (name and self._may_release(release, name, uid in cluster.admin_uids)):
             log.debug("uid %d may not release a step of %s", uid, printable(release.name))
             return
         if self._is_its_record(release, name):
@@ -139,12 +139,13 @@ class Releases:
             return ledger.has(name, record.token)
         return not core.runtime.result(self._reconciler.surveys.ask(NO_JOB)).has_strangers()
 
-    def _is_owner(self, release: Release, name: RecordName) -> bool:
+    def _may_release(self, release: Release, name: RecordName, is_admin: bool) -> bool:
         core, uid = self._core, release.uid
-        if release.entry and release.entry.owner == uid:
+        if release.entry and (is_admin or release.entry.owner == uid):
             return True
         job = readable(name.job, core.slurm.job(name.job))
         # A job that is younger than the release has been given the id since. If the clocks
         # mislead us, a sweep frees the step.
         came_at = core.runtime.wall_time() - (core.runtime.now() - release.queued_at)
-        return any(part.owner == uid and part.submitted <= came_at + 1 for part in job.parts)
+        owners = {part.owner for part in job.parts if part.submitted <= came_at + 1}
+        return bool(owners or not job) if is_admin else uid in owners
