@@ -273,6 +273,27 @@ def test_a_daemon_that_has_just_started_lists_the_fabric_while_a_slow_slurm_is_a
     assert step.grant.name == other.record_name
 
 
+def test_a_full_pool_does_not_refuse_a_job_whose_record_another_daemon_has_just_made(make_world):
+    world, job = make_world(records=2, licences=1)
+    step = world.launch(job, 1, [("GET", "pause after")])
+    world.launch(job, 0)
+    world.fabric.records["other-10"]["mcastLimit"] += 1
+    world.resume(world.paused[0])
+    world.pass_time(1)
+    assert step.grant.token == world.fabric.tokens["c-10"]
+
+
+def test_a_forgotten_jobs_late_post_does_not_claim_the_next_jobs_record(make_world):
+    world, job = make_world(licences=1, duplicate_is_ok=True)
+    world.launch(job, 0, [("LIST", "pause before")])
+    successor = world.reassign(job)
+    token = world.launch(successor, 1).grant.token
+    world.resume(world.paused[0])
+    step = world.launch(successor, 0)
+    world.pass_time(1)
+    assert step.grant.token == token
+
+
 def test_an_old_entry_does_not_cost_a_namesake_its_record_just_after_a_wipe(make_world):
     world, _ = make_world(licences=1)
     (second := world.submit("plain")).start()

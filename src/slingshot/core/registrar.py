@@ -203,9 +203,14 @@ class Registrar:
             self._refuse_beside_namesake(step, name.cluster)
         need = Need(name, quota, least_to_accept(quota, step.request), job.licences)
         step.run.is_surveying = True
-        with self._pool.room_for(need, config, step.deadline, step.count) as room:
-            record, is_ours = self._post_until_it_fits(step, need, room)
-            room.addrs = record.limit
+        try:
+            with self._pool.room_for(need, config, step.deadline, step.count) as room:
+                record, is_ours = self._post_until_it_fits(step, need, room)
+                room.addrs = record.limit
+        except Refused:
+            if made := self._made_meanwhile(name):
+                return made
+            raise
         if is_ours and not record.token:
             record = self._get(name) or record
         self._inventory.note(name, record.token, next_moment(), limit=room.addrs)
@@ -244,9 +249,12 @@ class Registrar:
 
         Never rolls back: another daemon may have handed out the record's token already.
         """
-        create = partial(self._core.fabric.create, str(name), addrs)
+        create, made = (
+            partial(self._core.fabric.create, str(name), addrs),
+            self._made_meanwhile(name),
+        )
         try:
-            record, is_ours = self.breaker.call(name.job, create), True
+            record, is_ours = made or self.breaker.call(name.job, create), not made
         except FabricError as error:
             room.unanswered |= error.status in (0, 504) and not error.unsent
             if error.retry_after or error.fault is FmFault.AUTH or error.status == 429:
@@ -255,6 +263,10 @@ class Registrar:
                 raise
             record, is_ours, room.unanswered = existing, False, False
         return record if record.limit else replace(record, limit=addrs), is_ours
+
+    def _made_meanwhile(self, name: RecordName) -> Record | None:
+        """Another daemon's record, if a listing showed one while room was being found."""
+        return self._get(name) if name in self._inventory else None
 
     def _shared_reading(self, step: Step, name: RecordName) -> Reading | None:
         """What was found for another step of the job, if it is recent enough for this one."""
