@@ -65,6 +65,10 @@ class Judge:
                 if job.is_live and job.run == run:
                     self._judge_write(call, key, token, job)
 
+    def owners_of(self, token):
+        """Of the jobs that it was made for or given to, even if Slurm has forgotten them."""
+        return {job.owner for job, _ in self._runs[token]}
+
     def token_given(self, grant, uid, owner, daemon):
         """`owner` had the job when the request was made."""
         if uid != owner:

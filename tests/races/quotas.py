@@ -34,8 +34,7 @@ class Quotas:
         addrs = self.policy[PARTITIONS.index(job.partition)]
         return QUOTA if addrs is None else addrs
 
-    def after_post(self, call, records, suspects):
-        """The poster may take `suspects` for another cluster's, as after a wipe."""
+    def after_post(self, call, records, witness):
         if not self.share or self.is_count_spoilt:
             return
         ours = {
@@ -46,7 +45,14 @@ class Quotas:
             for name, limit in ours.items()
         }
         if (excess := sum(taken.values()) - (self.share - self._promised)) > 0:
-            disowned = sum(taken[name] for name in taken.keys() & suspects - {call.record})
+            others = taken.keys() - {call.record}
+            disowned = sum(taken[name] for name in others & witness.suspects)
+            failed = {it.record for it in call.log if it.failed or it.ended > call.began}
+            unseen = sum(
+                max(taken[name] - self.of(self._slurm.job_of(name)), 0)
+                for name in (others & failed) - witness.words.keys()
+            )
             excuse = excuses.NOT_IN_OUR_SHARE if excess <= disowned else None
+            excuse = excuse or (excuses.QUOTA_NEVER_SEEN if excess <= unseen else None)
             detail = f"by {call.record}: {ours}, of {self.share}"
             self._judge.broke("pool overdrawn", detail, excuse)

@@ -23,6 +23,7 @@ class Word(NamedTuple):
 
     at: float
     token: str | None
+    asked: float
 
 
 @dataclass(eq=False)
@@ -67,8 +68,9 @@ class Witness:
     def heard(self, call, by_daemon):
         if call.kind != "LIST":
             if by_daemon:
-                word = Word(self.slurm.clock(), call.shown[call.record])
-                self.words.setdefault(call.record, []).append(word)
+                words = self.words.setdefault(call.record, [])
+                if not words or words[-1].asked <= call.began:  # else it was overtaken
+                    words.append(Word(self.slurm.clock(), call.shown[call.record], call.began))
             return
         theirs = {
             name

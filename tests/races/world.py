@@ -220,8 +220,8 @@ class World:
                 grant = server.hooks.setup_step(
                     part, number, uid=uid, nodes=2, restart_hint=job.run
                 )
-                now_its_own = uid == job.slurm.job_of(grant.name).owner
-                self.judge.token_given(grant, uid, uid if now_its_own else owner, server)
+                owners = {job.slurm.job_of(grant.name).owner, *self.judge.owners_of(grant.token)}
+                self.judge.token_given(grant, uid, uid if uid in owners else owner, server)
 
         self._start(daemon, "ask", ask, twists)
 
@@ -364,7 +364,7 @@ class World:
 
     def _after_post(self, call, records):
         self.judge.record_made(call)
-        self.quotas.after_post(call, records, self._witness_of(call.process).suspects)
+        self.quotas.after_post(call, records, self._witness_of(call.process))
 
     def _start(self, process, role, work, twists):
         task = self.scheduler.start(process, role, work)
