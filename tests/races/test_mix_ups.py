@@ -294,6 +294,17 @@ def test_a_forgotten_jobs_late_post_does_not_claim_the_next_jobs_record(make_wor
     assert step.grant.token == token
 
 
+def test_no_record_is_made_for_a_run_that_is_known_to_be_over(make_world):
+    world, job = make_world()
+    world.launch(job, 0, [("LIST", "pause before")])
+    world.stop(job, requeue=False)
+    world.complete(job)
+    world.stranger_asks(job, 0, job.owner)
+    world.resume(world.paused[0])
+    world.pass_time(1)
+    assert not world.fabric.tokens
+
+
 def test_an_old_entry_does_not_cost_a_namesake_its_record_just_after_a_wipe(make_world):
     world, _ = make_world(licences=1)
     (second := world.submit("plain")).start()

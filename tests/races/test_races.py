@@ -130,9 +130,9 @@ def test_two_owners_of_an_id_who_both_post_get_different_tokens(make_world, dupl
 @pytest.mark.parametrize("duplicate_is_ok", [False, True])
 def test_a_record_that_an_ids_last_owner_makes_again_is_replaced_again(make_world, duplicate_is_ok):
     world, job = make_world(duplicate_is_ok=duplicate_is_ok)
-    world.launch(job, 0)
+    world.lose_record(world.launch(job, 0).grant.name)
     world.hint(job, 0)
-    world.launch(job, 0, [("GET", "pause before")])
+    world.launch(job, 0, [("POST", "pause before")])
     (old_owner,) = world.paused
     job = world.reassign(job)
     step = world.launch(job, 0, [("POST", "pause before")])

@@ -142,7 +142,7 @@ class Registrar:
         name, record, sent = run.name, reading.outcome, reading.sent
         for _ in range(MAX_CONFLICTS):
             if not isinstance(record, Record):
-                sent, record = self._runtime.now(), self._create(step, name, job)
+                sent, record = self._runtime.now(), self._create(step, run, job)
             if not record.token:
                 problem = "the fabric manager sent no usable sessionToken"
                 raise FabricError(problem, FmFault.BAD_REPLY)
@@ -195,8 +195,8 @@ class Registrar:
         if pause := self._core.pause:
             raise pause.refusal()
 
-    def _create(self, step: Step, name: RecordName, job: Job) -> Record:
-        config = self._core.config
+    def _create(self, step: Step, run: Identity, job: Job) -> Record:
+        config, name = self._core.config, run.name
         quota = quota_for_new_record(config, job, step.request)
         self._refuse_if_paused()
         if not self._ledger.is_established:
@@ -205,7 +205,7 @@ class Registrar:
         step.run.is_surveying = True
         try:
             with self._pool.room_for(need, config, step.deadline, step.count) as room:
-                record, is_ours = self._post_until_it_fits(step, need, room)
+                record, is_ours = self._post_until_it_fits(step, run, need, room)
                 room.addrs = record.limit
         except Refused:
             if made := self._made_meanwhile(name):
@@ -220,11 +220,15 @@ class Registrar:
         self._core.events.publish(Registered(name, room.addrs, job, quota.rule))
         return record
 
-    def _post_until_it_fits(self, step: Step, need: Need, room: Room) -> tuple[Record, bool]:
+    def _post_until_it_fits(
+        self, step: Step, run: Identity, need: Need, room: Room
+    ) -> tuple[Record, bool]:
         reclaims, reclaimed, addrs = 0, False, room.addrs
         while True:
             step.run.is_surveying = False
-            self._refuse_if_paused()  # a pause may have begun while room was being found
+            # Either may have happened while room was being found.
+            self._refuse_if_paused()
+            self._refuse_if_over(step, run)
             try:
                 return self._post(need.name, addrs, room)
             except FabricError as error:
