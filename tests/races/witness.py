@@ -69,8 +69,9 @@ class Witness:
         if call.kind != "LIST":
             if by_daemon:
                 words = self.words.setdefault(call.record, [])
-                if not words or words[-1].asked <= call.began:  # else it was overtaken
-                    words.append(Word(self.slurm.clock(), call.shown[call.record], call.began))
+                if not words or words[-1].asked <= _first_asked(call):  # else it was overtaken
+                    token = call.shown[call.record]
+                    words.append(Word(self.slurm.clock(), token, _first_asked(call)))
             return
         theirs = {
             name
@@ -143,3 +144,9 @@ class Witness:
     def is_established(self):
         """Whether it must remember a listing that was free of strangers."""
         return self._established_at < math.inf
+
+
+def _first_asked(call):
+    """A request that is repeated because its connection was dead is still the same question."""
+    dead = (it for it in call.log if it.dead_after is not None and it.ended == call.began)
+    return next((it.began for it in dead if it.record == call.record), call.began)
