@@ -305,6 +305,33 @@ def test_no_record_is_made_for_a_run_that_is_known_to_be_over(make_world):
     assert not world.fabric.tokens
 
 
+def test_a_run_that_is_over_before_its_post_takes_no_room_from_the_next(make_world):
+    world, job = make_world(share=9)
+    world.reload((9, 9, 9))
+    world.launch(job, 0, [("GET", "pause after")])
+    world.stop(job, requeue=True)
+    world.complete(job)
+    job.start()
+    step = world.launch(job, 0)
+    world.resume(world.paused[0])
+    world.pass_time(3)
+    assert step.grant.name == "c-10-r1"
+
+
+def test_a_step_does_not_share_a_refusal_that_rests_on_a_count_from_before_it_came(make_world):
+    world, job = make_world(records=1)
+    world.launch(job, 0)
+    (other := world.submit("plain")).start()
+    world.network.slurm_delay = 2
+    world.launch(other, 0)
+    world.pass_time(0.5)
+    world.stop(job, requeue=False)
+    world.complete(job)
+    step = world.launch(other, 0)
+    world.pass_time(3)
+    assert step.grant.name == other.record_name
+
+
 def test_an_old_entry_does_not_cost_a_namesake_its_record_just_after_a_wipe(make_world):
     world, _ = make_world(licences=1)
     (second := world.submit("plain")).start()

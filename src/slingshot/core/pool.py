@@ -106,6 +106,10 @@ class Pool:
             room = self._counted_room(need, shares, deadline, begun)
         try:
             yield room
+        except Refused:
+            if not room.unanswered:
+                room.addrs = 0  # no record was made, so even an older count need not allow for one
+            raise
         finally:
             room.until = self._runtime.now() + room.unanswered * _UNANSWERED_POST_SECONDS
 

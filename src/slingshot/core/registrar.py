@@ -105,7 +105,9 @@ class Registrar:
         try:
             return self._keep_trying(step, run, job, reading)
         except Refused as refusal:
-            step.run.reading = Reading(run.name, refusal, 0, asked, (run, step.wish))
+            # A later step may find room, if this one went by an early count or ran out of time.
+            if step.deadline.remaining and not step.count:
+                step.run.reading = Reading(run.name, refusal, 0, asked, (run, step.wish))
             raise
 
     def _keep_trying(
