@@ -134,8 +134,7 @@ class Refusals:
         sizes |= dict.fromkeys(self._unanswered_posts(request), self._quotas.largest)
         jobs = {
             slurm.job_of(name): min(sizes[name], QUOTA)
-            for name in taken & self._fabric.records.keys() - {*FOREIGN}
-            if request.witness.is_ours(self._fabric.tokens[name])
+            for name in taken & self._fabric.records.keys() - {*FOREIGN, *kept}
         }
         holders = (job for job in jobs if job.kind == "licensed" and job.state in _WITH_LICENCE)
         promised = self._licences * QUOTA

@@ -129,9 +129,6 @@ class Witness:
         is_too_new = entry and saved and self.slurm.clock() - entry.since < SAVED_WITHIN
         return entry.job if entry and not is_too_new else None
 
-    def is_ours(self, token):
-        return self._made_by[token] is self.slurm
-
     def may_mistake(self, token):
         """Whether a listing has shown that record with nothing to give a namesake away."""
         return token in self._mistaken
@@ -147,6 +144,7 @@ class Witness:
 
 
 def _first_asked(call):
-    """A request that is repeated because its connection was dead is still the same question."""
-    dead = (it for it in call.log if it.dead_after is not None and it.ended == call.began)
-    return next((it.began for it in dead if it.record == call.record), call.began)
+    """A request that is repeated because its connection broke is still the same question."""
+    broken = (it for it in call.log if it.failed and it.ended == call.began)
+    same = (it for it in broken if (it.kind, it.record) == (call.kind, call.record))
+    return next((it.began for it in same), call.began)
