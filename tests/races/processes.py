@@ -4,6 +4,7 @@ from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 
+from slingshot.admin.cleanup import remember_strangers
 from slingshot.collectives import Collectives
 from slingshot.core.context import Context
 from slingshot.core.reconcile import Reconciler
@@ -86,8 +87,6 @@ def _repeats_an_id(step, earlier):
 def cron(config, folder, runtime, fabric, slurm):
     """As `cleanup` does."""
     core = Context(config, folder, runtime, fabric=fabric, slurm=slurm)
-    strangers = set(core.ledger.strangers)
     with suppress(TryAgain):
         Reconciler(core).sweep()
-    if core.ledger.strangers.keys() != strangers:
-        core.ledger.save()
+        remember_strangers(core, folder)

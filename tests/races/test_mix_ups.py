@@ -332,6 +332,17 @@ def test_a_step_does_not_share_a_refusal_that_rests_on_a_count_from_before_it_ca
     assert step.grant.name == other.record_name
 
 
+def test_a_slow_cron_does_not_disown_a_record_that_the_daemon_has_made_since(make_world):
+    world, _ = make_world()
+    world.sweep(CRON, [("LIST", "pause before")])
+    (later := world.submit("plain")).start()
+    world.launch(later, 0)
+    world.wipe()
+    world.resume(world.paused[0])
+    world.sweep(CRON)
+    assert not world.fabric.tokens
+
+
 def test_an_old_entry_does_not_cost_a_namesake_its_record_just_after_a_wipe(make_world):
     world, _ = make_world(licences=1)
     (second := world.submit("plain")).start()

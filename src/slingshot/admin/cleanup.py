@@ -34,19 +34,20 @@ def sweep_once(config: Config, dry_run: bool, progress: Progress) -> Report:
         try:
             report = Reconciler(core, dry_run=dry_run).sweep()
             if not dry_run:
-                _remember_strangers(core, state_path(config))
+                remember_strangers(core, state_path(config))
             return report
         finally:
             for warning in record_deletions(config, deletions):
                 log.warning("%s", warning)
 
 
-def _remember_strangers(core: Context, folder: Path) -> None:
+def remember_strangers(core: Context, folder: Path) -> None:
     """The rest of the ledger is the daemon's, which may have written it since the sweep began."""
     stored = Ledger(folder)
     strangers, highest_id = set(stored.strangers), stored.highest_id
     stored.serve(core.cluster())
-    stored.strangers, stored.highest_id = core.ledger.strangers, core.ledger.highest_id
+    stored.strangers = dict.fromkeys(core.ledger.strangers.keys() - stored.entries.keys(), 0)
+    stored.highest_id = core.ledger.highest_id
     if stored.strangers:
         with suppress(OSError):  # saving then says what is wrong
             folder.mkdir(0o750, exist_ok=True)
