@@ -343,6 +343,16 @@ def test_a_slow_cron_does_not_disown_a_record_that_the_daemon_has_made_since(mak
     assert not world.fabric.tokens
 
 
+def test_a_retry_after_that_passed_while_slurm_was_asked_is_not_waited_for_again(make_world):
+    world, job = make_world(share=9)
+    world.sweep(0)
+    world.sweep(0, [("LIST", "throttled")])
+    world.network.slurm_delay = 2
+    step = world.launch(job, 0)
+    world.pass_time(3)
+    assert step.grant.name == "c-10"
+
+
 def test_an_old_entry_does_not_cost_a_namesake_its_record_just_after_a_wipe(make_world):
     world, _ = make_world(licences=1)
     (second := world.submit("plain")).start()

@@ -115,6 +115,8 @@ class Registrar:
     ) -> tuple[Record, float]:
         conflicts = 0
         while True:
+            if step.count and step.count.done() and step.count.exception():
+                step.count = None  # its Retry-After may have passed while Slurm was asked
             try:
                 # GET first, so that a restart never depends on how a second POST is treated.
                 found = self._find_or_make(step, run, job, reading or self._read(step, run.name))
@@ -135,8 +137,6 @@ class Registrar:
             finally:
                 step.run.is_surveying = False
             reading = step.run.reading = step.survey = None
-            if step.count and step.count.done() and step.count.exception():
-                step.count = None
 
     def _find_or_make(
         self, step: Step, run: Identity, job: Job, reading: Reading
