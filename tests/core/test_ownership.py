@@ -8,6 +8,7 @@ import pytest
 from slingshot.admin.cleanup import sweep_once
 from slingshot.core import context
 from slingshot.core.ledger import FILE_NAME
+from slingshot.core.registrar import Registrar
 from slingshot.errors import Refused, TryAgain
 from slingshot.fabric import Fabric
 from slingshot.model import UNREADABLE
@@ -322,3 +323,27 @@ def test_cron_notes_strangers_and_keeps_what_the_daemon_has_written_meanwhile(ma
     it.restart()
     ledger = it.service.ledger
     assert list(map(str, [*ledger.entries, *ledger.strangers])) == ["prod-1", "prod-2", STRANGER]
+
+
+def test_replies_without_a_token_are_not_taken_for_a_replaced_record(it, monkeypatch):
+    token, read = it.sim.plant("prod-1")["sessionToken"], Fabric.get
+    hides_token = iter([False, True] * 5)
+
+    def get(fabric, name):
+        record = read(fabric, name)
+        return replace(record, token="") if next(hides_token, False) else record
+
+    monkeypatch.setattr(Fabric, "get", get)
+    monkeypatch.setattr(Registrar, "read_ahead", lambda *_: None)
+    assert it.grant(1).token == token
+
+
+def test_a_release_that_has_waited_outlasts_a_reply_without_a_token(it):
+    it.grant(1)
+    it.sim.add_fault("status", method="PATCH", times=1)
+    it.release(1)
+    it.sim.add_fault("raw", method="GET", body="{}", times=1)
+    for _ in range(2):
+        it.clock.time += 20
+        run_due(it.service.releases.queue)
+    assert it.sent("PATCH") == 2

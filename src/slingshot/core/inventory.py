@@ -12,7 +12,7 @@ from slingshot.concurrency.runtime import Runtime, next_moment
 from slingshot.core.bulk import Bulk
 from slingshot.core.ledger import Ledger
 from slingshot.core.run import Runs
-from slingshot.errors import FabricError
+from slingshot.errors import FabricError, FmFault
 from slingshot.fabric import Fabric
 from slingshot.model import Record, RecordName
 
@@ -134,3 +134,10 @@ class Inventory:
         if isinstance(name, RecordName):
             self._ledger.note(name, token, asked)
             self._runs.hear(name, token, sent)
+
+
+def token_of(record: Record) -> str:
+    """A reply without one says nothing of whose the record is, so it counts as a failure."""
+    if not record.token:
+        raise FabricError("the fabric manager sent no usable sessionToken", FmFault.BAD_REPLY)
+    return record.token

@@ -10,6 +10,7 @@ from slingshot.concurrency.breaker import CircuitBreaker
 from slingshot.concurrency.runtime import next_moment
 from slingshot.core import deletion
 from slingshot.core.context import Context
+from slingshot.core.inventory import token_of
 from slingshot.core.pool import Need, Pool, Room
 from slingshot.core.quota import least_to_accept, quota_for_new_record
 from slingshot.core.reconcile import NO_JOB, Reconciler
@@ -145,10 +146,7 @@ class Registrar:
         for _ in range(MAX_CONFLICTS):
             if not isinstance(record, Record):
                 sent, record = self._runtime.now(), self._create(step, run, job)
-            if not record.token:
-                problem = "the fabric manager sent no usable sessionToken"
-                raise FabricError(problem, FmFault.BAD_REPLY)
-            if is_unproven := not self._ledger.has(name, record.token):
+            if is_unproven := not self._ledger.has(name, token_of(record)):
                 # It is another daemon's, or that of Slurm's own plugin, or else a namesake's.
                 self._refuse_beside_namesake(step, name.cluster)
             if not step.deadline.remaining:  # Slurm's word is old, and nobody is waiting
@@ -173,7 +171,7 @@ class Registrar:
 
     def _require_unchanged(self, name: RecordName, record: Record) -> None:
         """A sweep or another daemon may have deleted or replaced it since it was read."""
-        if not (present := self._get(name)) or present.token != record.token:
+        if not (present := self._get(name)) or token_of(present) != record.token:
             raise FabricError(f"{name} was replaced while it was being read", FmFault.CONFLICT)
 
     def _refuse_beside_namesake(self, step: Step, cluster: str) -> None:

@@ -9,6 +9,7 @@ from slingshot.concurrency.backoff import delay_after
 from slingshot.concurrency.work_queue import WorkQueue
 from slingshot.concurrency.workers import Workers
 from slingshot.core.context import Context
+from slingshot.core.inventory import token_of
 from slingshot.core.ledger import Entry
 from slingshot.core.reconcile import NO_JOB, Reconciler
 from slingshot.core.run import FRESH_SECONDS
@@ -133,7 +134,7 @@ class Releases:
         if entry and is_fresh and ledger.entries.get(name) == entry and not ledger.strangers:
             return True
         record = core.bulk.breaker.call(name, partial(core.inventory.get, name))
-        if not record or (entry and not entry.has_token(record.token)):
+        if not record or (entry and not entry.has_token(token_of(record))):
             return False
         if ledger.has(name, record.token) or ledger.strangers:
             return ledger.has(name, record.token)
