@@ -40,6 +40,7 @@ extern "C" {
 
 #define SLINGSHOT_MAX_SERVERS 8
 #define SLINGSHOT_DEFAULT_TIMEOUT_MS 3000
+#define SLINGSHOT_MAX_WAIT_SECONDS 86400
 #define SLINGSHOT_ERROR_SIZE 1024 /* a good size for `error` */
 
 /*

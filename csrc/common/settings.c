@@ -7,6 +7,16 @@
 #include "message.h"
 #include "servers.h"
 
+const char *settings_parse_wait(const char *value, uint32_t *seconds)
+{
+    _Static_assert(SLINGSHOT_MAX_WAIT_SECONDS == 86400, "the message below gives the limit");
+    uint32_t number;
+    if (!slingshot_number(value, &number) || number > SLINGSHOT_MAX_WAIT_SECONDS)
+        return "expected seconds, from 0 to 86400";
+    *seconds = number;
+    return NULL;
+}
+
 /* Each setter returns NULL, or what is wrong with the value. */
 
 static const char *set_server(struct settings *settings, const char *value)
@@ -65,6 +75,11 @@ static const char *set_auth(struct settings *settings, const char *value)
     return settings->auth_slurm || strcmp(value, "munge") == 0 ? NULL : "expected munge or slurm";
 }
 
+static const char *set_require_wait(struct settings *settings, const char *value)
+{
+    return settings_parse_wait(value, &settings->require_wait);
+}
+
 static const struct {
     const char *prefix;
     const char *(*set)(struct settings *settings, const char *value);
@@ -76,6 +91,7 @@ static const struct {
     {"default=", set_default},
     {"daemon_user=", set_daemon_user},
     {"auth=", set_auth},
+    {"require_wait=", set_require_wait},
 };
 
 static const char *apply(struct settings *settings, const char *argument, bool seen[])
@@ -89,14 +105,14 @@ static const char *apply(struct settings *settings, const char *argument, bool s
         seen[i] = true;
         return known[i].set(settings, argument + length);
     }
-    return "expected server=, min_nodes=, munge_socket=, timeout_ms=, default=, daemon_user= or "
-           "auth=";
+    return "expected server=, min_nodes=, munge_socket=, timeout_ms=, default=, daemon_user=, "
+           "auth= or require_wait=";
 }
 
 void settings_parse(int argc, char *const argv[], struct settings *settings)
 {
     bool seen[SLINGSHOT_COUNT(known)] = {false};
-    *settings = (struct settings){.min_nodes = 1};
+    *settings = (struct settings){.min_nodes = 1, .require_wait = 300};
 
     for (int i = 0; i < argc; i++) {
         /* Slurm leaves the CR of a CRLF line end on the last word, or makes a word of it. */

@@ -25,9 +25,17 @@ class Code(StrEnum):
     SLURM_ERROR = auto()
     TOO_SLOW = auto()
     BUSY = auto()
+    QUEUED = auto()
     INTERNAL = auto()
     NOT_ADMIN = auto()
     VERSION = auto()
+
+
+# What a step that may wait does wait for. csrc/client/message.c has the same list.
+PASSING = frozenset(
+    {Code.POOL_FULL, Code.PAUSED, Code.FM_ERROR, Code.SLURM_ERROR}
+    | {Code.TOO_SLOW, Code.BUSY, Code.QUEUED}
+)
 
 
 class FmFault(StrEnum):

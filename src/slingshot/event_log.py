@@ -39,7 +39,7 @@ class EventLog:
                 self._end_window_if_due()
 
     def _log_answer(self, event: StepAnswered) -> None:
-        asked, outcome, detail, _, facts = event
+        asked, outcome, detail, facts = event.request, event.outcome, event.detail, event.facts
         if outcome not in ("granted", "skipped") and self._may_log_refusal(event):
             step, user = printable(asked.step, 24), _user(asked.uid, facts and facts.job)
             log.info("refused step %d.%s of %s: %s: %s", asked.job, step, user, outcome, detail)

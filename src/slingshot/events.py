@@ -23,6 +23,7 @@ class StepAnswered(NamedTuple):
     detail: str  # the record's name, or the reason
     seconds: float
     facts: RunFacts | None = None  # None unless Slurm was asked for this very step
+    waited: float = 0  # seconds before this, its last request
 
 
 class StepReleased(NamedTuple):

@@ -12,6 +12,9 @@ FIRST_SPECIAL_STEP = 0xFFFFFFF0
 # In a federation, a job's id has the number of its origin in the bits from here up.
 FIRST_FEDERATED_ID = 2**26
 LICENCE = "hwcoll"
+MAX_WAIT_SECONDS = 86400  # of require_wait and --hwcoll-wait
+# Stands for the id of a step that srun has yet to create.
+NEXT_STEP = "next"
 
 HOLDING_STATES = frozenset(
     {"RUNNING", "SUSPENDED", "CONFIGURING", "STOPPED", "RESIZING", "SIGNALING"}
@@ -200,6 +203,26 @@ class Ending(NamedTuple):
     began: int = 0  # when the step was created, in seconds since the epoch
 
 
+class Wait(NamedTuple):
+    """What a step that may wait for its grant says of that wait. Times are in seconds."""
+
+    spent: float = 0
+    left: float = 0  # 0 on its last try
+    cause: str = ""  # the code of the refusal that it last heard
+    is_ready: bool = False  # the daemon has just said that its grant would be immediate
+
+
+class Waiting(NamedTuple):
+    """A step in a daemon's line."""
+
+    job: int
+    step: str
+    uid: int
+    seconds: float  # so far
+    seconds_left: float
+    code: str  # of what it waits for
+
+
 class StepRequest(NamedTuple):
     """A step that asks for a grant. Only `uid` can be trusted."""
 
@@ -211,6 +234,7 @@ class StepRequest(NamedTuple):
     require: bool = False
     cluster: str = ""  # the one that the caller takes us for, if it says
     addrs: int = 0  # --hwcoll-addrs, or 0 to leave the quota to the site
+    wait: Wait | None = None  # None unless it may wait
 
 
 @dataclass(frozen=True, slots=True)

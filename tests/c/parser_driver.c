@@ -29,6 +29,7 @@ static void print_settings(int argc, char **argv)
     printf("auth=%s\nmunge_socket=%s\n", slurm ? "slurm" : "munge", slurm ? "" : socket);
     printf("daemon_user=%s\n", client->daemon_user ? client->daemon_user : "");
     printf("timeout_ms=%d\nmin_nodes=%u\n", client->timeout_ms, settings.min_nodes);
+    printf("require_wait=%u\n", settings.require_wait);
     printf("default=%s\nproblem=%s\n", settings.off_by_default ? "off" : "auto", settings.problem);
 }
 

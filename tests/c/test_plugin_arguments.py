@@ -17,6 +17,7 @@ SERVERS += [f"a:{'0' * zeros}1" for zeros in (261, 262)]
 NUMBERS = ["", "0", "1", "02", "-1", "+2", "2x", "\u0663", "600000", "600001", "4294967295"]
 NUMBERS += ["4294967296", "00000000002", "0" * 5000 + "2"]
 WORDS = [f"{key}={number}" for key in ("min_nodes", "timeout_ms") for number in NUMBERS]
+WORDS += [f"require_wait={number}" for number in (*NUMBERS, "000", "86400", "86401", "5m")]
 WORDS += [f"munge_socket={path}" for path in ("", "m", "/" + "m" * 106, "/" + "m" * 107)]
 WORDS += [f"daemon_user={user}" for user in ("", "0", "é", "u" * 255, "u" * 256, "a\x1b")]
 WORDS += [f"daemon_user={user}" for user in ("a\x9b", "a\xadb", "\udcff", "é" * 128)]
@@ -45,7 +46,7 @@ def test_both_parsers_read_the_same(read_in_c, words):
     assert " ".join(f"{host}/{port}" for host, port in python.server) == c["addresses"]
     assert (python.min_nodes, python.default) == (int(c["min_nodes"]), c["default"])
     assert str(python.munge_socket or "") == c["munge_socket"]
-    assert python.auth == c["auth"]
+    assert (python.auth, python.require_wait) == (c["auth"], int(c["require_wait"]))
     # The C client fills in these two defaults later.
     assert python.timeout_ms == (int(c["timeout_ms"]) or int(c["default_timeout_ms"]))
     assert python.daemon_user == (c["daemon_user"] or "slurm")

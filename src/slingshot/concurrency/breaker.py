@@ -63,6 +63,12 @@ class CircuitBreaker:
                 self._waits = {key: wait for key, wait in self._waits.items() if wait[0] > now}
                 self._waits[_EVERY_RECORD if is_open else record] = now + error.retry_after, error
 
+    def reset(self) -> None:
+        """Forgets every failure and every Retry-After."""
+        with self._lock:
+            self._waits = {}
+        self.succeeded()
+
     def succeeded(self) -> None:
         with self._lock:
             # A reply that was already on its way does not cancel a Retry-After.

@@ -6,11 +6,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from slingshot.concurrency.breaker import CircuitBreaker
 from slingshot.concurrency.runtime import next_moment
 from slingshot.core import deletion
 from slingshot.core.context import Context
 from slingshot.core.inventory import token_of
+from slingshot.core.outage import Outage
 from slingshot.core.pool import Need, Pool, Room
 from slingshot.core.quota import least_to_accept, quota_for_new_record
 from slingshot.core.reconcile import NO_JOB, Reconciler
@@ -41,14 +41,12 @@ _SLOW_SLURM_SECONDS = 0.25
 class Registrar:
     """The caller runs one method at a time for each job, so a job has one request in flight."""
 
-    def __init__(self, core: Context, reconciler: Reconciler) -> None:
+    def __init__(self, core: Context, reconciler: Reconciler, outage: Outage) -> None:
         self._core, self._inventory, self._ledger = core, core.inventory, core.ledger
         self._reconciler, self._runtime = reconciler, core.runtime
         self._pool = Pool(core, reconciler)
         self._trouble = Trouble("registering jobs", core.runtime.now)
-        # An open breaker only shortens waits. Each job still sends one request, unless the fabric
-        # manager asked us to wait. The records of one job's runs count as one.
-        self.breaker = CircuitBreaker(core.runtime)
+        self._outage, self.breaker = outage, outage.breaker
 
     def spare_from_outage(self, step: Step) -> None:
         """In a lasting outage, a step that can do without gets one try, and a short wait for it."""
@@ -124,6 +122,8 @@ class Registrar:
                 self._trouble.clear()
                 return found
             except FabricError as error:
+                if error.transient or error.outage:
+                    self._outage.suspect()
                 conflicts += error.fault is FmFault.CONFLICT
                 worth_it = error.transient and conflicts < MAX_CONFLICTS and not step.outage()
                 step.last_error = error

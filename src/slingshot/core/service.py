@@ -11,6 +11,7 @@ from slingshot.config import Config
 from slingshot.config.live import changed_keys, keep_restart_keys
 from slingshot.core.context import Context, Pause
 from slingshot.core.grant import Grants, check_cluster
+from slingshot.core.outage import Outage
 from slingshot.core.queue import Queue
 from slingshot.core.reconcile import Reconciler
 from slingshot.core.registrar import Registrar
@@ -66,11 +67,12 @@ class Service:
         self.events.subscribers.append(EventLog(runtime.now))
         reconciler = Reconciler(core)
         self.queue = Queue(core, reconciler)
-        self._registrar = Registrar(core, reconciler)
+        self.outage = Outage(core)
+        self._registrar = Registrar(core, reconciler, self.outage)
         self._grants = Grants(core, self._registrar, self.queue)
         self.seconds_left = self._grants.seconds_left
         self.releases = Releases(core, reconciler)
-        self.sweeper = Sweeper(core, reconciler, self.queue, self._registrar.breaker)
+        self.sweeper = Sweeper(core, reconciler, self.queue, self.outage)
 
     @property
     def config(self) -> Config:
@@ -111,6 +113,7 @@ class Service:
                 self.releases.queue,
                 self.queue.names,
                 self.ledger.saves,
+                self.outage.timer,
                 self.sweeper.timer,
             ):
                 queue.start()
@@ -119,6 +122,7 @@ class Service:
     def stop(self, timeout: float = 5) -> None:
         deadline = self._core.runtime.now() + timeout
         self.sweeper.timer.stop()
+        self.outage.timer.stop()
         self.queue.names.stop()
         self.ledger.saves.stop(min(timeout, _SAVE_SECONDS))
         self.releases.stop(max(deadline - self._core.runtime.now(), 0))
@@ -148,7 +152,7 @@ class Service:
             raise Refused(Code.NOT_ADMIN, f"only root and SlurmUser may {action}")
 
     def health(self) -> Health:
-        error, queued = self._registrar.breaker.error, len(self.releases)
+        error, queued = self.outage.error, len(self.releases)
         down = str(error) if error else None
         return Health(
             len(self.runs.leased()), queued, self.sweeper.health, down, len(self.ledger.strangers)

@@ -4,11 +4,11 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from slingshot.concurrency.backoff import delay_after
-from slingshot.concurrency.breaker import CircuitBreaker
 from slingshot.concurrency.runtime import next_moment
 from slingshot.concurrency.work_queue import WorkQueue
 from slingshot.core.context import Context
 from slingshot.core.inventory import Usage
+from slingshot.core.outage import Outage
 from slingshot.core.queue import Queue
 from slingshot.core.reconcile import Reconciler, Report
 from slingshot.core.run import Identity
@@ -31,11 +31,9 @@ class SweepHealth(NamedTuple):
 
 
 class Sweeper:
-    def __init__(
-        self, core: Context, reconciler: Reconciler, queue: Queue, grant_breaker: CircuitBreaker
-    ) -> None:
+    def __init__(self, core: Context, reconciler: Reconciler, queue: Queue, outage: Outage) -> None:
         self._core, self._runs, self._runtime = core, core.runs, core.runtime
-        self._reconciler, self._queue, self._grant_breaker = reconciler, queue, grant_breaker
+        self._reconciler, self._queue, self._outage = reconciler, queue, outage
         self._trouble = Trouble("the sweep", core.runtime.now)
         self._failures = 0
         self._warned_of_stock_plugin = self._warned_of_namesake = False
@@ -58,7 +56,8 @@ class Sweeper:
             self.last_attempt = self._runtime.now(), None
         except Exception as error:
             if isinstance(error, FabricError):
-                self._grant_breaker.failed(None, error)
+                self._outage.breaker.failed(None, error)
+                self._outage.suspect()
             errors.insert(0, error)
             self.last_attempt = self._runtime.now(), error
         self._runs.tidy(self._core.inventory)
@@ -90,7 +89,7 @@ class Sweeper:
                 if self._identify(cluster.name, number, job, asked):
                     self._runs.renew(number, since)
         since, report = self._runtime.now(), self._reconciler.sweep()
-        self._grant_breaker.succeeded()
+        self._outage.breaker.succeeded()
         if (strangers := len(report.survey.strangers)) and not self._warned_of_namesake:
             log.error("%s", Namesake(cluster.name, strangers))
         self._warned_of_namesake = bool(strangers)

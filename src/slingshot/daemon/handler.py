@@ -69,7 +69,7 @@ class Handler:
             "history": self._history_page,
             "status": self._status,
             "pause": lambda uid, request: pauses.pause(uid, request, _time_to_answer(request)),
-            "resume": lambda uid, request: pauses.resume(uid, _time_to_answer(request)),
+            "resume": lambda uid, request: pauses.resume(uid, request, _time_to_answer(request)),
         }
 
     @property

@@ -42,7 +42,7 @@ class Pauses:
 
         return self._switch(uid, change, seconds)
 
-    def resume(self, uid: int, seconds: float) -> Deferred:
+    def resume(self, uid: int, request: Message, seconds: float) -> Deferred:
         def change() -> None:
             if self._service.pause:
                 log.info("resumed by uid %d", uid)

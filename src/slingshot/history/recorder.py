@@ -77,7 +77,7 @@ class _Recorder:
 
     def add_steps(self, steps: list[tuple[float, StepAnswered]]) -> None:
         """They have one job, uid and outcome."""
-        time, (asked, outcome, detail, _, facts) = steps[0]
+        time, (asked, outcome, detail, _, facts, _) = steps[0]
         if facts:
             row = self._with_facts(time, facts)
         elif outcome == "granted" and (name := RecordName.parse(detail, self._cluster)):

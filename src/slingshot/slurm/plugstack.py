@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from slingshot.config import Address
 from slingshot.errors import ConfigError, SlurmSetupError, on_os_error
-from slingshot.model import MAX_ID, Auth, Mode
+from slingshot.model import MAX_ID, MAX_WAIT_SECONDS, Auth, Mode
 from slingshot.slurm.conf import CACHED_CONF, USUAL_CONF, read_slurm_conf
 from slingshot.slurm.run import run_slurm, show_config
 from slingshot.text import printable
@@ -40,6 +40,7 @@ class PluginSettings(NamedTuple):
     default: Mode = Mode.AUTO
     daemon_user: str = "slurm"
     auth: Auth = Auth.MUNGE
+    require_wait: int = 300
     problems: tuple[ConfigError, ...] = ()  # with any of these, srun asks for no collectives
 
 
@@ -70,9 +71,14 @@ def parse_servers(text: str) -> tuple[Address, ...] | None:
     return tuple(servers) if len(servers) <= MAX_SERVERS else None
 
 
-def _number(text: str, most: int) -> int | None:
-    match = re.fullmatch(r"0*([1-9][0-9]{0,9})", text)
-    return int(match[1]) if match and int(match[1]) <= most else None
+def parse_wait(text: str) -> int | None:
+    """The value of require_wait= or --hwcoll-wait. None if the plugin would reject it."""
+    return _number(text, MAX_WAIT_SECONDS, least=0)
+
+
+def _number(text: str, most: int, least: int = 1) -> int | None:
+    match = re.fullmatch(r"0*([0-9]{1,10})", text)
+    return int(match[1]) if match and least <= int(match[1]) <= most else None
 
 
 def _socket(text: str) -> Path | None:
@@ -80,10 +86,11 @@ def _socket(text: str) -> Path | None:
 
 
 def _user(text: str) -> str | None:
-    return None if _CONTROL_OR_NOT_UTF8.search(text) or len(text.encode()) > 255 else text
+    is_bad = _CONTROL_OR_NOT_UTF8.search(text) or not 0 < len(text.encode()) <= 255
+    return None if is_bad else text
 
 
-# Each argument's parser, which gives nothing for a bad value, and what a good one is.
+# Each argument's parser, which gives None for a bad value, and what a good one is.
 _ARGUMENTS: dict[str, tuple[Callable[[str], object], str]] = {
     "server": (parse_servers, f"up to {MAX_SERVERS} of HOST:PORT, separated by commas"),
     "min_nodes": (lambda text: _number(text, MAX_ID), "a number of nodes, 1 or more"),
@@ -92,6 +99,7 @@ _ARGUMENTS: dict[str, tuple[Callable[[str], object], str]] = {
     "default": ({"auto": Mode.AUTO, "off": Mode.OFF}.get, "auto or off"),
     "daemon_user": (_user, "a user's name or uid"),
     "auth": ({auth.value: auth for auth in Auth}.get, "munge or slurm"),
+    "require_wait": (parse_wait, f"seconds, from 0 to {MAX_WAIT_SECONDS}"),
 }
 
 
@@ -106,14 +114,14 @@ def parse_arguments(words: Iterable[str]) -> PluginSettings:
             remedy = f"give {key}= only once"
         else:
             parse, expected = _ARGUMENTS[key]
-            if values.setdefault(key, parse(text)):
+            if values.setdefault(key, parse(text)) is not None:
                 continue
             remedy = f"give {key}= {expected}"
         problems.append(ConfigError(f'bad argument "{printable(word, 100)}"', remedy=remedy))
     if "server" not in values:
         remedy = "add server=HOST:PORT, naming the daemon"
         problems.append(ConfigError("missing argument server=", remedy=remedy))
-    good = {key: value for key, value in values.items() if value}
+    good = {key: value for key, value in values.items() if value is not None}
     return PluginSettings(**good, problems=tuple(problems))
 
 
