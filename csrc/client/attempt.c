@@ -65,14 +65,20 @@ static bool send_request(struct slingshot_attempt *attempt, int fd, struct sling
                          const char *nonce)
 {
     const struct slingshot_request *request = attempt->request;
-    char message[SLINGSHOT_MESSAGE_SIZE], last_line[32] = "", *credential = NULL;
-    int64_t wait_ms = request->limit.deadline_ms - slingshot_now_ms();
+    char message[SLINGSHOT_MESSAGE_SIZE], last_lines[96] = "", *credential = NULL;
+    int64_t wait_ms = request->limit.deadline_ms - request->hold_ms - slingshot_now_ms();
 
-    if (request->op == SLINGSHOT_OP_GRANT)
-        snprintf(last_line, sizeof last_line, "wait_ms=%" PRId64 "\n", wait_ms > 1 ? wait_ms : 1);
-    else if (!attempt->wants_reply)
-        snprintf(last_line, sizeof last_line, "ack=0\n");
-    snprintf(message, sizeof message, "%snonce=%s\n%s", request->lines, nonce, last_line);
+    if (request->op == SLINGSHOT_OP_GRANT || request->op == SLINGSHOT_OP_READY) {
+        int used =
+            snprintf(last_lines, sizeof last_lines, "wait_ms=%" PRId64 "\n%s",
+                     wait_ms > 1 ? wait_ms : 1, attempt->has_successor ? "progress=1\n" : "");
+        if (request->hold_ms)
+            snprintf(last_lines + used, sizeof last_lines - (size_t)used, "hold_ms=%d\n",
+                     request->hold_ms);
+    } else if (!attempt->wants_reply) {
+        snprintf(last_lines, sizeof last_lines, "ack=0\n");
+    }
+    snprintf(message, sizeof message, "%snonce=%s\n%s", request->lines, nonce, last_lines);
 
     bool sent = attempt->transient = request->auth->sign(attempt, keys, message, &credential);
     if (sent) {
@@ -128,7 +134,8 @@ static bool open_reply(struct slingshot_attempt *attempt, const struct slingshot
             slingshot_parse_reply(opened.message, opened.length, nonce,
                                   attempt->request->op == SLINGSHOT_OP_GRANT, &attempt->reply);
         trusted = !problem || slingshot_fail(attempt, "%s", problem);
-        attempt->transient = attempt->reply.busy;
+        attempt->transient = attempt->reply.status == SLINGSHOT_UNAVAILABLE &&
+                             strcmp(attempt->reply.code, "busy") == 0;
     }
     if (opened.message)
         explicit_bzero(opened.message, opened.length);
@@ -136,8 +143,8 @@ static bool open_reply(struct slingshot_attempt *attempt, const struct slingshot
     return trusted;
 }
 
-static bool receive_reply(struct slingshot_attempt *attempt, int fd,
-                          const struct slingshot_keys *keys, const char *nonce)
+static bool receive_message(struct slingshot_attempt *attempt, int fd,
+                            const struct slingshot_keys *keys, const char *nonce)
 {
     char *frame;
     size_t length;
@@ -158,6 +165,15 @@ static bool receive_reply(struct slingshot_attempt *attempt, int fd,
         trusted = open_reply(attempt, keys, frame, nonce);
     free(frame);
     return trusted;
+}
+
+static bool receive_reply(struct slingshot_attempt *attempt, int fd,
+                          const struct slingshot_keys *keys, const char *nonce)
+{
+    if (!receive_message(attempt, fd, keys, nonce))
+        return false;
+    attempt->acknowledged = attempt->reply.working;
+    return !attempt->acknowledged || receive_message(attempt, fd, keys, nonce);
 }
 
 void slingshot_run_attempt(struct slingshot_attempt *attempt)

@@ -9,9 +9,14 @@
 #include "transport.h"
 
 /* Room for a request's lines, with those that an attempt adds. */
-#define SLINGSHOT_MESSAGE_SIZE (sizeof((struct slingshot_request *)NULL)->lines + 128)
+#define SLINGSHOT_MESSAGE_SIZE (sizeof((struct slingshot_request *)NULL)->lines + 160)
 
-enum slingshot_op { SLINGSHOT_OP_GRANT, SLINGSHOT_OP_RELEASE, SLINGSHOT_OP_END };
+enum slingshot_op {
+    SLINGSHOT_OP_GRANT,
+    SLINGSHOT_OP_READY,
+    SLINGSHOT_OP_RELEASE,
+    SLINGSHOT_OP_END
+};
 
 /* What the attempts of one call share. It points to nothing of the caller's. */
 struct slingshot_request {
@@ -24,6 +29,7 @@ struct slingshot_request {
     struct slingshot_servers servers;
     bool persistent; /* a server that is away is asked again, until the deadline */
     uint32_t addrs;  /* asked for, or 0. A grant of fewer comes with the daemon's reason */
+    int hold_ms;     /* if set, one server is asked, and may keep the request this much longer */
     int hedge_ms;
     struct slingshot_limit limit;
 };
@@ -32,7 +38,11 @@ struct slingshot_attempt {
     const struct slingshot_request *request;
     size_t server;
     bool wants_reply;
-    _Atomic(const char *) waiting_for; /* may be read while the attempt runs */
+    bool has_successor; /* another server would be asked after this one */
+
+    /* These may be read while the attempt runs. */
+    _Atomic(const char *) waiting_for;
+    atomic_bool acknowledged; /* the daemon has said that it is working on the request */
 
     /* The outcome. If `succeeded` is false and `problem` is empty, time ran out. */
     bool succeeded; /* a trusted reply came, or none was wanted */

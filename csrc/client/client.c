@@ -5,8 +5,7 @@
 #include <unistd.h>
 
 #include "auth.h"
-#include "exchange.h"
-#include "plugin_requests.h"
+#include "waiting.h"
 
 #define MAX_CLUSTER_NAME 255
 
@@ -43,35 +42,65 @@ static const char *prepare(const struct slingshot_client *client, const char *li
 }
 
 /* `request` comes with its op and persistence, and is completed here. */
-static enum slingshot_status ask(const struct slingshot_client *client,
-                                 struct slingshot_request *request, const char *lines, size_t first,
-                                 struct slingshot_grant *grant, char *error, size_t error_size)
+static bool complete(const struct slingshot_client *client, struct slingshot_request *request,
+                     const char *lines, char *error, size_t error_size)
 {
     const char *problem = prepare(client, lines, request);
-    if (problem) {
+    if (problem)
         snprintf(error, error_size, "bad settings: %s", problem);
-        return SLINGSHOT_INVALID;
-    }
-    int timeout_ms = client->timeout_ms ? client->timeout_ms : SLINGSHOT_DEFAULT_TIMEOUT_MS;
-    return slingshot_exchange(request, first < request->servers.count ? first : 0, timeout_ms,
-                              grant, error, error_size);
+    return !problem;
 }
 
-static enum slingshot_status grant_as(const char *key, const struct slingshot_client *client,
-                                      const struct slingshot_step *step, uint32_t addrs,
-                                      struct slingshot_grant *grant, char *error, size_t error_size)
+static int timeout_of(const struct slingshot_client *client)
 {
-    char lines[256];
+    return client->timeout_ms ? client->timeout_ms : SLINGSHOT_DEFAULT_TIMEOUT_MS;
+}
+
+static enum slingshot_status tell(const struct slingshot_client *client, enum slingshot_op op,
+                                  const char *lines, size_t first, char *error, size_t error_size)
+{
+    struct slingshot_request request = {.op = op};
+    if (!complete(client, &request, lines, error, error_size))
+        return SLINGSHOT_INVALID;
+    struct slingshot_call call = {
+        .error = error,
+        .error_size = error_size,
+        .server = first < request.servers.count ? first : 0,
+    };
+    return slingshot_exchange(&request, &call, timeout_of(client));
+}
+
+enum slingshot_status slingshot_ask(const struct slingshot_client *client,
+                                    const struct slingshot_step *step, struct slingshot_ask *ask,
+                                    struct slingshot_grant *grant, char *error, size_t error_size)
+{
+    char key[32] = "next", lines[256];
+    bool is_grant = ask->kind != SLINGSHOT_ASK_READY;
+    if (ask->kind == SLINGSHOT_ASK_GRANT)
+        snprintf(key, sizeof key, "%" PRIu32, step->id);
+    else if (is_grant) /* every release of the daemon takes this form of key */
+        snprintf(key, sizeof key, "run-%08x%08x", (unsigned)getpid(), (unsigned)slingshot_now_ms());
     int used = snprintf(
         lines, sizeof lines,
-        "op=grant\njob=%" PRIu32 "\nstep=%s\nnodes=%" PRIu32 "\nrestart=%" PRIu32 "\nmode=%s\n",
-        step->job, key, step->nodes, step->restart, step->require ? "require" : "auto");
-    if (addrs)
-        snprintf(lines + used, sizeof lines - (size_t)used, "addrs=%" PRIu32 "\n", addrs);
+        "op=%s\njob=%" PRIu32 "\nstep=%s\nnodes=%" PRIu32 "\nrestart=%" PRIu32 "\nmode=%s\n%s",
+        is_grant ? "grant" : "ready", step->job, key, step->nodes, step->restart,
+        step->require ? "require" : "auto", is_grant && ask->is_ready ? "ready=1\n" : "");
+    if (ask->addrs)
+        snprintf(lines + used, sizeof lines - (size_t)used, "addrs=%" PRIu32 "\n", ask->addrs);
+
     slingshot_wipe(grant);
     struct slingshot_request request = {
-        .op = SLINGSHOT_OP_GRANT, .persistent = step->require, .addrs = addrs};
-    return ask(client, &request, lines, 0, grant, error, error_size);
+        .op = is_grant ? SLINGSHOT_OP_GRANT : SLINGSHOT_OP_READY,
+        .persistent = step->require && !ask->may_be_small,
+        .addrs = ask->addrs,
+    };
+    if (!complete(client, &request, lines, error, error_size))
+        return SLINGSHOT_INVALID;
+    struct slingshot_call call = {.grant = is_grant ? grant : NULL,
+                                  .wait = &ask->wait,
+                                  .error = error,
+                                  .error_size = error_size};
+    return slingshot_keep_asking(&request, &call, timeout_of(client), ask);
 }
 
 enum slingshot_status slingshot_grant(const struct slingshot_client *client,
@@ -86,20 +115,23 @@ enum slingshot_status slingshot_grant_addrs(const struct slingshot_client *clien
                                             struct slingshot_grant *grant, char *error,
                                             size_t error_size)
 {
-    char key[16];
-    snprintf(key, sizeof key, "%" PRIu32, step->id);
-    return grant_as(key, client, step, addrs, grant, error, error_size);
+    return slingshot_grant_waiting(client, step, addrs, &(struct slingshot_wait){0}, grant, error,
+                                   error_size);
 }
 
-/* Every release of the daemon takes this form of key, and asks Slurm about the job for it. */
-enum slingshot_status slingshot_grant_unnumbered(const struct slingshot_client *client,
-                                                 const struct slingshot_step *step, uint32_t addrs,
-                                                 struct slingshot_grant *grant, char *error,
-                                                 size_t error_size)
+enum slingshot_status slingshot_grant_waiting(const struct slingshot_client *client,
+                                              const struct slingshot_step *step, uint32_t addrs,
+                                              const struct slingshot_wait *wait,
+                                              struct slingshot_grant *grant, char *error,
+                                              size_t error_size)
 {
-    char key[32];
-    snprintf(key, sizeof key, "run-%08x%08x", (unsigned)getpid(), (unsigned)slingshot_now_ms());
-    return grant_as(key, client, step, addrs, grant, error, error_size);
+    if (wait->seconds > SLINGSHOT_MAX_WAIT_SECONDS) {
+        slingshot_wipe(grant);
+        snprintf(error, error_size, "a wait may be %d s at most", SLINGSHOT_MAX_WAIT_SECONDS);
+        return SLINGSHOT_INVALID;
+    }
+    struct slingshot_ask ask = {.kind = SLINGSHOT_ASK_GRANT, .addrs = addrs, .wait = *wait};
+    return slingshot_ask(client, step, &ask, grant, error, error_size);
 }
 
 enum slingshot_status slingshot_release(const struct slingshot_client *client,
@@ -112,8 +144,7 @@ enum slingshot_status slingshot_release(const struct slingshot_client *client,
         return SLINGSHOT_INVALID;
     }
     snprintf(lines, sizeof lines, "op=release\nname=%s\nstep=%" PRIu32 "\n", grant->name, step_id);
-    struct slingshot_request request = {.op = SLINGSHOT_OP_RELEASE};
-    return ask(client, &request, lines, grant->server, NULL, error, error_size);
+    return tell(client, SLINGSHOT_OP_RELEASE, lines, grant->server, error, error_size);
 }
 
 enum slingshot_status slingshot_end_job(const struct slingshot_client *client, uint32_t job,
@@ -121,8 +152,7 @@ enum slingshot_status slingshot_end_job(const struct slingshot_client *client, u
 {
     char lines[256];
     snprintf(lines, sizeof lines, "op=end\njob=%" PRIu32 "\nnodes=%" PRIu32 "\n", job, nodes);
-    struct slingshot_request request = {.op = SLINGSHOT_OP_END};
-    return ask(client, &request, lines, 0, NULL, error, error_size);
+    return tell(client, SLINGSHOT_OP_END, lines, 0, error, error_size);
 }
 
 enum slingshot_status slingshot_report_ended(const struct slingshot_client *client,
@@ -130,8 +160,7 @@ enum slingshot_status slingshot_report_ended(const struct slingshot_client *clie
 {
     char lines[SLINGSHOT_ENDED_SIZE + sizeof "op=ended\nlist=\n"];
     snprintf(lines, sizeof lines, "op=ended\nlist=%s\n", list);
-    struct slingshot_request request = {.op = SLINGSHOT_OP_END};
-    return ask(client, &request, lines, 0, NULL, error, error_size);
+    return tell(client, SLINGSHOT_OP_END, lines, 0, error, error_size);
 }
 
 enum slingshot_status slingshot_step_ending(const struct slingshot_client *client,
@@ -141,6 +170,5 @@ enum slingshot_status slingshot_step_ending(const struct slingshot_client *clien
     char lines[256];
     snprintf(lines, sizeof lines, "op=check\njob=%" PRIu32 "\nname=%s\nstep=%" PRIu32 "\n", job,
              grant->name, step_id);
-    struct slingshot_request request = {.op = SLINGSHOT_OP_END};
-    return ask(client, &request, lines, 0, NULL, error, error_size);
+    return tell(client, SLINGSHOT_OP_END, lines, 0, error, error_size);
 }

@@ -162,6 +162,16 @@ static void copy_reason(struct slingshot_value reason, char out[SLINGSHOT_REASON
         snprintf(out, SLINGSHOT_REASON_SIZE, "the daemon gave no reason");
 }
 
+static bool is_passing(const char *code)
+{
+    static const char *const codes[] = {"pool_full", "paused", "fm_error", "slurm_error",
+                                        "too_slow",  "busy",   "queued"};
+    for (size_t i = 0; i < SLINGSHOT_COUNT(codes); i++)
+        if (strcmp(code, codes[i]) == 0)
+            return true;
+    return false;
+}
+
 const char *slingshot_parse_reply(const char *message, size_t length, const char *nonce,
                                   bool to_grant, struct slingshot_reply *reply)
 {
@@ -186,7 +196,10 @@ const char *slingshot_parse_reply(const char *message, size_t length, const char
         return "malformed grant in the reply";
 
     copy_reason(reason, reply->reason);
-    reply->busy = equals(status, "unavailable") && slingshot_has(message, length, "code", "busy");
+    copy_value(slingshot_find(message, length, "code", &repeated), reply->code, sizeof reply->code);
+    reply->working = equals(status, "working");
+    reply->passing = !(granted || acknowledged || skipped) && is_passing(reply->code) &&
+                     !slingshot_has(message, length, "final", "1");
     reply->status = granted || acknowledged         ? SLINGSHOT_OK
                     : skipped                       ? SLINGSHOT_SKIPPED
                     : equals(status, "unavailable") ? SLINGSHOT_UNAVAILABLE

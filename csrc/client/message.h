@@ -5,6 +5,7 @@
 
 #define SLINGSHOT_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 #define SLINGSHOT_REASON_SIZE (512 + 1)
+#define SLINGSHOT_CODE_SIZE 32
 
 /* A value inside a message: not NUL-terminated, and NULL if its key is absent. */
 struct slingshot_value {
@@ -14,7 +15,9 @@ struct slingshot_value {
 
 struct slingshot_reply {
     enum slingshot_status status;
-    bool busy; /* unavailable only because the daemon has too much to do */
+    bool working; /* not the reply yet: the daemon only says that it has the request */
+    bool passing; /* a refusal that waiting may mend */
+    char code[SLINGSHOT_CODE_SIZE];
     char reason[SLINGSHOT_REASON_SIZE];
     struct slingshot_grant grant;
 };

@@ -1,13 +1,29 @@
 /* Requests that only our own plugins make. They are not part of the public header. */
 #pragma once
 
-#include "slingshot_client.h"
+#include "message.h"
 
-/* Like slingshot_grant_addrs, for a step that has no id yet. step->id is ignored. */
-enum slingshot_status slingshot_grant_unnumbered(const struct slingshot_client *client,
-                                                 const struct slingshot_step *step, uint32_t addrs,
-                                                 struct slingshot_grant *grant, char *error,
-                                                 size_t error_size);
+/* A step's request, and the state of its wait, which may go on over several calls. */
+struct slingshot_ask {
+    enum {
+        SLINGSHOT_ASK_GRANT,
+        SLINGSHOT_ASK_UNNUMBERED, /* a grant for a step that has no id yet */
+        SLINGSHOT_ASK_READY,      /* no grant: wait until the job's next one would be immediate */
+    } kind;
+    uint32_t addrs;
+    struct slingshot_wait wait; /* its seconds include waited_ms */
+    bool may_be_small;          /* ask once; if none of this cluster's daemons answers, skip it */
+
+    /* Zero at first. */
+    bool is_ready;                   /* the last call was for SLINGSHOT_ASK_READY, and succeeded */
+    int64_t waited_ms;               /* in all calls so far */
+    char cause[SLINGSHOT_CODE_SIZE]; /* the last one that on_cause was told of */
+};
+
+/* slingshot_grant_waiting, for each kind of request. step->id counts only for a plain grant. */
+enum slingshot_status slingshot_ask(const struct slingshot_client *client,
+                                    const struct slingshot_step *step, struct slingshot_ask *ask,
+                                    struct slingshot_grant *grant, char *error, size_t error_size);
 
 /* Hints to every server that a step which nobody will release is ending. No reply is awaited. */
 enum slingshot_status slingshot_step_ending(const struct slingshot_client *client,

@@ -20,9 +20,10 @@
  * Every function may be called from any thread. None logs, exits, raises SIGPIPE, keeps state
  * between requests or is cut short by a signal. Each request may safely be repeated.
  *
- * A request returns within timeout_ms even if DNS, the user database, munged or sackd hangs,
- * because helper threads do the waiting. They block all signals and share no memory with the
- * caller, but may outlive the call: that is why a shared object needs -z nodelete.
+ * A request returns within timeout_ms, not counting time that the process spends stopped, even if
+ * DNS, the user database, munged or sackd hangs, because helper threads do the waiting. They block
+ * all signals and share no memory with the caller, but may outlive the call: that is why a shared
+ * object needs -z nodelete.
  *
  * Unless a request returns SLINGSHOT_OK, `error` gets one printable line that holds no secret.
  * It is cut to error_size, and may be NULL if that is 0.
@@ -90,7 +91,8 @@ struct slingshot_grant {
  * must be the owner's for the whole call: root and SlurmUser are refused for others' jobs.
  *
  * Servers are asked in order. The next is asked as soon as one fails, or beside it if it stays
- * silent for up to 250 ms. The first answer wins. Without SLINGSHOT_OK, *grant is zeroed.
+ * silent for up to 250 ms; a daemon that needs longer says so. The first answer wins. Without
+ * SLINGSHOT_OK, *grant is zeroed.
  *
  * If the step has `require`, each server that is unreachable, stopping or busy is asked again,
  * after short random pauses, until timeout_ms is spent. Other steps ask each server once.
@@ -110,6 +112,27 @@ enum slingshot_status slingshot_grant_addrs(const struct slingshot_client *clien
                                             const struct slingshot_step *step, uint32_t addrs,
                                             struct slingshot_grant *grant, char *error,
                                             size_t error_size);
+
+/* The functions may be NULL. They are called on the caller's thread, and must return quickly. */
+struct slingshot_wait {
+    uint32_t seconds; /* at most SLINGSHOT_MAX_WAIT_SECONDS; 0 for no wait */
+    /* Called when the wait begins, and again when its cause changes. */
+    void (*on_cause)(void *context, const char *reason, uint32_t seconds_left);
+    /* Called about ten times a second. True ends the call, with SLINGSHOT_UNAVAILABLE. */
+    bool (*should_stop)(void *context);
+    void *context;
+};
+
+/*
+ * Like slingshot_grant_addrs, but waits in the daemon's line for whatever waiting can mend: a
+ * fabric manager that is down, a full pool, a pause, an absent daemon or a slow Slurm. When the
+ * time is up it asks once more, for at most timeout_ms. Any other refusal comes at once.
+ */
+enum slingshot_status slingshot_grant_waiting(const struct slingshot_client *client,
+                                              const struct slingshot_step *step, uint32_t addrs,
+                                              const struct slingshot_wait *wait,
+                                              struct slingshot_grant *grant, char *error,
+                                              size_t error_size);
 
 /* Sets `name` in a task's environment, or removes it if `value` is NULL. Returns 0 on success. */
 typedef int slingshot_set_variable(void *context, const char *name, const char *value);

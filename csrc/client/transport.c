@@ -19,7 +19,10 @@ int64_t slingshot_now_ms(void)
     return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
 }
 
-/* Wait for an event, or for `wake_ms` to come. fds[0] is filled in here, for cancellation. */
+/*
+ * Wait for an event, or for `wake_ms` to come. fds[0] is filled in here, for cancellation. What is
+ * there already counts even past the deadline: it may have come while the process was stopped.
+ */
 static int await_events(struct pollfd *fds, nfds_t count, int64_t wake_ms,
                         const struct slingshot_limit *limit)
 {
@@ -28,10 +31,9 @@ static int await_events(struct pollfd *fds, nfds_t count, int64_t wake_ms,
         wake_ms = limit->deadline_ms;
     for (;;) {
         int64_t now = slingshot_now_ms();
-        if (now >= limit->deadline_ms)
-            return ECANCELED;
-        if (poll(fds, count, wake_ms > now ? (int)(wake_ms - now) : 0) >= 0)
-            return fds[0].revents ? ECANCELED : 0;
+        int ready = poll(fds, count, wake_ms > now ? (int)(wake_ms - now) : 0);
+        if (ready >= 0)
+            return fds[0].revents || (!ready && now >= limit->deadline_ms) ? ECANCELED : 0;
         if (errno != EINTR)
             return errno;
     }

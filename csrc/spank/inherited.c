@@ -8,6 +8,7 @@
 static const char *const variables[INHERITED_COUNT] = {
     [INHERITED_MODE] = PREFIX "_SLURM_SPANK_OPTION_slingshot_hwcoll",
     [INHERITED_ADDRS] = PREFIX "_SLURM_SPANK_OPTION_slingshot_hwcoll_addrs",
+    [INHERITED_WAIT] = PREFIX "_SLURM_SPANK_OPTION_slingshot_hwcoll_wait",
 };
 static char *held_back[INHERITED_COUNT];
 

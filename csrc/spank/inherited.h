@@ -3,7 +3,7 @@
 
 #include <slurm/spank.h>
 
-enum inherited { INHERITED_MODE, INHERITED_ADDRS, INHERITED_COUNT };
+enum inherited { INHERITED_MODE, INHERITED_ADDRS, INHERITED_WAIT, INHERITED_COUNT };
 
 /* The value in the environment, or NULL. */
 const char *inherited_value(enum inherited option);

@@ -10,7 +10,7 @@
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
 /* srun.c. salloc and sbatch call srun_init too, as they take --hwcoll. */
-extern struct spank_option mode_option, addrs_option;
+extern struct spank_option mode_option, addrs_option, wait_option;
 void srun_init(spank_t spank, int argc, char **argv);
 void srun_options_parsed(spank_t spank);
 void srun_start_step(spank_t spank);
@@ -22,11 +22,12 @@ void stepd_init(spank_t spank);
 void stepd_start_task(spank_t spank, int argc, char **argv);
 void stepd_exit(spank_t spank, int argc, char **argv);
 
-/* async.c. These may be called once srun has parsed its options. */
-bool async_is_requested(void);
-bool async_other_cluster(char *name, size_t size); /* false, and `name` untouched, without -M */
-uint32_t async_job(void);        /* 0 if unknown. For an array's element, it asks slurmctld */
-uint32_t async_most_nodes(void); /* UINT32_MAX if the options set no bound */
+/* options.c. Call these once srun has parsed its options, and the rest only if one is true. */
+bool options_are_async(void);
+bool options_make_step_in_job(void); /* an ordinary step, in a job that exists already */
+bool options_other_cluster(char *name, size_t size); /* false, and `name` untouched, without -M */
+uint32_t options_job(void);        /* 0 if unknown. For an array's element, it asks slurmctld */
+uint32_t options_most_nodes(void); /* UINT32_MAX if the options set no bound */
 
 /* copies.c. Whether the hook was called for the first of plugstack.conf's lines that load us. */
 bool is_first_copy(char **argv);

@@ -8,9 +8,8 @@
 #include "inherited.h"
 #include "message.h"
 #include "plugin.h"
-#include "plugin_requests.h"
-#include "settings.h"
 #include "transport.h"
+#include "wait.h"
 
 /* Set by srun when the job is on another cluster. Weak, so that the plugin loads without it. */
 #pragma weak working_cluster_rec
@@ -29,14 +28,13 @@ enum mode { MODE_UNSET, MODE_AUTO, MODE_OFF, MODE_REQUIRE };
 static struct {
     struct settings settings;
     enum mode mode;
-    uint32_t addrs;      /* --hwcoll-addrs, or 0 */
+    struct slingshot_ask ask;
     unsigned components; /* of the step, counted as their options are parsed */
     struct slingshot_step step;
     struct slingshot_grant grant;
     char cluster[512];
     pid_t holder;   /* the process that must release the grant, or 0 */
     int unspent_ms; /* what the grant left of timeout_ms, for the release */
-    bool async;
 } srun;
 
 /*
@@ -82,7 +80,7 @@ static int on_addrs(int value, const char *argument, int remote)
     inherited_forget(INHERITED_ADDRS);
     if (remote || is_inherited_again(INHERITED_ADDRS, argument))
         return 0;
-    if (slingshot_number(argument, &srun.addrs) && srun.addrs > 0)
+    if (slingshot_number(argument, &srun.ask.addrs) && srun.ask.addrs > 0)
         return 0;
     slurm_error("slingshot: --hwcoll-addrs takes a whole number above 0; for none, "
                 "use --hwcoll=off");
@@ -96,6 +94,20 @@ struct spank_option addrs_option = {
              "within the site's cap.",
     .has_arg = 1,
     .cb = on_addrs,
+};
+
+static int on_wait(int value, const char *argument, int remote)
+{
+    inherited_forget(INHERITED_WAIT);
+    return remote || is_inherited_again(INHERITED_WAIT, argument) ? 0 : wait_choose(argument);
+}
+
+struct spank_option wait_option = {
+    .name = "hwcoll-wait",
+    .arginfo = "SECONDS",
+    .usage = "With --hwcoll=require, wait this long for hardware collectives to become available.",
+    .has_arg = 1,
+    .cb = on_wait,
 };
 
 /*
@@ -120,29 +132,30 @@ static void describe_step(spank_t spank, struct slingshot_step *step)
         spank_get_item(spank, S_JOB_NNODES, &step->nodes);
 }
 
-static enum slingshot_status request_grant(char *reason, size_t size)
+static enum slingshot_status ask_daemon(char *reason, size_t size)
 {
     struct slingshot_client *client = &srun.settings.client;
     if (srun.settings.problem[0]) {
         snprintf(reason, size, "plugstack.conf: %s", srun.settings.problem);
-        return SLINGSHOT_INVALID;
+        return srun.ask.may_be_small ? SLINGSHOT_SKIPPED : SLINGSHOT_INVALID;
     }
     snprintf(srun.cluster, sizeof srun.cluster, "%s", cluster_name());
-    if (srun.async) {
-        async_other_cluster(srun.cluster, sizeof srun.cluster);
-        if (!(srun.step.job = async_job())) {
+    if (srun.ask.kind != SLINGSHOT_ASK_GRANT) {
+        options_other_cluster(srun.cluster, sizeof srun.cluster);
+        if (!(srun.step.job = options_job())) {
             snprintf(reason, size, "cannot find the job's own id; give that number to --jobid");
-            return SLINGSHOT_INVALID;
+            return srun.ask.may_be_small ? SLINGSHOT_SKIPPED : SLINGSHOT_INVALID;
         }
     }
     client->cluster = srun.cluster;
     if (!client->timeout_ms)
         client->timeout_ms = SLINGSHOT_DEFAULT_TIMEOUT_MS;
+    slingshot_number(getenv("SLURM_RESTART_COUNT"), &srun.step.restart);
+    srun.step.require = srun.mode == MODE_REQUIRE;
 
     int64_t start_ms = slingshot_now_ms();
     enum slingshot_status status =
-        (srun.async ? slingshot_grant_unnumbered : slingshot_grant_addrs)(
-            client, &srun.step, srun.addrs, &srun.grant, reason, size);
+        wait_and_ask(&srun.settings, &srun.step, &srun.ask, &srun.grant, reason, size);
     srun.unspent_ms = client->timeout_ms - (int)(slingshot_now_ms() - start_ms);
     return status;
 }
@@ -152,22 +165,22 @@ static enum verdict decide(void)
 {
     char reason[SLINGSHOT_ERROR_SIZE];
     bool off = srun.mode == MODE_UNSET ? srun.settings.off_by_default : srun.mode == MODE_OFF;
-    if (off || srun.step.nodes < srun.settings.min_nodes)
+    /* min_nodes only saves requests. The threshold is the daemon's, and may be lower. */
+    srun.ask.may_be_small = srun.step.nodes < srun.settings.min_nodes;
+    if (off || (srun.ask.may_be_small && srun.mode != MODE_REQUIRE))
         return VERDICT_WITHOUT;
-    slingshot_number(getenv("SLURM_RESTART_COUNT"), &srun.step.restart);
-    srun.step.require = srun.mode == MODE_REQUIRE;
 
-    enum slingshot_status status = request_grant(reason, sizeof reason);
+    enum slingshot_status status = ask_daemon(reason, sizeof reason);
     if (status == SLINGSHOT_OK) {
         slurm_verbose("slingshot: hardware collectives granted as %s", srun.grant.name);
-        if (srun.grant.addrs < srun.addrs)
+        if (srun.grant.addrs < srun.ask.addrs)
             slurm_info("slingshot: running with %u multicast addresses, not %u: %s",
-                       srun.grant.addrs, srun.addrs, reason);
+                       srun.grant.addrs, srun.ask.addrs, reason);
         return VERDICT_GRANTED;
     }
     if (status == SLINGSHOT_SKIPPED)
         return VERDICT_WITHOUT;
-    if (srun.step.require) {
+    if (srun.mode == MODE_REQUIRE) {
         slurm_error("slingshot: hardware collectives are required but not available: %s", reason);
         return VERDICT_FAIL;
     }
@@ -203,20 +216,38 @@ static void send_verdict(spank_t spank, enum verdict verdict)
  */
 static void start_async_step(void)
 {
-    srun.async = true;
-    srun.step.nodes = async_most_nodes();
+    srun.ask.kind = SLINGSHOT_ASK_UNNUMBERED;
+    srun.step.nodes = options_most_nodes();
     enum verdict verdict = decide();
     /* No step exists yet, so this leaves nothing behind, and the user gets a status. */
     if (verdict == VERDICT_FAIL)
         exit(1);
 
-    uint32_t ours = srun.settings.min_nodes, daemons = srun.grant.min_nodes;
+    uint32_t ours = srun.mode == MODE_REQUIRE ? 1 : srun.settings.min_nodes;
+    uint32_t daemons = srun.grant.min_nodes;
     char text[CARRIER_SIZE];
     carrier_format(verdict, &srun.grant, text);
     carrier_mark_async(ours > daemons ? ours : daemons, text);
     slingshot_wipe(&srun.grant);
     setenv(CARRIER_VARIABLE, text, 1);
     explicit_bzero(text, sizeof text);
+}
+
+/*
+ * Waits while there is no step yet, and so no credential to run out. Whatever comes of it, the
+ * step's own request decides. Each component of a heterogeneous step adds its nodes, and asks
+ * again.
+ */
+static void wait_until_ready(void)
+{
+    char reason[SLINGSHOT_ERROR_SIZE];
+    if (__builtin_add_overflow(srun.step.nodes, options_most_nodes(), &srun.step.nodes))
+        srun.step.nodes = UINT32_MAX;
+    srun.ask.kind = SLINGSHOT_ASK_READY;
+    if (srun.mode == MODE_REQUIRE && wait_seconds(&srun.settings) &&
+        srun.step.nodes >= srun.settings.min_nodes)
+        ask_daemon(reason, sizeof reason);
+    srun.ask.kind = SLINGSHOT_ASK_GRANT;
 }
 
 static int set_own_variable(void *context, const char *name, const char *value)
@@ -229,6 +260,7 @@ void srun_init(spank_t spank, int argc, char **argv)
     settings_parse(argc, argv, &srun.settings);
     spank_option_register(spank, &mode_option);
     spank_option_register(spank, &addrs_option);
+    spank_option_register(spank, &wait_option);
     /*
      * Keep an enclosing step's token out of salloc's shell, of the job that sbatch stores, and of
      * tasks on a node that lacks the plugin. Later, srun has copied its environment.
@@ -247,8 +279,10 @@ void srun_options_parsed(spank_t spank)
     srun.components++;
     inherited_pass_on(spank);
     /* Slurm refuses an asynchronous step that has several components. */
-    if (srun.components == 1 && async_is_requested())
+    if (srun.components == 1 && options_are_async())
         start_async_step();
+    else if (options_make_step_in_job())
+        wait_until_ready();
 }
 
 void srun_start_step(spank_t spank)

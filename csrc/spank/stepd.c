@@ -44,6 +44,7 @@ void stepd_init(spank_t spank)
 {
     spank_option_register(spank, &mode_option);
     spank_option_register(spank, &addrs_option);
+    spank_option_register(spank, &wait_option);
     spank_option_register(spank, &carrier_option);
 }
 

@@ -5,7 +5,7 @@ from typing import Self
 from slingshot.config import Config
 from slingshot.core.service import Service
 from slingshot.errors import Code, Refused
-from slingshot.model import MAX_ID, Grant, StepRequest
+from slingshot.model import MAX_ID, MAX_WAIT_SECONDS, NEXT_STEP, Grant, StepRequest
 
 
 class Collectives:
@@ -40,6 +40,7 @@ class Collectives:
         restart_hint: int = 0,
         timeout: float | None = None,
         addrs: int | None = None,
+        wait: float = 0,
     ) -> Grant | None:
         """Returns the step's grant, or None if the step is below `hwcoll_num_nodes` or the site's
         rules give its job no collectives.
@@ -50,14 +51,22 @@ class Collectives:
         the site's cap; if the grant has fewer, its `shortfall` says why.
         It returns within `timeout` seconds. Without one, failures are retried for 3 s and a slow
         answer is waited for.
+        With `wait`, it first waits that many seconds for whatever waiting can mend, as srun does
+        under --hwcoll=require. That needs `start`.
         Raises Refused, or TryAgain if Slurm or the fabric manager gave no usable answer.
         """
-        if nodes < self.config.hwcoll_num_nodes:
+        if nodes < self._service.threshold(job, restart_hint):
             return None
         if addrs is not None and not (type(addrs) is int and 0 < addrs <= MAX_ID):
             raise Refused(Code.BAD_REQUEST, f"addrs must be a whole number from 1 to {MAX_ID}")
+        if not 0 <= wait <= MAX_WAIT_SECONDS:
+            raise Refused(Code.BAD_REQUEST, f"wait must be from 0 to {MAX_WAIT_SECONDS} seconds")
+        if step == NEXT_STEP:
+            raise Refused(Code.BAD_REQUEST, f'"{step}" is not a step id')
         request = StepRequest(job, str(step), uid, nodes, restart_hint, addrs=addrs or 0)
         try:
+            if wait:
+                return self._service.wait_for_grant(request, timeout, wait)
             return self._service.grant(request, timeout)
         except Refused as refusal:
             if refusal.code == Code.NO_QUOTA:

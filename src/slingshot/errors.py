@@ -144,6 +144,20 @@ class Refused(SlingshotError):
         self.code = code
 
 
+def code_of(error: SlingshotError) -> str:
+    """Of a step that gets no grant because of `error`."""
+    if isinstance(error, Refused):
+        return error.code
+    if isinstance(error, FabricError):
+        return Code.FM_ERROR
+    return Code.SLURM_ERROR if isinstance(error, SlurmError) else Code.TOO_SLOW
+
+
+def is_passing(error: SlingshotError) -> bool:
+    """Whether waiting may mend it."""
+    return code_of(error) in PASSING and not isinstance(error, SlurmSetupError)
+
+
 class Namesake(SlingshotError):
     """Records under our cluster's name were made for jobs that this controller has not run."""
 

@@ -235,6 +235,11 @@ class StepRequest(NamedTuple):
     cluster: str = ""  # the one that the caller takes us for, if it says
     addrs: int = 0  # --hwcoll-addrs, or 0 to leave the quota to the site
     wait: Wait | None = None  # None unless it may wait
+    has_other_daemon: bool = False  # its client would turn to that, if this one gave up
+
+    @property
+    def will_ask_again(self) -> bool:
+        return bool(self.wait and self.wait.left)
 
 
 @dataclass(frozen=True, slots=True)

@@ -113,11 +113,27 @@ def test_job_on_another_cluster_is_asked_for_under_that_name(cluster, daemon):
     assert daemon.await_request("grant")["cluster"] == "other"
 
 
-@pytest.mark.parametrize("options", [["-N1", "--hwcoll=require"], ["-N2", "--hwcoll=off"]])
+@pytest.mark.parametrize("options", [["-N1", "--hwcoll=auto"], ["-N2", "--hwcoll=off"]])
 def test_small_or_unwilling_step_makes_no_connection(cluster, daemon, options):
     result = cluster.run("srun", *options, *SHOW, env=STALE)
     assert tasks(result) in ([{}], [{}, {}])
     assert (result.stderr, daemon.connections) == ("", 0)
+
+
+def test_a_required_step_below_min_nodes_follows_the_daemons_threshold(cluster, daemon, configure):
+    def small():
+        result = cluster.run("srun", "-N1", "--hwcoll=require", *SHOW, check=False)
+        return result.returncode, tasks(result), messages(result)
+
+    assert small() == (0, [variables_of(0)], [])
+    daemon.script = replying(status="refused", code="no_quota", reason="a rule")
+    assert small() == (1, [], [f"{REQUIRED}a rule"])
+    for status, code in ("skipped", None), ("unavailable", "wrong_cluster"):
+        daemon.script = replying(status=status, code=code, reason="no")
+        assert small() == (0, [{}], [])
+    assert len(daemon.requests("grant")) == 4
+    configure(f"server={dead_address()} min_nodes=2 timeout_ms=600000")
+    assert small() == (0, [{}], [])
 
 
 def test_default_off_needs_the_option(cluster, daemon, configure):

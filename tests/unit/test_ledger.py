@@ -34,7 +34,7 @@ def contents(ledger):
 def folder(tmp_path):
     ledger = opened(tmp_path)
     ledger.note_strangers([], is_certain=True)
-    ledger.add(OURS, JOB, "secret token")
+    ledger.add(OURS, JOB, "secret token", 2)
     ledger.highest_id = 12
     ledger.note_strangers([THEIRS], is_certain=True)
     assert ledger.save()
@@ -97,7 +97,7 @@ def test_nothing_of_a_damaged_file_is_believed(folder, damage, caplog):
 
 def test_an_answer_older_than_an_entry_does_not_remove_it(folder):
     ledger, before = opened(folder), next_moment()
-    ledger.add(OURS, JOB, "new token")
+    ledger.add(OURS, JOB, "new token", 2)
     for token in None, "secret token":
         ledger.note(OURS, token, before)
     ledger.note(OURS, "", next_moment())
@@ -112,7 +112,7 @@ def test_a_change_is_on_disk_within_half_a_second_or_once_there_is_room(
     scheduler = Scheduler()
     ledger = opened(tmp_path, HOME, ModelRuntime(scheduler, 0))
     ledger.saves.start()
-    ledger.add(OURS, JOB, "token")
+    ledger.add(OURS, JOB, "token", 2)
     scheduler.run(0.5)
     assert set(opened(tmp_path).entries) == {OURS}
 

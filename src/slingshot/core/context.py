@@ -56,6 +56,11 @@ class Context:
         self.ledger = Ledger(state_dir, runtime)
         self.inventory = Inventory(fabric, self.bulk, self.ledger, self.runs, runtime)
 
+    def threshold(self, job: int, run: int) -> int:
+        """Raising hwcoll_num_nodes takes nothing from a run that has its record."""
+        nodes, entry = self.config.hwcoll_num_nodes, self.ledger.entry_of(job, run)
+        return min(nodes, entry.threshold) if entry else nodes
+
     def cluster(self, *, fresh: bool = False) -> Cluster:
         """Call it before using the ledger."""
         self.ledger.serve(cluster := self.slurm.cluster(fresh=fresh))

@@ -5,6 +5,7 @@ created or given out until Slurm has confirmed the owner.
 """
 
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -15,20 +16,22 @@ from slingshot.concurrency.runtime import next_moment
 from slingshot.concurrency.workers import Workers
 from slingshot.config import Config
 from slingshot.core.context import Context
+from slingshot.core.outage import Outage
 from slingshot.core.queue import Queue
 from slingshot.core.quota import JobFacts, choose_quota, quota_for_new_record, shortfall
 from slingshot.core.registrar import Registrar
 from slingshot.core.run import FRESH_SECONDS, Denial, Identity
 from slingshot.core.step import Step
-from slingshot.errors import Code, Refused, SlurmError, SlurmSetupError
+from slingshot.errors import Code, FabricError, Refused, SlurmError, SlurmSetupError
 from slingshot.events import RunFacts
 from slingshot.fabric import MAX_REGISTRATIONS
 from slingshot.logs import Trouble
-from slingshot.model import Cluster, Grant, Job, RecordName, StepRequest, step_number
+from slingshot.model import NEXT_STEP, Cluster, Grant, Job, RecordName, StepRequest, step_number
 from slingshot.native.slots import Slot
 from slingshot.slurm.source import readable
 from slingshot.text import printable
 
+RETRY_SECONDS = 3  # as long as srun waits by default
 MAX_REQUESTS = 4096
 MAX_REQUESTS_PER_USER = 1024
 CONFIRM_SECONDS = 0.25  # after this, a lease serves without a new confirmation
@@ -50,16 +53,26 @@ def make_grant(
     token: str,
     addrs: int,
     why_fewer: str | None = None,
+    threshold: int = 0,
 ) -> Grant:
     url = f"{config.fm_url}/fabric/collectives/multicasts"
-    sizes = addrs, config.hwcoll_num_nodes
+    sizes = addrs, threshold or config.hwcoll_num_nodes
     return Grant(str(name), step, token, url, *sizes, config.task_cacert, why_fewer)
 
 
+def check_asker(request: StepRequest, job: Job) -> None:
+    # One answer for both, so that a stranger learns nothing that PrivateData hides.
+    if not job or any(part.owner != request.uid for part in job.parts):
+        raise Refused(Code.NOT_OWNER, f"uid {request.uid} has no job {request.job}")
+    if not job.is_running:
+        state = printable(job.leader.state)
+        raise Refused(Code.NOT_RUNNING, f"job {request.job} is not running ({state})")
+
+
 class Grants:
-    def __init__(self, core: Context, registrar: Registrar, queue: Queue) -> None:
+    def __init__(self, core: Context, registrar: Registrar, queue: Queue, outage: Outage) -> None:
         self._core, self._runs, self._runtime = core, core.runs, core.runtime
-        self._registrar, self._queue = registrar, queue
+        self._registrar, self._queue, self._outage = registrar, queue, outage
         # A job is a lane, so a record that hangs holds one thread however many steps ask.
         self._workers = Workers("grant", MAX_REGISTRATIONS, core.runtime, per_lane=1)
         self._trouble = Trouble("asking Slurm about a step's job", core.runtime.now)
@@ -74,16 +87,22 @@ class Grants:
             run, now = self._runs.of(request.job), self._runtime.now()
             # After a quiet spell, an unreleased step may be one whose srun was killed.
             has_suspects = now - run.busy > FRESH_SECONDS and run.suspects(now)
-            if has_suspects or now - run.heard > FRESH_SECONDS:
+            if (has_suspects and request.step != NEXT_STEP) or now - run.heard > FRESH_SECONDS:
                 return None
         return self._leased(request, slot)
 
-    def set_up(self, request: StepRequest, deadline: Deadline) -> Step:
+    def set_up(
+        self,
+        request: StepRequest,
+        deadline: Deadline,
+        give_way: Callable[[bool], None] | None = None,
+    ) -> Step:
         """Never waits. Past the deadline nothing is retried, but work goes on for later steps."""
         self._refuse_if_denied(request)
         with self._runs.lock:
-            slot = step_number(request.step) is not None and self._runs.lease(request)
-            step = Step(request, deadline, self._runs.of(request.job), bool(slot))
+            is_known = request.step == NEXT_STEP or step_number(request.step) is not None
+            had_lease = is_known and bool(self._runs.lease(request))
+            step = Step(request, deadline, self._runs.of(request.job), had_lease, give_way)
             step.run.waiting += 1
         # Not in a `finally`: the garbage collector runs those after it has freed the slot table.
         step.outcome.add_done_callback(lambda _: self._runs.tidy(self._core.inventory, request.job))
@@ -113,7 +132,7 @@ class Grants:
         # A lease that came after the step did may be an earlier run's, until Slurm has spoken.
         slot = self._runs.lease(step.request) if step.had_lease or step.facts else None
         with suppress(Refused):  # the confirmation will say so
-            return step.grant or self._leased(step.request, slot)
+            return step.grant or self._leased(step.request, slot, step.last_error)
         return None
 
     async def _grant(self, step: Step) -> Grant | None:
@@ -133,7 +152,8 @@ class Grants:
         since = self._runtime.now()
         job, identity = await self._confirm(step)
         name, config = identity.name, self._core.config
-        if job.nodes < config.hwcoll_num_nodes:
+        entry = self._core.ledger.entries.get(name)
+        if job.nodes < config.hwcoll_num_nodes and not (entry and entry.is_for(name, job)):
             return None
         if self._core.pause:
             self._runs.renew(name.job, since)  # the fabric manager may be away
@@ -156,7 +176,9 @@ class Grants:
 
         # Answer, once the addresses of any dead step are free.
         why_fewer = shortfall(request, record.limit, step.made_with)
-        step.grant = make_grant(config, name, request.step, record.token, record.limit, why_fewer)
+        step.grant = self._make(name, request.step, record.token, record.limit, why_fewer)
+        if request.step == NEXT_STEP:
+            return step.grant  # a step manager shows what is dead only once the new step exists
         others = replace(record, steps={**record.steps, request.step: ()})
         self._runs.note_record(name, others, sent)
         await self._queue.free_dead_steps(name, others)
@@ -192,12 +214,8 @@ class Grants:
             _check_settings(cluster)
             if self._runs.identify(number, identity := Identity.of(cluster.name, job), asked):
                 break
-        # One answer for both, so that a stranger learns nothing that PrivateData hides.
-        if not job or any(part.owner != request.uid for part in job.parts):
-            raise Refused(Code.NOT_OWNER, f"uid {request.uid} has no job {request.job}")
-        if not identity:
-            state = printable(job.leader.state)
-            raise Refused(Code.NOT_RUNNING, f"job {request.job} is not running ({state})")
+        check_asker(request, job)
+        assert identity
         return job, identity
 
     async def _admit(self, step: Step) -> Grant | None:
@@ -242,13 +260,24 @@ class Grants:
         ):
             raise Refused(Code.NO_QUOTA, denial.reason)
 
-    def _leased(self, request: StepRequest, slot: Slot | None) -> Grant | None:
+    def _leased(
+        self, request: StepRequest, slot: Slot | None, failure: Exception | None = None
+    ) -> Grant | None:
         cluster = self._core.slurm.known_cluster
         if not (slot and cluster) or cluster.stock_plugin_active:
             return None
+        # Its tasks must reach the fabric manager themselves, so a token alone is no use.
+        is_down = self._outage.error or (isinstance(failure, FabricError) and failure.outage)
+        if request.wait and is_down and not self._core.pause:
+            return None
         name, addrs = RecordName(cluster.name, slot.job, slot.run), slot.addrs
-        given = slot.token, addrs, shortfall(request, addrs)
-        return make_grant(self._core.config, name, request.step, *given)
+        return self._make(name, request.step, slot.token, addrs, shortfall(request, addrs))
+
+    def _make(
+        self, name: RecordName, step: str, token: str, addrs: int, why_fewer: str | None
+    ) -> Grant:
+        threshold = self._core.threshold(name.job, name.run)
+        return make_grant(self._core.config, name, step, token, addrs, why_fewer, threshold)
 
 
 def _check_settings(cluster: Cluster) -> None:

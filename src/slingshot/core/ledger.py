@@ -30,6 +30,7 @@ class Entry(NamedTuple):
     owner: int
     submitted: int
     token_hash: str
+    threshold: int  # hwcoll_num_nodes at that time, which holds for the rest of the run
     since: int = 0  # the moment at which this process learnt it
 
     def has_token(self, token: str) -> bool:
@@ -82,12 +83,18 @@ class Ledger:
     def has(self, name: RecordName, token: str) -> bool:
         return bool((entry := self.entries.get(name)) and entry.has_token(token))
 
-    def add(self, name: RecordName, job: Job, token: str) -> Entry:
+    def entry_of(self, job: int, run: int) -> Entry | None:
+        """It may be called before `serve`."""
+        return self.entries.get(RecordName(self._home.name, job, run))
+
+    def add(self, name: RecordName, job: Job, token: str, threshold: int) -> Entry:
         """Ties the record to the job, unless it is tied already. Returns the entry in force."""
         with self._lock:
             if not self.has(name, token):
                 run = job.leader.owner, job.leader.submitted
-                self.entries[name] = Entry(*run, _hash(token), next_moment())
+                # A job that has a record was large enough, whatever the threshold has become.
+                threshold = min(threshold or job.nodes, job.nodes)
+                self.entries[name] = Entry(*run, _hash(token), threshold, next_moment())
                 self.strangers.pop(name, None)
                 self._changed()
             return self.entries[name]
@@ -123,7 +130,7 @@ class Ledger:
                 **_place(self._home),
                 "established": self.is_established,
                 "highest_id": self.highest_id,
-                "records": {str(name): entry[:3] for name, entry in self.entries.items()},
+                "records": {str(name): entry[:4] for name, entry in self.entries.items()},
                 "strangers": [str(name) for name in self.strangers],
             }
         try:
@@ -147,9 +154,9 @@ class Ledger:
         cluster = document["cluster"]
         controllers = {host: str(address) for host, address in document["controllers"].items()}
         self._home = Cluster(cluster, frozenset(), False, document["source"], controllers)
-        for text, (owner, submitted, token_hash) in document["records"].items():
+        for text, (owner, submitted, token_hash, threshold) in document["records"].items():
             if name := RecordName.parse(text, cluster):
-                self.entries[name] = Entry(int(owner), int(submitted), token_hash)
+                self.entries[name] = Entry(int(owner), int(submitted), token_hash, int(threshold))
         names = (RecordName.parse(text, cluster) for text in document["strangers"])
         self.strangers = dict.fromkeys(filter(None, names), 0)
         self.is_established = document["established"] is True

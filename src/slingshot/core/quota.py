@@ -87,6 +87,11 @@ def least_to_accept(quota: Quota, request: StepRequest) -> int:
     return quota.addrs if insists or not quota.covered else quota.covered
 
 
+def is_covered(quota: Quota, request: StepRequest) -> bool:
+    """Whether the step can do without the part of the pool that is open to all."""
+    return least_to_accept(quota, request) == quota.covered
+
+
 def shortfall(request: StepRequest, addrs: int, made_with: Quota | None = None) -> str | None:
     """Why the job's quota is below the step's wish, if it is. Raises Refused under `require`.
 

@@ -12,7 +12,7 @@ from slingshot.core.context import Context
 from slingshot.core.inventory import token_of
 from slingshot.core.outage import Outage
 from slingshot.core.pool import Need, Pool, Room
-from slingshot.core.quota import least_to_accept, quota_for_new_record
+from slingshot.core.quota import is_covered, least_to_accept, quota_for_new_record
 from slingshot.core.reconcile import NO_JOB, Reconciler
 from slingshot.core.run import FRESH_SECONDS, Identity, Reading
 from slingshot.core.step import Step
@@ -36,6 +36,7 @@ MAX_CONFLICTS = 3
 _LASTING_SECONDS = 2
 # If Slurm takes longer than this, there is no time to ask it twice in a row.
 _SLOW_SLURM_SECONDS = 0.25
+_OWN_SHARE = 1 / 3  # of a request's time, for retries, if its client has another daemon to ask
 
 
 class Registrar:
@@ -49,14 +50,17 @@ class Registrar:
         self._outage, self.breaker = outage, outage.breaker
 
     def spare_from_outage(self, step: Step) -> None:
-        """In a lasting outage, a step that can do without gets one try, and a short wait for it."""
-        core, patience = self._core, self._core.fabric.patience("GET")
+        """In a lasting outage, a step with another way out gets one try, and a short wait."""
+        core, request, patience = self._core, step.request, self._core.fabric.patience("GET")
+        has_other_way = request.has_other_daemon or request.will_ask_again or not request.require
         if core.pause:
             # A job that has a record is still served, if the fabric manager is there to say so.
-            seconds = step.deadline.seconds if step.request.require else patience
+            seconds = step.deadline.seconds if request.require else patience
             step.outage = lambda: (seconds, pause.refusal()) if (pause := core.pause) else None
-        elif self.breaker.seconds_down >= _LASTING_SECONDS and not step.request.require:
+        elif self.breaker.seconds_down >= _LASTING_SECONDS and has_other_way:
             step.outage = lambda: (patience, error) if (error := self.breaker.error) else None
+        elif request.has_other_daemon:
+            step.outage = partial(_failure_to_pass_on, step)
 
     def why_late(self, step: Step) -> TryAgain | Refused:
         if outage := step.outage():
@@ -155,7 +159,7 @@ class Registrar:
             if is_unproven:
                 self._require_unchanged(name, record)
             self._refuse_if_over(step, run)
-            entry = self._ledger.add(name, job, record.token)
+            entry = self._ledger.add(name, job, record.token, self._core.config.hwcoll_num_nodes)
             if entry.is_for(name, job):
                 limit = record.limit or self._inventory.limit(name)  # it may not show mcastLimit
                 record = replace(record, limit=limit or (step.facts and step.facts.limit) or 1)
@@ -201,6 +205,8 @@ class Registrar:
         self._refuse_if_paused()
         if not self._ledger.is_established:
             self._refuse_beside_namesake(step, name.cluster)
+        if step.give_way:
+            step.give_way(is_covered(quota, step.request))
         need = Need(name, quota, least_to_accept(quota, step.request), job.licences)
         step.run.is_surveying = True
         try:
@@ -215,7 +221,7 @@ class Registrar:
             record = self._get(name) or record
         self._inventory.note(name, record.token, next_moment(), limit=room.addrs)
         if is_ours and record.token:
-            self._ledger.add(name, job, record.token)
+            self._ledger.add(name, job, record.token, config.hwcoll_num_nodes)
         step.made_with, step.survey = quota, None
         self._core.events.publish(Registered(name, room.addrs, job, quota.rule))
         return record
@@ -253,12 +259,11 @@ class Registrar:
 
         Never rolls back: another daemon may have handed out the record's token already.
         """
-        create, made = (
-            partial(self._core.fabric.create, str(name), addrs),
-            self._made_meanwhile(name),
-        )
+        record, is_ours = self._made_meanwhile(name), False
         try:
-            record, is_ours = made or self.breaker.call(name.job, create), not made
+            if not record:
+                create = partial(self._core.fabric.create, str(name), addrs)
+                record, is_ours = self.breaker.call(name.job, create), True
         except FabricError as error:
             room.unanswered |= error.status in (0, 504) and not error.unsent
             if error.retry_after or error.fault is FmFault.AUTH or error.status == 429:
@@ -289,6 +294,12 @@ class Registrar:
 
     def _get(self, name: RecordName) -> Record | None:
         return self.breaker.call(name.job, partial(self._inventory.get, name))
+
+
+def _failure_to_pass_on(step: Step) -> tuple[float, TryAgain] | None:
+    """A service that is only slow is waited for, but the next daemon may reach one that fails."""
+    is_late = step.deadline.spent >= step.deadline.seconds * _OWN_SHARE
+    return (0, step.last_error) if is_late and isinstance(step.last_error, TryAgain) else None
 
 
 def _as_told_to_user(error: FabricError) -> Refused | FabricError:

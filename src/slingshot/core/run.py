@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from slingshot.concurrency.runtime import next_moment
 from slingshot.config import Config
 from slingshot.errors import Refused
-from slingshot.model import Job, Record, RecordName, StepRequest, step_number
+from slingshot.model import NEXT_STEP, Job, Record, RecordName, StepRequest, step_number
 from slingshot.native.slots import Slot, SlotTable
 
 # For this long after the fabric manager's last word on a record, its steps are answered at once.
@@ -174,11 +174,21 @@ class Runs:
         """Like `lease`, for a step that has just come and may be a sign of another run."""
         with self.lock:
             slot, step = self._leases.get(request.job), step_number(request.step)
-            # Without a step number, nothing would show that the job has been requeued.
-            if not slot or slot.owner != request.uid or step is None:
+            if not slot or slot.owner != request.uid:
                 return None
-            # Steps that start together come in any order, whereas a new run starts again from 0.
             run = self._runs[request.job]
+            if request.step == NEXT_STEP:  # it gets no token, and the step itself will be tested
+                is_same = run.used and request.restart_hint == slot.restart_hint
+                return self.lease(request) if is_same else None
+            # Without a step number, nothing would show that the job has been requeued.
+            if step is None:
+                return None
+            if not run.used:
+                # The lease was made ahead of a step, so no id tells its run from the next one.
+                run.first_step = step
+                if not (request.wait and request.wait.is_ready):
+                    run.doubted = next_moment()
+            # Steps that start together come in any order, whereas a new run starts again from 0.
             is_used = step < run.first_step or step in run.used
             if is_used or request.restart_hint != slot.restart_hint:
                 run.doubted = next_moment()
@@ -192,11 +202,13 @@ class Runs:
         name, step = identity.name, step_number(request.step)
         with self.lock:
             run = self.of(name.job)
-            if run.identity == identity and run.doubted < run.asked and step is not None:
-                run.use(step)
+            is_known = step is not None or request.step == NEXT_STEP
+            if run.identity == identity and run.doubted < run.asked and is_known:
+                if step is not None:
+                    run.use(step)
                 run.heard = heard
                 if len(run.used) < MAX_STEPS:
-                    run.first_step = min(run.used)
+                    run.first_step = min(run.used, default=0)
                 holder = name.job, name.run, identity.owner, request.restart_hint, record.limit
                 self._leases.put(Slot(*holder, 0, record.token))
                 self.renew(name.job, since)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +11,8 @@ from slingshot.concurrency.runtime import SYSTEM, Runtime
 from slingshot.config import Config
 from slingshot.config.live import changed_keys, keep_restart_keys
 from slingshot.core.context import Context, Pause
-from slingshot.core.grant import Grants, check_cluster
+from slingshot.core.grant import RETRY_SECONDS, Grants, check_cluster
+from slingshot.core.line import Line, Waiter
 from slingshot.core.outage import Outage
 from slingshot.core.queue import Queue
 from slingshot.core.reconcile import Reconciler
@@ -18,24 +20,25 @@ from slingshot.core.registrar import Registrar
 from slingshot.core.releases import Releases
 from slingshot.core.step import Step
 from slingshot.core.sweeper import Sweeper, SweepHealth
-from slingshot.errors import Code, Refused
+from slingshot.errors import PASSING, Code, Refused, SlingshotError, code_of, is_passing
 from slingshot.event_log import EventLog
 from slingshot.fabric import Fabric
 from slingshot.logs import log
 from slingshot.model import (
     MAX_ID,
+    NEXT_STEP,
     Cluster,
     Ending,
     Grant,
     RecordName,
     StepRequest,
+    Wait,
     is_step_key,
     step_number,
 )
 from slingshot.slurm import Slurm
 from slingshot.text import printable
 
-RETRY_SECONDS = 3  # as long as srun waits by default
 _SAVE_SECONDS = 1
 
 
@@ -69,7 +72,8 @@ class Service:
         self.queue = Queue(core, reconciler)
         self.outage = Outage(core)
         self._registrar = Registrar(core, reconciler, self.outage)
-        self._grants = Grants(core, self._registrar, self.queue)
+        self._grants = Grants(core, self._registrar, self.queue, self.outage)
+        self.line = Line(core, self._grants, self.outage)
         self.seconds_left = self._grants.seconds_left
         self.releases = Releases(core, reconciler)
         self.sweeper = Sweeper(core, reconciler, self.queue, self.outage)
@@ -114,6 +118,8 @@ class Service:
                 self.queue.names,
                 self.ledger.saves,
                 self.outage.timer,
+                self.line.turns,
+                self.line.polls,
                 self.sweeper.timer,
             ):
                 queue.start()
@@ -121,8 +127,8 @@ class Service:
 
     def stop(self, timeout: float = 5) -> None:
         deadline = self._core.runtime.now() + timeout
-        self.sweeper.timer.stop()
-        self.outage.timer.stop()
+        for timer in self.sweeper.timer, self.outage.timer, self.line.turns, self.line.polls:
+            timer.stop()
         self.queue.names.stop()
         self.ledger.saves.stop(min(timeout, _SAVE_SECONDS))
         self.releases.stop(max(deadline - self._core.runtime.now(), 0))
@@ -158,21 +164,46 @@ class Service:
             len(self.runs.leased()), queued, self.sweeper.health, down, len(self.ledger.strangers)
         )
 
+    def threshold(self, job: int, restart_hint: int) -> int:
+        """The fewest nodes that a step of the job must have."""
+        identity = (run := self.runs.get(job)) and run.identity
+        return self._core.threshold(job, identity.name.run if identity else restart_hint)
+
     def grant_from_lease(self, request: StepRequest) -> Grant | None:
         """Never waits. None means that only `set_up` can tell. Raises Refused."""
-        if reason := self.config.why_disabled:
-            raise Refused(Code.DISABLED, f"they are switched off: {reason}")
-        _check_job(request.job)
-        _check_step(request.step)
+        self._check(request)
         return self._granted(request, self._grants.from_lease(request))
 
     def set_up(self, request: StepRequest, seconds: float, spent: float = 0) -> Step:
-        """Never waits. The caller has `seconds` in all, less those `spent`. Raises Refused.
+        """Never waits. The caller has `seconds` in all, less those `spent`.
 
         Call `answer` once the step's `outcome` is done, or no `seconds_left`.
+        Raises Refused or TryAgain.
         """
+        runtime, wait, give_way = self._core.runtime, request.wait, None
+        if wait and wait.left:
+            if wait.cause and (obstacle := self.line.obstacle(request.job)):
+                raise obstacle.with_traceback(None)
+            give_way = partial(self.line.give_way, request.job, runtime.now() - wait.spent, False)
         self._core.slurm.expect_owner(request.uid)
-        return self._grants.set_up(request, Deadline(seconds, self._core.runtime, spent))
+        return self._grants.set_up(request, Deadline(seconds, runtime, spent), give_way)
+
+    def hold(self, request: StepRequest) -> Waiter:
+        """Never waits. Puts a step in line that has been refused. Raises Refused.
+
+        Call `end_hold` once its `outcome` is done, or sooner.
+        """
+        self._check(request)
+        if not (request.wait and request.wait.cause in PASSING):
+            raise Refused(Code.BAD_REQUEST, "a step can wait only for a cause that may pass")
+        return self.line.join(request, request.wait)
+
+    def end_hold(self, waiter: Waiter) -> Grant | None:
+        """Never waits. Like `answer`."""
+        self.line.leave(waiter)
+        if not waiter.outcome.done():
+            raise waiter.cause
+        return self._granted(waiter.request, waiter.outcome.result())
 
     def answer(self, step: Step) -> Grant | None:
         """None means that the job is too small. Raises Refused or TryAgain."""
@@ -188,6 +219,26 @@ class Service:
         if timeout is None and not self._grants.fallback(step):
             self._core.runtime.wait(step.outcome)
         return self.answer(step)
+
+    def wait_for_grant(
+        self, request: StepRequest, timeout: float | None, seconds: float
+    ) -> Grant | None:
+        """Like `grant`, but first waits so many `seconds` for whatever waiting can mend."""
+        runtime, cause = self._core.runtime, ""
+        deadline = Deadline(seconds, runtime)
+        while True:
+            request = request._replace(wait=Wait(deadline.spent, deadline.remaining, cause))
+            try:
+                if not (cause and request.will_ask_again):
+                    return self.grant(request, timeout)
+                runtime.wait((waiter := self.hold(request)).outcome, deadline.remaining)
+                return self.end_hold(waiter)
+            except SlingshotError as error:
+                if not (request.will_ask_again and is_passing(error)):
+                    raise
+                cause = code_of(error)
+            if cause == Code.BUSY:  # the line may be full
+                deadline.pause()
 
     def release_step(self, name: str, step: str, uid: int) -> None:
         if self.config.fm_url:
@@ -205,7 +256,7 @@ class Service:
     def release_job(self, job: int, nodes: int = 0) -> None:
         """`nodes` is the job's size, or 0 if that is unknown."""
         # Most jobs are small, and never had a record. One that shrank is left to the sweep.
-        if not 0 < nodes < self.config.hwcoll_num_nodes or self.runs.slot(job):
+        if not 0 < nodes < self.threshold(job, 0) or self.runs.slot(job):
             _check_job(job)
             # Until Slurm has answered once there is no lease, and the first sweep is to come.
             if self.config.fm_url and self.cluster:
@@ -220,13 +271,21 @@ class Service:
             elif identity:
                 self.release_job(job)
 
+    def _check(self, request: StepRequest) -> None:
+        if reason := self.config.why_disabled:
+            raise Refused(Code.DISABLED, f"they are switched off: {reason}")
+        _check_job(request.job)
+        if request.step != NEXT_STEP:
+            _check_step(request.step)
+
     def _parse(self, name: str) -> RecordName | None:
         return self.cluster and RecordName.parse(name, self.cluster.name)
 
     def _granted(self, request: StepRequest, grant: Grant | None) -> Grant | None:
         if grant and (name := self._parse(grant.name)):
             self.releases.hurry(grant.name, request.uid)
-            self.queue.step_granted(name, step_number(grant.step))
+            if request.step != NEXT_STEP:
+                self.queue.step_granted(name, step_number(grant.step))
         return grant
 
 

@@ -21,6 +21,8 @@ class Step:
     deadline: Deadline
     run: Run
     had_lease: bool
+    # Raises Refused if an earlier step goes first. It is told whether licences cover this one.
+    give_way: Callable[[bool], None] | None = None
     arrived: int = field(default_factory=next_moment)
     outcome: Future[Grant | None] = field(default_factory=Future)  # None if the job is too small
     # Fewer seconds than the deadline's, while this step should not wait out a known outage.
@@ -34,5 +36,7 @@ class Step:
     count: Future[Count] | None = None
 
     @property
-    def wish(self) -> tuple[int, bool] | None:
-        return (self.request.addrs, self.request.require) if self.request.addrs else None
+    def wish(self) -> object:
+        """Steps of one run that are alike in this are refused alike."""
+        request = self.request
+        return request.addrs, request.require and bool(request.addrs), bool(self.give_way)

@@ -133,7 +133,7 @@ class Sweeper:
             name, job = run.name, jobs[run.name.job]
             is_free = name in core.inventory and name not in core.ledger.entries
             if is_free and not core.ledger.strangers and Identity.of(name.cluster, job) == run:
-                core.ledger.add(name, job, token)
+                core.ledger.add(name, job, token, core.config.hwcoll_num_nodes)
 
     def _count_others(self) -> None:
         inventory = self._core.inventory

@@ -10,7 +10,15 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
-from slingshot.errors import AuthError, Code, ProtocolError
+from slingshot.errors import (
+    PASSING,
+    AuthError,
+    Code,
+    ProtocolError,
+    SlingshotError,
+    code_of,
+    is_passing,
+)
 from slingshot.logs import Trouble
 from slingshot.protocol import wire
 from slingshot.protocol.auth import Authenticator
@@ -19,7 +27,15 @@ from slingshot.text import printable
 
 # Short enough for srun to hear whose fault it is.
 MUNGE_SECONDS = 2.5
+MAX_ANSWER_SECONDS = 600
+_DEFAULT_WAIT_MS = 3000
+# Our reason is more use to the user than the client's own time-out would be.
+_REPLY_MARGIN_SECONDS = 0.1
+# Another daemon in the client's list could do better with these.
+_ELSEWHERE = {Code.BUSY, Code.WRONG_CLUSTER, Code.NAMESAKE, Code.INTERNAL, Code.PAUSED}
+_ELSEWHERE |= {Code.FM_ERROR, Code.SLURM_ERROR, Code.TOO_SLOW}
 _SEND_SECONDS = 5
+_HANG_UP_SECONDS = 1  # between looks at a held connection
 _LAST_DATA_RECEIVED = struct.Struct("52xI")  # tcpi_last_data_recv in Linux's tcp_info, in ms
 
 
@@ -29,6 +45,9 @@ class Deferred(NamedTuple):
     ready: Future[Any]
     seconds_left: Callable[[], float]  # asked again whenever they are up
     reply: Callable[[], Message]  # called once, when it is ready or too late
+    # If set, the answer may take minutes, and this is called in place of `reply` if the client
+    # hangs up. It must not wait.
+    on_hang_up: Callable[[], None] | None = None
 
 
 # Takes the sender's uid, the request, and the seconds since that arrived. It must not wait.
@@ -38,6 +57,17 @@ Handler = Callable[[int, Message, float], Message | Deferred]
 def refusal(status: str, code: str, reason: str) -> Message:
     shown = printable(reason, wire.MAX_REASON_BYTES).encode()[: wire.MAX_REASON_BYTES]
     return {"status": status, "code": code, "reason": shown.decode(errors="ignore")}
+
+
+def refusal_for(error: SlingshotError) -> Message:
+    code = code_of(error)
+    reply = refusal("unavailable" if code in _ELSEWHERE else "refused", code, str(error))
+    return reply | {"final": "1"} if code in PASSING and not is_passing(error) else reply
+
+
+def time_to_answer(request: Message) -> float:
+    seconds = min(wire.number(request, "wait_ms", _DEFAULT_WAIT_MS) / 1000, MAX_ANSWER_SECONDS)
+    return seconds - min(_REPLY_MARGIN_SECONDS, seconds / 5)
 
 
 def turn_away(connection: socket.socket, reason: str) -> None:
@@ -85,8 +115,24 @@ class Exchange:
                 turn_away(self._connection, f"the daemon cannot accept the request: {error}")
             del self._unfinished[self]
             return None
-        self._check_at = math.inf
+        self._check_at, self._wants_progress = math.inf, self._request.get("progress") == "1"
         return self._request
+
+    def acknowledge(self) -> None:
+        """Waits for the signer. Keeps a client that has another daemon from asking that too."""
+        is_wanted, self._wants_progress = self._wants_progress, False
+        if is_wanted and self._right_to_reply.acquire(blocking=False):
+            with contextlib.suppress(AuthError, ProtocolError, OSError):  # the reply will say so
+                self._connection.send(self._frame({"status": wire.ReplyStatus.WORKING}))
+            self._right_to_reply.release()
+
+    def stop_holding(self) -> None:
+        """Never waits. Sends a client that would wait for long back to its other daemons."""
+        deferred = self._deferred
+        if deferred and deferred.on_hang_up and self._right_to_reply.acquire(blocking=False):
+            self._deferred = None
+            turn_away(self._connection, "the daemon is stopping")
+            del self._unfinished[self]
 
     def serve(self, handler: Handler) -> None:
         """May wait for the signer. A request is served even if its sender has been turned away."""
@@ -94,6 +140,8 @@ class Exchange:
             answer = handler(self._uid, self._request, time.monotonic() - self._arrived)
         except Exception as error:
             answer = self._bug(error)
+        if isinstance(answer, Deferred):
+            self.acknowledge()
         if not self._right_to_reply.acquire(blocking=False):
             del self._unfinished[self]
         elif isinstance(answer, Deferred):
@@ -109,6 +157,12 @@ class Exchange:
             self._flush()
         elif deferred := self._deferred:
             left = deferred.seconds_left()
+            if left and deferred.on_hang_up:
+                left = min(left, _HANG_UP_SECONDS)
+                if _has_hung_up(self._connection) and self._right_to_reply.acquire(blocking=False):
+                    self._deferred = None
+                    self._flush()
+                    return deferred.on_hang_up
             self._check_at = now + left if left else math.inf
             return None if left else self._send_deferred
         elif stuck and self._check_at <= now and self._right_to_reply.acquire(blocking=False):
@@ -131,12 +185,15 @@ class Exchange:
         self._trouble.report(error)
         return refusal("unavailable", Code.INTERNAL, "the daemon met an error; see its log")
 
+    def _frame(self, reply: Message) -> bytes:
+        message = {"v": wire.VERSION, "nonce": self._request.get("nonce", ""), **reply}
+        return wire.frame(self._sign_reply(wire.encode(message)))
+
     def _send(self, reply: Message) -> None:
         frame = b""
         try:
             if self._request.get("ack") != "0":
-                message = {"v": wire.VERSION, "nonce": self._request.get("nonce", ""), **reply}
-                frame = wire.frame(self._sign_reply(wire.encode(message)))
+                frame = self._frame(reply)
         except (AuthError, ProtocolError) as error:
             self._trouble.report(error)
             turn_away(self._connection, f"the daemon cannot make its reply: {error}")
@@ -157,6 +214,13 @@ class Exchange:
         else:
             self._connection.close()
             del self._unfinished[self]
+
+
+def _has_hung_up(connection: socket.socket) -> bool:
+    try:
+        return not connection.recv(1)
+    except OSError as error:
+        return not isinstance(error, BlockingIOError)
 
 
 def _age(connection: socket.socket) -> float:

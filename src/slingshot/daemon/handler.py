@@ -2,11 +2,10 @@
 
 import json
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
-from functools import partial
 from typing import TypeVar
 
 from slingshot import __version__
@@ -16,35 +15,27 @@ from slingshot.config import Config
 from slingshot.config.state import pause_file
 from slingshot.core.quota import JobFacts, choose_quota
 from slingshot.core.service import Service
-from slingshot.core.step import Step
-from slingshot.daemon.exchange import Deferred, refusal
+from slingshot.daemon.exchange import Deferred, refusal, refusal_for, time_to_answer
 from slingshot.daemon.history import History
 from slingshot.daemon.pause import Pauses
 from slingshot.daemon.reload import Reloader
+from slingshot.daemon.steps import STEP_OPS, Steps
 from slingshot.errors import (
     Code,
-    FabricError,
     ProtocolError,
     Refused,
-    SlingshotError,
-    SlurmError,
-    TryAgain,
 )
-from slingshot.events import Deleter, Reclaimed, RunFacts, StepAnswered
+from slingshot.events import Deleter, Reclaimed
 from slingshot.history.schema import HistoryError
 from slingshot.history.store import Story
-from slingshot.logs import Trouble
-from slingshot.model import Grant, RecordName, StepRequest, cluster_of
+from slingshot.model import RecordName, cluster_of
 from slingshot.protocol import wire
 from slingshot.protocol.wire import Message
 
 T = TypeVar("T")
 
-_DEFAULT_WAIT_MS = 3000
-_MAX_WAIT_SECONDS = 600
-# Our reason is more use to the user than the client's own time-out would be.
-_REPLY_MARGIN_SECONDS = 0.1
 _HINTS_KEPT = 10_000
+_WAITING_SHOWN = 200  # so that they fit in a reply
 _OK = {"status": "ok"}
 
 
@@ -56,7 +47,7 @@ class Handler:
         self._service = service
         self._history = history
         self._started = time.time()
-        self._trouble = Trouble("a request")
+        self._steps = Steps(service)
         self._hinted = deque[int](maxlen=_HINTS_KEPT)  # jobs, so that `verify` can test the epilog
         pauses = Pauses(service, pause_file(service.config))
         self._operations: dict[str, Callable[[int, Message], Message | Deferred]] = {
@@ -68,8 +59,8 @@ class Handler:
             "explain": self._explain,
             "history": self._history_page,
             "status": self._status,
-            "pause": lambda uid, request: pauses.pause(uid, request, _time_to_answer(request)),
-            "resume": lambda uid, request: pauses.resume(uid, request, _time_to_answer(request)),
+            "pause": lambda uid, request: pauses.pause(uid, request, time_to_answer(request)),
+            "resume": lambda uid, request: pauses.resume(uid, request, time_to_answer(request)),
         }
 
     @property
@@ -82,90 +73,23 @@ class Handler:
                 reason = f"the daemon speaks protocol version {wire.VERSION} only; upgrade it"
                 return refusal("unavailable", Code.VERSION, reason)
             op = request.get("op", "")
-            if op != "grant" and op not in self._operations:
+            if op not in STEP_OPS and op not in self._operations:
                 return refusal("unavailable", Code.VERSION, "the daemon does not know this request")
             self._service.check_cluster(request.get("cluster", ""))
-            if op == "grant":
-                return self._grant(uid, request, age)
+            if op in STEP_OPS:
+                return self._steps.answer(uid, request, age)
             return self._operations[op](uid, request)
         except ProtocolError as error:
             return refusal("refused", Code.BAD_REQUEST, str(error))
         except Refused as error:
-            return _refusal_for(error)
+            return refusal_for(error)
 
     def is_costly(self, request: Message) -> bool:
         """Whether it asks for the first grant of a job, which will probably be registered."""
         with suppress(ProtocolError):
-            is_grant = request.get("op") == "grant"
+            is_grant = request.get("op") in STEP_OPS and "hold_ms" not in request
             return is_grant and not self._service.runs.get(wire.number(request, "job"))
         return False
-
-    def _grant(self, uid: int, message: Message, age: float) -> Message | Deferred:
-        service, arrived = self._service, time.monotonic() - age
-        request = StepRequest(
-            wire.number(message, "job"),
-            message.get("step", ""),
-            uid,
-            wire.number(message, "nodes"),
-            wire.number(message, "restart", 0),
-            message.get("mode") == "require",
-            message.get("cluster", ""),
-            wire.number(message, "addrs", 0),
-        )
-
-        def answer(
-            outcome: Grant | SlingshotError | None, facts: RunFacts | None = None
-        ) -> Message:
-            reply = (
-                _no_grant(request, outcome)
-                if isinstance(outcome, SlingshotError)
-                else self._granted(outcome)
-            )
-            code, detail = (
-                reply.get("code") or reply["status"],
-                reply.get("name") or reply["reason"],
-            )
-            if facts and isinstance(outcome, Grant):
-                facts = facts._replace(limit=outcome.addrs)
-            seconds = time.monotonic() - arrived
-            service.events.publish(StepAnswered(request, code, detail, seconds, facts))
-            return reply
-
-        if request.nodes < self._config.hwcoll_num_nodes:
-            return answer(None)
-        try:
-            if grant := service.grant_from_lease(request):
-                return answer(grant)
-            step = service.set_up(request, _time_to_answer(message), age)
-        except Refused as error:
-            return answer(error)
-        seconds_left = partial(service.seconds_left, step)
-        return Deferred(step.outcome, seconds_left, lambda: answer(self._outcome(step), step.facts))
-
-    def _outcome(self, step: Step) -> Grant | SlingshotError | None:
-        try:
-            return self._service.answer(step)
-        except (Refused, TryAgain) as error:
-            return error
-        except Exception as error:
-            self._trouble.report(error)
-            return Refused(Code.INTERNAL, "the daemon met an error", remedy="see its log")
-
-    def _granted(self, grant: Grant | None) -> Message:
-        if not grant:
-            reason = f"fewer than {self._config.hwcoll_num_nodes} nodes (hwcoll_num_nodes)"
-            return {"status": "skipped", "reason": reason}
-        reply = {
-            "status": "granted",
-            "name": grant.name,
-            "token": grant.token,
-            "url": grant.url,
-            "addrs": str(grant.addrs),
-            "min_nodes": str(grant.min_nodes),
-        }
-        if grant.shortfall:
-            reply["reason"] = grant.shortfall
-        return reply | {"cacert": grant.cacert} if grant.cacert else reply
 
     def _release(self, uid: int, request: Message) -> Message:
         name = request.get("name", "")
@@ -211,7 +135,7 @@ class Handler:
         return _from_history(request, page, lambda packed: {**_OK, "page": packed})
 
     def _explain(self, uid: int, request: Message) -> Deferred:
-        prospect = self._prospect(uid, request)
+        prospect, job = self._prospect(uid, request), wire.number(request, "job")
 
         def reply(story: Story) -> Message:
             runs, steps, since = story
@@ -220,12 +144,17 @@ class Handler:
                 "runs": [run._asdict() for run in runs],
                 "history_since": since,
                 "quota": prospect,
+                "waiting": [
+                    one._asdict()
+                    for one in self._service.line.waiting()
+                    if one.job == job and (one.uid == uid or self._service.is_admin(uid))
+                ][:_WAITING_SHOWN],
             }
             if self._service.is_admin(uid) or runs:
-                found["end_hint"] = wire.number(request, "job") in self._hinted
+                found["end_hint"] = job in self._hinted
             return self._with_document(self._settings() | found)
 
-        return _from_history(request, self._history.ask(wire.number(request, "job"), uid), reply)
+        return _from_history(request, self._history.ask(job, uid), reply)
 
     def _prospect(self, uid: int, request: Message) -> dict[str, object] | None:
         """What the settings would give the job that the caller describes. It decides nothing."""
@@ -247,6 +176,9 @@ class Handler:
             health = self._service.health()
             document |= health._asdict() | {"sweep": health.sweep._asdict()}
             document["history"] = self._history.health()._asdict()
+            waiting = self._service.line.waiting()
+            document["waiting"] = [one._asdict() for one in waiting[:_WAITING_SHOWN]]
+            document["waiting_by_cause"] = Counter(one.code for one in waiting)
         return self._with_document(document)
 
     def _settings(self) -> dict[str, object]:
@@ -270,7 +202,7 @@ class Handler:
 
 
 def _from_history(request: Message, found: Future[T], reply: Callable[[T], Message]) -> Deferred:
-    deadline = Deadline(_time_to_answer(request), SYSTEM)
+    deadline = Deadline(time_to_answer(request), SYSTEM)
 
     def reply_or_refusal() -> Message:
         if not found.done():
@@ -281,28 +213,3 @@ def _from_history(request: Message, found: Future[T], reply: Callable[[T], Messa
             return refusal("unavailable", Code.INTERNAL, error.problem)
 
     return Deferred(found, lambda: deadline.remaining, reply_or_refusal)
-
-
-def _no_grant(request: StepRequest, error: SlingshotError) -> Message:
-    if isinstance(error, Refused) and error.code == Code.NO_QUOTA and not request.require:
-        return {"status": "skipped", "reason": str(error)}
-    return _refusal_for(error)
-
-
-def _refusal_for(error: SlingshotError) -> Message:
-    code = error.code if isinstance(error, Refused) else Code.TOO_SLOW
-    if isinstance(error, FabricError | SlurmError):
-        code = Code.FM_ERROR if isinstance(error, FabricError) else Code.SLURM_ERROR
-    # Another daemon in the list could do better with these.
-    elsewhere = isinstance(error, TryAgain) or code in (
-        Code.BUSY,
-        Code.WRONG_CLUSTER,
-        Code.NAMESAKE,
-        Code.INTERNAL,
-    )
-    return refusal("unavailable" if elsewhere else "refused", code, str(error))
-
-
-def _time_to_answer(request: Message) -> float:
-    seconds = min(wire.number(request, "wait_ms", _DEFAULT_WAIT_MS) / 1000, _MAX_WAIT_SECONDS)
-    return seconds - min(_REPLY_MARGIN_SECONDS, seconds / 5)

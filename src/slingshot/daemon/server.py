@@ -83,6 +83,8 @@ class Server:
             self._turn_away(connection, "the daemon is stopping")
         deadline = self._loop.time() + timeout
         while self._exchanges and self._loop.time() < deadline:
+            for exchange in list(self._exchanges):
+                exchange.stop_holding()
             await asyncio.sleep(_TICK_SECONDS)
 
     def _accept(self, most: int = _ACCEPTS_PER_TURN) -> None:
@@ -161,6 +163,7 @@ class Server:
         if request is None:
             return None
         if self._is_costly(request):
+            exchange.acknowledge()
             return partial(exchange.serve, self._handler)
         exchange.serve(self._handler)
         return None

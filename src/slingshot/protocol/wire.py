@@ -28,6 +28,7 @@ class ReplyStatus(StrEnum):
     SKIPPED = auto()  # the step is not meant to have collectives
     REFUSED = auto()
     UNAVAILABLE = auto()  # another daemon may do better
+    WORKING = auto()  # not the reply yet
 
 
 def frame(content: bytes) -> bytes:

@@ -1,8 +1,8 @@
 /*
- * Recognises `srun --async` (Slurm 26.05), which hands its step to the step manager and never
- * calls local_user_init. SPANK says nothing about such a launch, so this reads srun's own options,
- * through symbols that Slurm exports but does not declare. They are weak: a Slurm without them
- * still loads the plugin.
+ * What srun's options say of a step that does not exist yet. A `require` step waits at that point,
+ * and `srun --async` (Slurm 26.05) has no later hook. SPANK tells nothing so early, so this reads
+ * srun's own options, through symbols that Slurm exports but does not declare. They are weak: a
+ * Slurm without them still loads the plugin.
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -34,14 +34,26 @@ static struct range read_option(const char *name)
     return range;
 }
 
-bool async_is_requested(void)
+static bool are_readable(void)
 {
-    return SLURM_VERSION_NUMBER >= SLURM_VERSION_NUM(26, 5, 0) && spank_context() == S_CTX_LOCAL &&
-           opt && slurm_option_isset && slurm_option_get && slurm_xfree &&
+    return spank_context() == S_CTX_LOCAL && opt && slurm_option_isset && slurm_option_get &&
+           slurm_xfree;
+}
+
+bool options_are_async(void)
+{
+    return SLURM_VERSION_NUMBER >= SLURM_VERSION_NUM(26, 5, 0) && are_readable() &&
            slurm_option_isset(opt, "async");
 }
 
-bool async_other_cluster(char *name, size_t size)
+bool options_make_step_in_job(void)
+{
+    return are_readable() && slurm_option_isset(opt, "jobid") &&
+           !slurm_option_isset(opt, "interactive") && !slurm_option_isset(opt, "test-only") &&
+           !slurm_option_isset(opt, "no-allocate");
+}
+
+bool options_other_cluster(char *name, size_t size)
 {
     char *text = slurm_option_get(opt, "clusters");
     bool given = text && text[0];
@@ -93,7 +105,7 @@ static uint32_t look_up_element(uint32_t array, uint32_t index)
 }
 
 /* Of --jobid=44_3, Slurm's option gives only 44, which is the id of another of the elements. */
-uint32_t async_job(void)
+uint32_t options_job(void)
 {
     char cluster[2], *text = slurm_option_get(opt, "jobid");
     uint32_t job = text ? (uint32_t)strtol(text, NULL, 10) : 0; /* Slurm prints it as signed */
@@ -103,12 +115,12 @@ uint32_t async_job(void)
     const char *typed = job_as_typed(job);
     if (!typed || strtoul(typed, &rest, 10) != job || *rest != '_')
         return job;
-    if (async_other_cluster(cluster, sizeof cluster))
+    if (options_other_cluster(cluster, sizeof cluster))
         return 0; /* srun has not yet turned to that cluster's slurmctld */
     return look_up_element(job, (uint32_t)strtoul(rest + 1, NULL, 10));
 }
 
-uint32_t async_most_nodes(void)
+uint32_t options_most_nodes(void)
 {
     struct range nodes = read_option("nodes");
     if (nodes.max)

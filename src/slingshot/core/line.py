@@ -1,0 +1,219 @@
+"""The line of steps that wait for trouble to end. None holds a thread, and few cost a request.
+
+While there is a pause, or the fabric manager or Slurm is down, nobody tries. Otherwise steps try in
+the order in which they began to wait, at a pace that quickens with each answer. Of those that wait
+for room in the pool, only the first tries.
+"""
+
+import bisect
+import threading
+from collections import Counter
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from functools import partial
+
+from slingshot.concurrency.backoff import delay_after
+from slingshot.concurrency.deadline import Deadline
+from slingshot.concurrency.work_queue import WorkQueue
+from slingshot.core.context import Context
+from slingshot.core.grant import RETRY_SECONDS, Grants, check_asker
+from slingshot.core.outage import Outage
+from slingshot.core.quota import JobFacts, choose_quota, is_covered
+from slingshot.core.step import Step
+from slingshot.errors import Code, Refused, SlingshotError, SlurmError, code_of, is_passing
+from slingshot.events import RunFacts
+from slingshot.model import Grant, StepRequest, Wait, Waiting
+
+MAX_WAITING = 4096
+MAX_TRYING = 16
+MIN_GAP_SECONDS, MAX_GAP_SECONDS = 0.01, 0.5  # between the starts of two tries
+_MAX_BACKOFF_SECONDS = 3  # between one step's tries
+_TICK_SECONDS = 0.2
+_TOLD_PER_TICK = 50  # of a new cause, since each comes straight back
+# Often enough to end a cancelled job's wait within a second, but for a tenth of the time at most.
+_POLL_SECONDS, _POLL_SHARE, _MAX_POLL_SECONDS = 0.5, 0.1, 10
+
+
+@dataclass(slots=True, eq=False)
+class Waiter:
+    request: StepRequest
+    began: float
+    ends: float
+    cause: SlingshotError  # of the same code as its client last heard
+    due: float
+    # A grant, or else why the client should hear from us: a new cause, or one that will not pass.
+    outcome: Future[Grant | None] = field(default_factory=Future)
+    facts: RunFacts | None = None
+    is_covered: bool | None = None  # its licences pay for its addresses; None until Slurm says
+    failures: int = 0
+    is_trying: bool = False
+
+    @property
+    def needs_room(self) -> bool:
+        return isinstance(self.cause, Refused) and self.cause.code == Code.POOL_FULL
+
+
+class Line:
+    def __init__(self, core: Context, grants: Grants, outage: Outage) -> None:
+        self._core, self._grants, self._outage = core, grants, outage
+        self._now = core.runtime.now
+        self.capacity = MAX_WAITING
+        self._lock = threading.Lock()
+        self._waiters: list[Waiter] = []  # oldest first
+        self._per_user: Counter[int] = Counter()
+        self._trying = 0
+        self._gap, self._last_try = MAX_GAP_SECONDS, 0.0
+        self._is_slurm_down = False
+        self.turns = WorkQueue[None](self._take_turn, core.runtime)
+        self.polls = WorkQueue[None](self._poll, core.runtime)
+
+    def waiting(self) -> list[Waiting]:
+        """Oldest first."""
+        now = self._now()
+        return [
+            Waiting(*one.request[:3], now - one.began, max(one.ends - now, 0), code_of(one.cause))
+            for one in self._waiters.copy()
+        ]
+
+    def join(self, request: StepRequest, wait: Wait) -> Waiter:
+        """Never waits. Call `leave` unless the outcome comes. Raises Refused."""
+        now, uid = self._now(), request.uid
+        cause = Refused(wait.cause, "the daemon has yet to serve the step")
+        waiter = Waiter(request, now - wait.spent, now + wait.left, cause, now + _TICK_SECONDS)
+        with self._lock:
+            # The share shrinks as the line fills, so that a newcomer always finds room.
+            if (mine := self._per_user[uid]) >= self.capacity - len(self._waiters):
+                raise Refused(Code.BUSY, f"uid {uid} already has {mine} steps waiting")
+            self._per_user[uid] += 1
+            bisect.insort(self._waiters, waiter, key=lambda one: one.began)
+            is_only = len(self._waiters) == 1
+        if is_only:
+            self.turns.add(None, _TICK_SECONDS)
+            self.polls.add(None, _TICK_SECONDS)
+        return waiter
+
+    def leave(self, waiter: Waiter) -> bool:
+        """Returns whether it was still in line."""
+        with self._lock:
+            if is_there := waiter in self._waiters:
+                self._waiters.remove(waiter)
+                self._per_user[waiter.request.uid] -= 1
+        return is_there
+
+    def obstacle(self, job: int) -> SlingshotError | None:
+        """What a try of this job's would run into, if that is known without one."""
+        if pause := self._core.pause:
+            return None if self._core.runs.slot(job) else pause.refusal()
+        return self._outage.error
+
+    def give_way(self, job: int, began: float, is_in_line: bool, covered: bool) -> None:
+        """Before a job is registered. Raises Refused if a step that began earlier goes first."""
+        earlier = [w for w in self._waiters.copy() if w.began < began and w.request.job != job]
+        if ahead := sum(w.needs_room and w.is_covered in (covered, None) for w in earlier):
+            reason = f"the pool is full, and {ahead} step(s) began to wait for room earlier"
+            raise Refused(Code.POOL_FULL, reason)
+        ahead = sum(not (w.needs_room or w.failures or w.is_trying) for w in earlier)
+        if ahead and not is_in_line:
+            raise Refused(Code.QUEUED, f"{ahead} step(s) that began to wait earlier go first")
+
+    async def _take_turn(self, _: None) -> float | None:
+        now, told = self._now(), 0
+        due: list[Waiter] = []
+        full: set[bool | None] = set()  # the shares of the pool that an earlier step waits for
+        for waiter in self._waiters.copy():
+            if obstacle := self.obstacle(waiter.request.job):
+                waiter.failures, self._gap = 0, MAX_GAP_SECONDS
+                if code_of(obstacle) == code_of(waiter.cause):
+                    waiter.cause = obstacle
+                elif told < _TOLD_PER_TICK and not waiter.is_trying:
+                    told += 1
+                    self._finish(waiter, obstacle)
+                continue
+            if waiter.needs_room:
+                is_first = full.isdisjoint([waiter.is_covered, None])
+                full.add(waiter.is_covered)
+                if not is_first:
+                    continue
+            is_in_vain = self._is_slurm_down and not self._core.runs.slot(waiter.request.job)
+            if waiter.due <= now and not (waiter.is_trying or is_in_vain):
+                due.append(waiter)
+        if due and self._trying < MAX_TRYING and now >= self._last_try + self._gap:
+            self._last_try = now
+            # One that keeps failing where others do not must not use up their turns.
+            self._try(next((one for one in due if one.failures < 2), due[0]))
+        if not self._waiters:
+            return None
+        return min(self._gap, _TICK_SECONDS) if due else _TICK_SECONDS
+
+    def _try(self, waiter: Waiter) -> None:
+        request = waiter.request
+        try:
+            if grant := self._grants.from_lease(request):
+                return self._finish(waiter, grant)
+            give_way = partial(self.give_way, request.job, waiter.began, True)
+            step = self._grants.set_up(
+                request, Deadline(RETRY_SECONDS, self._core.runtime), give_way
+            )
+        except Refused as refusal:
+            return self._finish(waiter, refusal)
+        with self._lock:
+            waiter.is_trying = True
+            self._trying += 1
+        step.outcome.add_done_callback(lambda _: self._judge_try(waiter, step))
+
+    def _judge_try(self, waiter: Waiter, step: Step) -> None:
+        outcome: Grant | Exception | None
+        try:
+            outcome = self._grants.answer(step)
+        except Exception as error:
+            outcome = error
+        waiter.facts = step.facts or waiter.facts
+        with self._lock:
+            # A refusal is an answer too: only a service that fails should be spared.
+            has_failed = isinstance(outcome, Exception) and not isinstance(outcome, Refused)
+            gap = self._gap * 2 if has_failed else self._gap / 2
+            self._gap = min(max(gap, MIN_GAP_SECONDS), MAX_GAP_SECONDS)
+            self._trying -= 1
+        if (
+            isinstance(outcome, SlingshotError)
+            and is_passing(outcome)
+            and code_of(outcome) == code_of(waiter.cause)
+        ):
+            waiter.cause, waiter.failures = outcome.with_traceback(None), waiter.failures + 1
+            delay = delay_after(waiter.failures, _MAX_BACKOFF_SECONDS, runtime=self._core.runtime)
+            waiter.due, waiter.is_trying = self._now() + delay, False
+        else:
+            self._finish(waiter, outcome)
+            self.turns.add(None, MIN_GAP_SECONDS)
+
+    def _finish(self, waiter: Waiter, outcome: Grant | Exception | None) -> None:
+        if not self.leave(waiter):
+            return
+        if isinstance(outcome, Exception):
+            waiter.outcome.set_exception(outcome)
+        else:
+            waiter.outcome.set_result(outcome)
+
+    async def _poll(self, _: None) -> float | None:
+        """Asks Slurm about all the waiting jobs at once: nothing else tells srun of a scancel."""
+        await self._core.workers.turn(lane="line")
+        began, waiters, config = self._now(), self._waiters.copy(), self._core.config
+        try:
+            ids = {waiter.request.job for waiter in waiters}
+            jobs = self._core.slurm.some_jobs(ids) if ids else {}
+        except SlurmError:
+            self._is_slurm_down = True
+            return 2 * _POLL_SECONDS
+        self._is_slurm_down, seconds = False, self._now() - began
+        for waiter in waiters:
+            request, job = waiter.request, jobs[waiter.request.job]
+            try:
+                if not job.unreadable:
+                    check_asker(request, job)
+                if waiter.is_covered is None:
+                    quota = choose_quota(config, JobFacts.of(job), request.addrs)
+                    waiter.is_covered = is_covered(quota, request)
+            except Refused as refusal:
+                self._finish(waiter, refusal)
+        rest = min(max(seconds / _POLL_SHARE, _POLL_SECONDS), _MAX_POLL_SECONDS)
+        return rest if self._waiters else None
