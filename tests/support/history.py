@@ -1,6 +1,7 @@
 """Makes the events that a daemon would publish, and histories from them."""
 
 from contextlib import closing
+from pathlib import Path
 
 from slingshot.events import (
     Deleter,
@@ -17,6 +18,7 @@ from slingshot.history.reader import read_history
 from slingshot.history.recorder import record
 from slingshot.model import Component, Job, RecordName, StepRequest
 
+SAMPLES = {n: Path(__file__).parents[1] / f"data/history-v{n}.db" for n in (1, 2)}
 START = 1_790_000_100  # the first second of a sample of the pool
 ALICE, BOB = 1000, 1001
 _USERS = {ALICE: "alice", BOB: "bob"}
@@ -34,8 +36,8 @@ class Run:
     def registered(self):
         return Registered(self.name, self.quota, self.job, self.rule)
 
-    def granted(self, step=0, leased=False):
-        return self._answer(step, "granted", str(self.name), not leased)
+    def granted(self, step=0, leased=False, waited=0):
+        return self._answer(step, "granted", str(self.name), not leased)._replace(waited=waited)
 
     def refused(self, step=0, code="pool_full", reason="no addresses are free", confirmed=True):
         return self._answer(step, code, reason, confirmed)

@@ -2,7 +2,6 @@
 
 import random
 import shutil
-from pathlib import Path
 
 import pytest
 
@@ -10,9 +9,9 @@ from slingshot.events import Deleter
 from slingshot.history.merge import merge_pools, merge_runs
 from slingshot.history.reader import read_history
 from slingshot.history.rows import MAX_STEPS, VANISHED, PoolSample, Use
-from tests.support.history import ALICE, BOB, START, Run, runs_in, swept, write_history
+from slingshot.history.store import Store
+from tests.support.history import ALICE, BOB, SAMPLES, START, Run, runs_in, swept, write_history
 
-SAMPLE = Path(__file__).parents[1] / "data/history-v1.db"
 DAY = 86400
 
 
@@ -22,7 +21,7 @@ def path(tmp_path):
 
 
 def a_morning():
-    """The events from which tests/data/history-v1.db was made."""
+    """The events from which tests/data/history-v*.db were made. Version 1 has no waits."""
     used = Run(1, quota=15, rule="capability", nodes=1024, partition="gpu", qos="high")
     idle, brief, refused = Run(2, uid=BOB, account="biology"), Run(3), Run(4, uid=BOB)
     requeued = Run(3, run=1)
@@ -43,7 +42,7 @@ def a_morning():
         (340, used.deleted()),
         (341, idle.deleted(by=Deleter.CLEANUP)),
         (350, requeued.registered()),
-        (350, requeued.granted()),
+        (350, requeued.granted(waited=42.5)),
     ]
 
 
@@ -57,12 +56,31 @@ def from_many_batches(path):
 
 
 def from_the_sample_of_version_1(path):
-    shutil.copy(SAMPLE, path)
-    write_history(path)  # as a daemon would open it
+    shutil.copy(SAMPLES[1], path)
 
 
-@pytest.mark.parametrize("make", [from_one_batch, from_many_batches, from_the_sample_of_version_1])
-def test_a_history_has_each_runs_facts_outcomes_and_use(path, make):
+def from_version_1_as_a_daemon_leaves_it(path):
+    shutil.copy(SAMPLES[1], path)
+    store = Store(path.parent, lambda: START)
+    store.write([], "prod", 400)
+    store.close("prod")
+
+
+def from_the_sample_of_version_2(path):
+    shutil.copy(SAMPLES[2], path)
+
+
+@pytest.mark.parametrize(
+    ("make", "waited"),
+    [
+        (from_one_batch, 42.5),
+        (from_many_batches, 42.5),
+        (from_the_sample_of_version_1, 0),
+        (from_version_1_as_a_daemon_leaves_it, 0),
+        (from_the_sample_of_version_2, 42.5),
+    ],
+)
+def test_a_history_has_each_runs_facts_outcomes_and_use(path, make, waited):
     make(path)
     used, stray, idle, brief, requeued, refused = merge_runs(runs_in(path))
 
@@ -83,6 +101,7 @@ def test_a_history_has_each_runs_facts_outcomes_and_use(path, make):
         assert steps == [str(number) for number in range(25 - MAX_STEPS, 25)]
         assert [step.outcome for _, step in reader.steps_of(1, BOB)] == ["not_owner"]
         assert [step.released for _, step in reader.steps_of(3, None)] == [True, False]
+        assert [step.waited for _, step in reader.steps_of(3, None)] == [0, waited]
         assert list(reader.pool()) == [
             PoolSample(START, 4086, 2, 19, 3),
             PoolSample(START + 300, 4086, 2, 19, 1),

@@ -1,14 +1,21 @@
 """The daemon's history when its file is old, damaged, too new, locked or on a full disk."""
 
+import shutil
+import signal
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 
 import pytest
 
+from slingshot.admin.deletions import record_deletions
+from slingshot.config import Config
+from slingshot.events import Deleter
 from slingshot.history import pruning, schema, store
 from slingshot.history.reader import read_history
 from slingshot.history.schema import HistoryError
-from tests.support.history import ALICE, BOB, START, Run, runs_in, swept, write_history
+from tests.support.history import ALICE, BOB, SAMPLES, START, Run, runs_in, swept, write_history
 
 DAY = 86400
 
@@ -125,6 +132,69 @@ def test_a_damaged_file_is_set_aside_unchanged_and_no_event_is_lost(keeper, capl
     assert all(f"It is kept as {file}, " in caplog.text for file in aside)
 
 
+def dump(path):
+    with closing(sqlite3.connect(path)) as database:
+        return schema.version_of(database), list(database.iterdump())
+
+
+def test_the_daemon_upgrades_version_1_and_the_manuals_way_back_restores_it(keeper):
+    shutil.copy(SAMPLES[1], keeper.path)
+    before = dump(keeper.path)
+    keeper.write()
+    assert dump(keeper.path)[0] == schema.VERSION
+    manual = (SAMPLES[1].parents[2] / "docs/history.md").read_text()
+    change(keeper.path, manual.partition('sqlite3 history.db "BEGIN')[2].partition('COMMIT"')[0])
+    assert dump(keeper.path) == before
+
+
+# It dies as its Nth statement begins, counted from the first of the upgrade.
+KILLED_UPGRADE = """
+import os, pathlib, sys
+from slingshot.history import store
+
+def upgrade(database, real=store.upgrade, left=iter(range(int(sys.argv[2]), -99, -1))):
+    database.execute("PRAGMA cache_size = 0")  # so that unfinished work reaches the disk
+    database.set_trace_callback(lambda _: next(left) or os.kill(os.getpid(), 9))
+    real(database)
+
+store.upgrade = upgrade
+store.Store(pathlib.Path(sys.argv[1]), lambda: 0).write([], "prod", 400)
+"""
+
+
+def test_a_kill_at_any_point_of_the_upgrade_leaves_version_1_whole(keeper):
+    shutil.copy(SAMPLES[1], keeper.path)
+    before, kills = dump(keeper.path), 0
+    command = sys.executable, "-c", KILLED_UPGRADE, keeper.path.parent
+    while status := subprocess.run([*command, str(kills)]).returncode:
+        assert (status, dump(keeper.path)) == (-signal.SIGKILL, before)
+        kills += 1
+    assert kills >= 4  # reading the version, the change, the new version and the commit
+    keeper.write(Run(3, run=1).granted(1, waited=7), after=400)
+    assert [step.waited for _, step in keeper.store.story(3, ALICE, "prod").steps] == [0, 0, 7]
+
+
+def test_version_1_is_still_told_while_it_cannot_be_upgraded(keeper, monkeypatch):
+    monkeypatch.setattr(schema, "_BUSY_SECONDS", 0)
+    shutil.copy(SAMPLES[1], keeper.path)
+    with closing(sqlite3.connect(keeper.path)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        keeper.write(Run(4, uid=ALICE).granted(7, waited=9), after=400)
+        assert (keeper.steps(3), keeper.steps(4)) == (["0", "0"], ["7"])
+    keeper.write(after=store.RETRY_SECONDS)
+    with read_history(keeper.path) as reader:
+        assert [step.waited for _, step in reader.steps_of(4, ALICE)] == [9]
+
+
+def test_cron_adds_a_deletion_to_version_1_and_leaves_the_upgrade_to_the_daemon(keeper):
+    shutil.copy(SAMPLES[1], keeper.path)
+    deletion = Run(3, run=1).deleted(by=Deleter.CLEANUP)
+    config = Config(state_dir=keeper.path.parent)
+    assert record_deletions(config, [(START + 400, deletion)]) == []
+    assert dump(keeper.path)[0] == 1
+    assert [run.deleted_by for run in runs_in(keeper.path) if run.run] == ["cleanup"]
+
+
 def test_a_file_of_a_later_release_is_left_alone(keeper):
     write_history(keeper.path, (0, Run(1).granted()))
     change(keeper.path, f"PRAGMA user_version = {schema.VERSION + 1}")
@@ -134,7 +204,7 @@ def test_a_file_of_a_later_release_is_left_alone(keeper):
     assert "upgrade slurm-slingshot" in keeper.store.error
     assert keeper.steps(2) == ["0"]
     assert [file.read_bytes() for file in keeper.path.parent.iterdir()] == [content]
-    with pytest.raises(HistoryError, match="has format 2"), read_history(keeper.path):
+    with pytest.raises(HistoryError, match="has format 3"), read_history(keeper.path):
         pass
 
 

@@ -35,7 +35,7 @@ from slingshot.protocol.health import ask_all
 from slingshot.protocol.wire import ReplyStatus
 from slingshot.slurm.job_ids import WrittenJob
 from slingshot.slurm.plugstack import PluginSettings
-from slingshot.text import counted, printable, user_name
+from slingshot.text import counted, duration, printable, user_name
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -120,11 +120,14 @@ def _show_steps(account: Account) -> None:
 
 
 def _result(attempt: Attempt) -> Text:
+    waited = attempt.waited_seconds
+    after = f" after waiting {duration(max(waited, 1))}" if waited else ""
     if attempt.record:
         released = ", released" if attempt.released else ""
-        return Text.assemble(("granted", "green"), f" {printable(attempt.record)}{released}")
+        record = printable(attempt.record)
+        return Text.assemble(("granted", "green"), f" {record}{after}{released}")
     word = ("skipped", "yellow") if attempt.outcome == ReplyStatus.SKIPPED else ("refused", "red")
-    return Text.assemble(word, f": {printable(attempt.reason or '', 600)}")
+    return Text.assemble(word, f"{after}: {printable(attempt.reason or '', 600)}")
 
 
 def _run_lines(run: RunAccount) -> Iterator[tuple[str, str]]:

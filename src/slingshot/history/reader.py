@@ -13,12 +13,11 @@ from slingshot.history.rows import (
     MAX_STEPS,
     POOL_SAMPLE_SECONDS,
     RUN_COLUMNS,
-    STEP_COLUMNS,
     PoolSample,
     Run,
     Step,
 )
-from slingshot.history.schema import HistoryError, explained, open_for_reading
+from slingshot.history.schema import HistoryError, explained, open_for_reading, version_of
 
 MAX_RUNS_OF_JOB = 10
 
@@ -90,10 +89,14 @@ class Reader:
 
     def steps_of(self, job: int, uid: int | None) -> list[tuple[int, Step]]:
         """The job's latest steps with who asked, oldest first. `uid` None means anybody's."""
+        waited = "waited" if version_of(self._database) >= 2 else "0.0"
         rows = self._database.execute(
-            f"SELECT uid, {STEP_COLUMNS} FROM runs JOIN steps ON run_id = id WHERE {_OF_JOB}"
+            f"SELECT uid, time, step, steps.nodes, mode, outcome, detail, released, {waited}"
+            f" FROM runs JOIN steps ON run_id = id WHERE {_OF_JOB}"
             f" ORDER BY time DESC, number DESC LIMIT {MAX_STEPS}",
             {"job": job, "uid": uid, "cluster": self.cluster},
         )
-        latest = [(asker, Step._make([*step, bool(released)])) for asker, *step, released in rows]
-        return latest[::-1]
+        return [
+            (asker, Step._make([*step, bool(released), seconds]))
+            for asker, *step, released, seconds in reversed(rows.fetchall())
+        ]

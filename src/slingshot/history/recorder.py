@@ -169,7 +169,7 @@ class _Recorder:
         run, latest = row.run, sorted(row.new_steps, key=lambda pair: pair[0])[-MAX_STEPS:]
         total = run.granted + run.skipped + sum(run.refusal_counts.values())
         self._database.executemany(
-            "INSERT OR REPLACE INTO steps VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT OR REPLACE INTO steps VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             [
                 (row.id, number, *_step(time, event))
                 for number, (time, event) in enumerate(latest, total - len(latest) + 1)
@@ -268,7 +268,7 @@ def _step(time: float, event: StepAnswered) -> Step:
     asked = event.request
     mode = "require" if asked.require else "auto"
     key = asked.step[:_MAX_STEP_KEY]
-    return Step(time, key, asked.nodes, mode, str(event.outcome), event.detail)
+    return Step(time, key, asked.nodes, mode, str(event.outcome), event.detail, waited=event.waited)
 
 
 def _mark_released(

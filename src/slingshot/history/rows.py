@@ -129,9 +129,7 @@ class Step(NamedTuple):
     outcome: str  # "granted", "skipped", or the code of a refusal
     detail: str  # the record's name, or the reason
     released: bool = False  # the fabric manager has accepted the step's release
-
-
-STEP_COLUMNS = ", ".join(f"steps.{field}" for field in Step._fields)
+    waited: float = 0  # seconds, before the request that got this answer
 
 
 class PoolSample(NamedTuple):

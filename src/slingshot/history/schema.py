@@ -9,12 +9,12 @@ from pathlib import Path
 
 from slingshot.errors import SlingshotError, on_os_error
 
-# A change to the tables needs a new version, a migration, and a sample in tests/data.
-VERSION = 1
+# A change to the tables needs a new version, an entry in _UPGRADES, and a sample in tests/data.
+VERSION = 2
 _APPLICATION_ID = int.from_bytes(b"SlHc")
 _BUSY_SECONDS = 2
 
-# Times are seconds since the epoch. `Run` explains the columns of `runs`.
+# Version 1. Times are seconds since the epoch. `Run` explains the columns of `runs`.
 _TABLES = (
     "CREATE TABLE about (created REAL NOT NULL)",
     """CREATE TABLE runs (
@@ -40,6 +40,8 @@ _TABLES = (
         records INTEGER NOT NULL, reserved INTEGER NOT NULL, in_use INTEGER NOT NULL,
         PRIMARY KEY (time, cluster)) WITHOUT ROWID""",
 )
+# What makes each version of the one before. Readers, `cleanup` and `release` take any version.
+_UPGRADES = {2: ["ALTER TABLE steps ADD COLUMN waited REAL NOT NULL DEFAULT 0"]}
 
 
 class HistoryError(SlingshotError):
@@ -126,12 +128,24 @@ def check_version(database: sqlite3.Connection, path: Path) -> int:
     ).fetchone()
     if version > VERSION:
         raise TooNew(
-            f"{path} has format {version}, and this release knows only format {VERSION}",
+            f"{path} has format {version}, and this release knows none above {VERSION}",
             remedy="upgrade slurm-slingshot, or move the file away",
         )
     if tables and (application != _APPLICATION_ID or version < 1):
         raise Damaged(f"{path} is a database, but not a history of slurm-slingshot")
     return int(version) if tables else 0
+
+
+def version_of(database: sqlite3.Connection) -> int:
+    return int(database.execute("PRAGMA user_version").fetchone()[0])
+
+
+def upgrade(database: sqlite3.Connection) -> None:
+    """Call it in a transaction, so that an interruption leaves the old version whole."""
+    for version in range(version_of(database) + 1, VERSION + 1):
+        for statement in _UPGRADES[version]:
+            database.execute(statement)
+        database.execute(f"PRAGMA user_version = {version}")
 
 
 @contextmanager
@@ -154,4 +168,5 @@ def _make_tables(database: sqlite3.Connection) -> None:
         database.execute(statement)
     database.execute("INSERT INTO about VALUES (?)", [time.time()])
     database.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-    database.execute(f"PRAGMA user_version = {VERSION}")
+    database.execute("PRAGMA user_version = 1")
+    upgrade(database)

@@ -19,6 +19,7 @@ from slingshot.history.schema import (
     HistoryError,
     open_in_memory,
     transaction,
+    upgrade,
 )
 from slingshot.logs import Trouble, log
 
@@ -108,6 +109,8 @@ class Store:
             if must_prune:
                 self._prune(file, now)
             with file.writing() as database:
+                # Only here: if cron did it, an earlier release's daemon would be locked out.
+                upgrade(database)
                 record(database, [*self._unwritten, *events], cluster)
                 if self.error:  # only a write shows that writing works again
                     database.execute(f"PRAGMA user_version = {VERSION}")

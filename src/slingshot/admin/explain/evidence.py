@@ -35,6 +35,7 @@ class Attempt:
     record: str | None
     reason: str | None
     released: bool | None
+    waited_seconds: float | None  # None from a daemon that does not keep it
 
 
 @dataclass
@@ -107,15 +108,16 @@ def merge_steps(answers: list[Answer]) -> list[Step]:
         granted, detail = event["outcome"] == ReplyStatus.GRANTED, event["detail"]
         record, reason = (detail, None) if granted else (None, detail)
         released = event.get("released") if granted else None
+        waited = event.get("waited")
         step.attempts.append(
-            Attempt(event["time"], daemon, event["outcome"], record, reason, released)
+            Attempt(event["time"], daemon, event["outcome"], record, reason, released, waited)
         )
         step.granted |= granted
     return steps
 
 
 def _continues(step: Step, daemon: str, time: float) -> bool:
-    # `run --wait` asks again and again under its one random key.
+    # A 0.2.0 daemon records each try of `run --wait`, all under one random key.
     if step.step.startswith("run-"):
         return True
     asked_before = any(attempt.daemon == daemon for attempt in step.attempts)
