@@ -268,7 +268,7 @@ def test_wait_outlasts_a_full_pool_and_can_be_interrupted(site, make_shell):
 
 
 def test_the_mode_is_the_options_then_the_jobs_then_the_sites(site, public_admin):
-    site.cluster.plug(default="off")  # and no daemon, so each mode ends differently
+    site.cluster.plug(default="off", require_wait=0)  # and no daemon, so each mode ends differently
     script = f'for option in "" --hwcoll=auto; do {public_admin} run $option true; echo $?; done'
 
     def outcome(*options):

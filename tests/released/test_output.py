@@ -113,7 +113,7 @@ def test_exit_codes_of_run(site):
     job = {"SLURM_JOB_ID": str(site.allocate())}
 
     def run(*command):
-        return site.admin("run", "--hwcoll=require", "--", *command, env=job).returncode
+        return site.admin("run", "--hwcoll=require", "--wait=0", "--", *command, env=job).returncode
 
     assert run("sh", "-c", "exit 7") == 7
     assert run("sh", "-c", "kill -TERM $$") == 128 + signal.SIGTERM

@@ -4,13 +4,17 @@ Use it inside an allocation. It sets the FI_CXI_* variables, passes signals on,
 and frees the command's multicast addresses when the command ends. A job below
 the site's node threshold runs without them, silently.
 
+With --hwcoll=require it waits for whatever waiting can mend, and says what that
+is. Time spent suspended is not counted. An srun that the command starts follows
+the --hwcoll, --hwcoll-addrs and --wait given here.
+
 It exits with the command's status: 128+N if signal N ended it, 127 if it was
 not found, 126 if it could not be run. With --hwcoll=require and no collectives
 the command is not run, and the status is 75 if trying later may help,
 otherwise 1.
 
 example:
-  slingshot-admin run --hwcoll=require --wait 300 -- mpiexec -n 256 ./solver
+  slingshot-admin run --hwcoll=require --wait 900 -- mpiexec -n 256 ./solver
 """
 
 import argparse
@@ -44,8 +48,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--wait",
         metavar="SECONDS",
         type=_seconds,
-        default=0,
-        help="keep trying this long while the pool is full or a service is down",
+        help="wait this long while the pool is full, or a service is paused or down (default: "
+        "with require, the job's --hwcoll-wait, else the site's require_wait; otherwise 0)",
     )
     options.add_daemon_options(parser)
     parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)

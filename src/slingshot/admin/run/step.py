@@ -1,41 +1,47 @@
 """Does for any launcher what the plugin does for srun: asks for a grant, and releases it."""
 
+import math
 import os
 import re
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from slingshot.admin.run import launch
 from slingshot.admin.run.bounded import within
-from slingshot.concurrency.backoff import delay_after
+from slingshot.admin.run.clock import RUNNING
+from slingshot.admin.run.waiting import Waiter
 from slingshot.concurrency.deadline import Deadline
-from slingshot.concurrency.runtime import SYSTEM
 from slingshot.config import Address
 from slingshot.environment import callers_environment
 from slingshot.errors import (
+    PASSING,
+    AuthError,
     Code,
     ProtocolError,
     Refused,
     SlingshotError,
+    SlurmError,
+    TooSlow,
     TryAgain,
     UsageError,
 )
-from slingshot.model import MAX_ID, VARIABLES, Grant, Mode
+from slingshot.model import MAX_ID, MAX_WAIT_SECONDS, VARIABLES, Auth, Grant, Mode
+from slingshot.native import sealed
 from slingshot.protocol import discovery
-from slingshot.protocol.client import Client
+from slingshot.protocol.client import Client, Unserved
 from slingshot.protocol.wire import Message, ReplyStatus
 from slingshot.slurm.commands import SlurmCommands
-from slingshot.slurm.plugstack import PluginSettings
+from slingshot.slurm.plugstack import PluginSettings, parse_wait
 from slingshot.slurm.source import readable
 from slingshot.text import printable
 
 # sbatch and salloc leave their --hwcoll here, and srun takes it from here.
 _INHERITED_MODE = "SLURM_SPANK__SLURM_SPANK_OPTION_slingshot_hwcoll"
 _INHERITED_ADDRS = f"{_INHERITED_MODE}_addrs"
-# Each try makes the daemon ask Slurm and the fabric manager.
-_MAX_PAUSE_SECONDS = 10
+_INHERITED_WAIT = f"{_INHERITED_MODE}_wait"
+# Tells the plugin that the launcher's own ranks have the variables.
+_HAS_GRANT = "SLURM_SLINGSHOT_RUN"
 # The client gives up this much sooner than we do, because it can say more exactly why.
 _CLIENT_MARGIN_SECONDS = 0.05
 _OUTSIDE = "run works only inside an allocation"
@@ -54,7 +60,7 @@ class Step:
     def __init__(
         self,
         mode: Mode | None,
-        wait: float,
+        wait: float | None,
         overrides: discovery.Overrides,
         say: Callable[[str], None],
         addrs: int | None = None,
@@ -63,6 +69,11 @@ class Step:
         self._chosen = mode
         self._mode = mode or next((one for one in Mode if one == inherited), None)
         self._wait, self._overrides, self._say = wait, overrides, say
+        if wait is None:
+            required = self._mode is Mode.REQUIRE
+            wait = parse_wait(os.environ.get(_INHERITED_WAIT, "")) if required else 0
+        self._waiter = Waiter(wait, say)
+        self._key = f"run-{os.urandom(8).hex()}"
         self._addrs = addrs or parse_addrs(os.environ.get(_INHERITED_ADDRS, ""))
         self._job_id = _job_id()
         self._site: PluginSettings | None = None
@@ -72,16 +83,19 @@ class Step:
         """Returns the status that a shell would give."""
         # A step holds nothing until its command takes an address, so a signal may end us here.
         grant = None if self._mode is Mode.OFF else self._obtain()
+        ours = *VARIABLES, _HAS_GRANT
         environment = {
-            name: value for name, value in callers_environment().items() if name not in VARIABLES
+            name: value for name, value in callers_environment().items() if name not in ours
         }
         if grant:
-            environment |= grant.environment()
+            environment |= grant.environment() | {_HAS_GRANT: "1"}
         if self._chosen:
             # Launchers start their helpers through srun, which must not follow another choice.
             environment[_INHERITED_MODE] = self._chosen
         if self._addrs:
             environment[_INHERITED_ADDRS] = str(self._addrs)
+        if self._wait is not None:
+            environment[_INHERITED_WAIT] = str(min(math.ceil(self._wait), MAX_WAIT_SECONDS))
         release = partial(self._release, grant) if grant else None
         return launch.supervise(command, environment, afterwards=release)
 
@@ -100,53 +114,59 @@ class Step:
             raise kind(f"hardware collectives are required but not available: {reason}") from None
 
     def _keep_asking(self) -> Grant | None:
-        deadline, failures = time.monotonic() + self._wait, 0
         while True:
             try:
                 return self._try_once()
             except TryAgain as error:
-                if (remaining := deadline - time.monotonic()) <= 0:
+                if not self._waiter.go_on(error):
                     raise
-                if not failures:
-                    reason = printable(str(error), 1000)
-                    self._say(f"waiting up to {self._wait:g} s for hardware collectives: {reason}")
-                failures += 1
-                time.sleep(min(delay_after(failures, _MAX_PAUSE_SECONDS), remaining))
 
     def _try_once(self) -> Grant | None:
-        """Takes at most timeout_ms, like srun. Until that has been read, its default holds."""
-        deadline = _deadline(self._site or PluginSettings())
+        """Until the site's timeout_ms and require_wait have been read, their defaults hold."""
+        deadline = self._waiter.begin(self._site or PluginSettings())
         if not self._site:
             find = partial(discovery.find, self._overrides)
-            self._site = within(deadline.remaining, find, _slurm_is_slow(deadline))
-            deadline = _deadline(self._site, deadline.spent)
-        site = self._site
+            self._site = within(deadline, find, _slurm_is_slow(deadline))
+            deadline = self._waiter.begin(self._site, deadline.spent)
+        site, required = self._site, self._mode is Mode.REQUIRE
         if (self._mode or site.default) is Mode.OFF:
             return None
         job = self._job = self._job or within(
-            deadline.remaining, partial(_look_up, self._job_id), _slurm_is_slow(deadline)
+            deadline, partial(_look_up, self._job_id), _slurm_is_slow(deadline)
         )
-        return self._ask(site, job, deadline) if job.nodes >= site.min_nodes else None
+        if job.nodes >= site.min_nodes or self._waiter.cause:
+            return self._ask(site, job, deadline, required and self._waiter.is_first_or_last)
+        return self._ask_for_small_job(site, job) if required else None
 
-    def _ask(self, site: PluginSettings, job: _Job, deadline: Deadline) -> Grant | None:
-        key, mode = f"run-{os.urandom(8).hex()}", self._mode or Mode.AUTO
-        reply, servers = _exchange(
-            site,
+    def _ask_for_small_job(self, site: PluginSettings, job: _Job) -> Grant | None:
+        """The daemon's threshold may be below min_nodes, and only the daemon can say so."""
+        try:
+            return self._ask(site, job, _deadline(site), persist=False)
+        except (TryAgain, AuthError) as error:
+            refusals = error.refusals.values() if isinstance(error, Unserved) else ()
+            if any(one.get("code") not in (Code.WRONG_CLUSTER, Code.VERSION) for one in refusals):
+                raise
+            return None
+
+    def _ask(
+        self, site: PluginSettings, job: _Job, deadline: Deadline, persist: bool
+    ) -> Grant | None:
+        mode, holder = self._mode or Mode.AUTO, self._waiter.holder
+        step = {"job": job.leader, "step": self._key, "nodes": job.nodes, "mode": mode}
+        asked = site._replace(server=(holder,)) if holder else site
+        reply, server = _exchange(
+            asked,
             job,
             deadline,
             "grant",
-            mode is Mode.REQUIRE,
-            job=job.leader,
-            step=key,
-            nodes=job.nodes,
-            mode=mode,
-            addrs=self._addrs,
+            persist,
+            lambda: {**step, "addrs": self._addrs, **self._waiter.keys()},
         )
-        self._site = site._replace(server=servers)
+        self._site = site._replace(server=tuple(dict.fromkeys((server, *site.server))))
         if reply["status"] == ReplyStatus.SKIPPED:
             return None
         if reply["status"] != ReplyStatus.GRANTED:
-            raise _refusal(reply)
+            raise _refusal(reply, server)
         try:
             name, token, url = reply["name"], reply["token"], reply["url"]
             sizes = int(reply["addrs"]), int(reply["min_nodes"])
@@ -155,7 +175,7 @@ class Step:
         if sizes[0] < self._addrs:
             reason = printable(reply.get("reason", "the daemon gave no reason"))
             self._say(f"running with {sizes[0]} multicast addresses, not {self._addrs}: {reason}")
-        return Grant(name, key, token, url, *sizes, reply.get("cacert"))
+        return Grant(name, self._key, token, url, *sizes, reply.get("cacert"))
 
     def _release(self, grant: Grant) -> None:
         if not (self._site and self._job):
@@ -163,9 +183,9 @@ class Step:
         try:
             deadline, step = _deadline(self._site), {"name": grant.name, "step": grant.step}
             # Slurm does not know this step, so no sweep would make up for a lost release.
-            reply, _ = _exchange(self._site, self._job, deadline, "release", True, **step)
+            reply, server = _exchange(self._site, self._job, deadline, "release", True, step.copy)
             if reply["status"] != ReplyStatus.OK:
-                raise _refusal(reply)
+                raise _refusal(reply, server)
         except SlingshotError as error:
             reason = printable(str(error))
             self._say(f"the command's addresses stay taken until the job ends: {reason}")
@@ -176,12 +196,13 @@ def parse_addrs(text: str) -> int:
     return int(text) if re.fullmatch(r"[0-9]{1,10}", text) and int(text) <= MAX_ID else 0
 
 
-def _deadline(site: PluginSettings, spent: float = 0) -> Deadline:
-    return Deadline(site.timeout_ms / 1000, SYSTEM, spent)
+def _deadline(site: PluginSettings) -> Deadline:
+    return Deadline(site.timeout_ms / 1000, RUNNING)
 
 
-def _slurm_is_slow(deadline: Deadline) -> str:
-    return f"Slurm, or its authentication service, did not answer within {deadline.seconds:g} s"
+def _slurm_is_slow(deadline: Deadline) -> SlurmError:
+    who = "Slurm, or its authentication service,"
+    return SlurmError(f"{who} did not answer within {deadline.seconds:.3g} s")
 
 
 def _look_up(job: int) -> _Job:
@@ -198,17 +219,29 @@ def _look_up(job: int) -> _Job:
 
 
 def _exchange(
-    site: PluginSettings, job: _Job, deadline: Deadline, op: str, persist: bool, /, **fields: object
-) -> tuple[Message, tuple[Address, ...]]:
-    """The reply, and the servers with the one that gave it first."""
+    site: PluginSettings,
+    job: _Job,
+    deadline: Deadline,
+    op: str,
+    persist: bool,
+    make_fields: Callable[[], Mapping[str, Any]],
+) -> tuple[Message, Address]:
+    """The reply, and who gave it. The fields are made anew if a stop makes us ask again."""
 
-    def ask() -> tuple[Message, tuple[Address, ...]]:
-        seconds = max(deadline.remaining - _CLIENT_MARGIN_SECONDS, deadline.remaining / 2)
+    def ask() -> tuple[Message, Address]:
+        fields = make_fields()
+        left = deadline.remaining - fields.get("hold_ms", 0) / 1000
+        seconds = max(left - _CLIENT_MARGIN_SECONDS, left / 2)
         client = Client(site._replace(timeout_ms=int(seconds * 1000)), job.cluster)
-        return client.ask(op, persist=persist, **fields), tuple(client.servers)
+        if site.auth is Auth.SLURM:
+            sealed.load()  # no wait brings a missing library
+        try:
+            return client.ask(op, persist=persist, **fields), client.servers[0]
+        except AuthError as error:  # munged or sackd may be restarting
+            raise TryAgain(str(error)) from None
 
-    slow = f"the authentication service or DNS did not answer within {deadline.seconds:g} s"
-    return within(deadline.remaining, ask, slow)
+    slow = f"the authentication service or DNS did not answer within {deadline.seconds:.3g} s"
+    return within(deadline, ask, TooSlow(slow))
 
 
 def _job_id() -> int:
@@ -219,6 +252,6 @@ def _job_id() -> int:
     raise UsageError(f"SLURM_JOB_ID is {fault}: {_OUTSIDE}", remedy=_GO_INSIDE)
 
 
-def _refusal(reply: Message) -> SlingshotError:
+def _refusal(reply: Message, server: Address) -> SlingshotError:
     code, reason = reply.get("code", ""), reply.get("reason", "the daemon gave no reason")
-    return TryAgain(reason) if code in (Code.POOL_FULL, Code.PAUSED) else Refused(code, reason)
+    return Unserved(reason, {server: reply}) if code in PASSING else Refused(code, reason)
