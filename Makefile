@@ -21,7 +21,7 @@ AS_ROOT := sudo --preserve-env env PYTHONDONTWRITEBYTECODE=1 \
 endif
 
 .PHONY: help demo check test lint format test-releases test-libcurl test-stock fuzz soak bench deb rpm \
-	test-ansible test-systemd venv clean build-packages check-packages demo-packages stock-packages \
+	test-ansible test-outage test-systemd venv clean build-packages check-packages demo-packages stock-packages \
 	test-packages always
 .NOTPARALLEL:
 
@@ -61,6 +61,9 @@ test-libcurl: test-packages venv ## Test on an old and a new libcurl (LIBCURL="7
 
 test-stock: stock-packages venv ## Build Slurm with its own Slingshot plugin, and test beside it
 	$(AS_ROOT) $(BIN)/python scripts/stock.py --cache $(TREE_CACHE) -- $(PARALLEL) $(PYTEST_ARGS)
+
+test-outage: test-packages venv ## Run twelve `require` jobs across a three-minute outage
+	$(AS_ROOT) $(BIN)/python -m pytest --timeout=900 tests/outage $(PYTEST_ARGS)
 
 # The first run makes the tree and builds the packages, inside a test's time limit.
 test-systemd: test-packages venv ## Test the .deb packages under a live systemd, in a Debian tree

@@ -44,13 +44,30 @@ static int print_variable(void *stream, const char *name, const char *value)
     return fprintf(stream, "%s=%s\n", name, value ? value : "(unset)") < 0;
 }
 
+static void print_cause(void *count, const char *reason, uint32_t seconds_left)
+{
+    printf("cause%d=%u %s\n", ++*(int *)count, seconds_left, reason);
+    fflush(stdout);
+}
+
+static bool is_told_to_stop(void *count)
+{
+    (void)count;
+    return access(argument("stop_file=", ""), F_OK) == 0;
+}
+
 static void run_step(bool release, char *error, size_t size)
 {
     static const struct slingshot_grant zero;
     struct slingshot_grant grant;
     memset(&grant, 'x', sizeof grant);
 
-    enum slingshot_status status = slingshot_grant(&client, &step, &grant, error, size);
+    int causes = 0;
+    struct slingshot_wait wait = {(uint32_t)atoi(argument("wait=", "0")), print_cause,
+                                  is_told_to_stop, &causes};
+    enum slingshot_status status =
+        wait.seconds ? slingshot_grant_waiting(&client, &step, 0, &wait, &grant, error, size)
+                     : slingshot_grant(&client, &step, &grant, error, size);
     bool granted = status == SLINGSHOT_OK;
     report("grant", status, error);
     assert(slingshot_environment(granted ? &grant : NULL, step.id, print_variable, stdout) == 0);

@@ -10,6 +10,7 @@ from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slurm
 
+STRICT = "--hwcoll=require --hwcoll-wait=0"
 HEALTHY = {"idle", "mixed", "allocated", "completing"}
 
 
@@ -94,7 +95,7 @@ def test_auto_runs_require_fails_and_the_allocation_goes_on(site, down):
 
     assert_ran_without(site.run("srun", "-N2", site.show_env), reason)
     assert tasks_in(site.finish(site.submit(f"srun {site.show_env}", "-N2"))) == [{}, {}]
-    script = f"srun --hwcoll=require {site.show_env} first; echo exit $?; srun {site.show_env} next"
+    script = f"srun {STRICT} {site.show_env} first; echo exit $?; srun {site.show_env} next"
     result = site.run("salloc", "-N2", "sh", "-c", script)
     assert "exit 1" in result.stdout
     assert (tasks_in(result.stdout, "first"), tasks_in(result.stdout, "next")) == ([], [{}, {}])
