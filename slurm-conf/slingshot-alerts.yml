@@ -11,7 +11,7 @@ groups:
           severity: critical
         annotations:
           summary: The daemon at {{ $labels.instance }} does not answer
-          description: Unless another daemon is up, steps run without hardware collectives.
+          description: Unless another daemon is up, steps run without hardware collectives, or wait if they require them.
 
       - alert: SlingshotAuthDown
         expr: slingshot_check_failing{check="auth"} == 1
@@ -88,17 +88,21 @@ groups:
           summary: The daemon at {{ $labels.instance }} has had no good sweep lately
           description: Ended jobs may keep their addresses. `slingshot-admin status` gives the cause.
 
+      # A step that waits is counted in slingshot_grants_total only when its wait ends.
       - alert: SlingshotGrantsFailing
         expr: >-
-          sum without (outcome) (rate(slingshot_grants_total{
+          (sum without (outcome) (rate(slingshot_grants_total{
           outcome=~"fm_error|slurm_error|too_slow|busy|internal|impossible|stock_plugin|namesake"}[10m]))
           > 0.1 * sum without (outcome) (rate(slingshot_grants_total{outcome!="skipped"}[10m]))
+          or sum without (cause) (max_over_time(slingshot_waiting_steps{
+          cause=~"fm_error|slurm_error|too_slow|busy"}[2m]))
+          > 0.1 * sum without (outcome) (increase(slingshot_grants_total{outcome!="skipped"}[10m])))
           unless on (job, instance) slingshot_paused == 1
         for: 5m
         labels:
           severity: critical
         annotations:
-          summary: Over a tenth of the requests to {{ $labels.instance }} fail
+          summary: Over a tenth of the requests to {{ $labels.instance }} fail or wait
           description: Run `slingshot-admin doctor` on that host.
 
       - alert: SlingshotGrantsSlow
@@ -124,7 +128,9 @@ groups:
           description: Run `slingshot-admin doctor` on that host.
 
       - alert: SlingshotPoolFull
-        expr: increase(slingshot_grants_total{outcome="pool_full"}[15m]) > 0
+        expr: >-
+          increase(slingshot_grants_total{outcome="pool_full"}[15m]) > 0
+          or ignoring (outcome, cause) max_over_time(slingshot_waiting_steps{cause="pool_full"}[15m]) > 0
         labels:
           severity: warning
         annotations:

@@ -97,6 +97,7 @@ def test_every_query_shows_what_happened(site, tmp_path):
             ("Records", "this cluster"): 1,
             ("Records", "others, not read"): 0,
             ("Queued releases", target): 0,
+            ("Waiting steps, by cause", "pool_full"): 0,
         }
         positive = {
             ("Last good sweep", "Last good sweep"),

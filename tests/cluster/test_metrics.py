@@ -97,7 +97,7 @@ def test_the_exposition_is_sound_and_has_all_that_rules_and_manual_name(start_da
     assert set() < set(re.findall(r"slingshot_\w+", rules)) <= names
     selected = {
         (label, value)
-        for label, values in re.findall(r'\b(outcome|kind|check)[=!~]+"([^"]+)"', rules)
+        for label, values in re.findall(r'\b(outcome|kind|check|cause)[=!~]+"([^"]+)"', rules)
         for value in values.split("|")
     }
     assert set() < selected <= {pair for sample in samples for pair in sample.labels.items()}

@@ -72,6 +72,39 @@ tests:
         eval_time: 30m
         exp_samples: *only_bad
 
+  # Steps wait, and none has been refused.
+  - interval: 1m
+    input_series:
+      - {series: 'slingshot_waiting_steps{instance="bad",cause="fm_error"}', values: 0x22 1 1 1 1 0 1 1 1}
+      - {series: 'slingshot_grants_total{instance="bad",outcome="fm_error"}', values: 0x30}
+      - {series: 'slingshot_waiting_steps{instance="one of many",cause="fm_error"}', values: 1x30}
+      - {series: 'slingshot_grants_total{instance="one of many",outcome="granted"}', values: 0+10x30}
+      - {series: 'slingshot_waiting_steps{instance="brief",cause="fm_error"}', values: 0x22 50 50 0x5}
+      - {series: 'slingshot_grants_total{instance="brief",outcome="fm_error"}', values: 0x30}
+      - {series: 'slingshot_waiting_steps{instance="paused",cause="fm_error"}', values: 9x30}
+      - {series: 'slingshot_grants_total{instance="paused",outcome="fm_error"}', values: 0+1x30}
+      - {series: 'slingshot_paused{instance="paused"}', values: 1x30}
+      - {series: 'slingshot_waiting_steps{instance="full",cause="pool_full"}', values: 9x30}
+      - {series: 'slingshot_grants_total{instance="full",outcome="fm_error"}', values: 0x30}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="SlingshotGrantsFailing",alertstate="firing"})
+        eval_time: 30m
+        exp_samples: *only_bad
+
+  - interval: 1m
+    input_series:
+      - {series: 'slingshot_waiting_steps{instance="bad",cause="pool_full"}', values: 0x24 1 0x4}
+      - {series: 'slingshot_grants_total{instance="bad",outcome="pool_full"}', values: 0x26 0 0 0 1}
+      - {series: 'slingshot_waiting_steps{instance="good",cause="pool_full"}', values: 1 0x29}
+      - {series: 'slingshot_waiting_steps{instance="good",cause="paused"}', values: 9x30}
+    promql_expr_test:
+      - expr: &pool_full count by (instance) (ALERTS{alertname="SlingshotPoolFull",alertstate="firing"})
+        eval_time: 28m
+        exp_samples: *only_bad
+      - expr: *pool_full  # a refusal as well makes no second alert
+        eval_time: 30m
+        exp_samples: *only_bad
+
   - interval: 1m
     input_series:
       - {series: 'slingshot_addresses_reserved{instance="bad"}', values: 3700x30}

@@ -2,8 +2,9 @@
 
 JOB is a job id, an array element (44_3) or a part of a heterogeneous job
 (51+1). The answer comes from the daemons' history, so it works after restarts
-and after Slurm has forgotten the job. If no step asked for collectives, it
-says what follows from the job's size and the site's settings.
+and after Slurm has forgotten the job. It also shows the steps that are still
+waiting. If no step asked for collectives, it says what follows from the job's
+size and the site's settings.
 
 Users may ask about their own jobs; root and SlurmUser about any. It needs no
 slingshot.conf.
@@ -28,10 +29,10 @@ from slingshot.concurrency.runtime import SYSTEM
 from slingshot.errors import ConfigError, SlingshotError, SlurmError, TryAgain, UsageError
 from slingshot.events import Deleter
 from slingshot.history.rows import Use
-from slingshot.model import MAX_ID
+from slingshot.model import MAX_ID, NEXT_STEP
 from slingshot.protocol import discovery
 from slingshot.protocol.client import Client
-from slingshot.protocol.health import ask_all
+from slingshot.protocol.health import ask_all, awaited
 from slingshot.protocol.wire import ReplyStatus
 from slingshot.slurm.job_ids import WrittenJob
 from slingshot.slurm.plugstack import PluginSettings
@@ -69,7 +70,7 @@ def run(args: argparse.Namespace) -> int:
         print_json(asdict(account))
     else:
         _show(account)
-    if account.state or account.steps or account.runs:
+    if account.state or account.steps or account.runs or account.waiting:
         return 0
     if view.error or any(answer.error for answer in answers):
         raise TryAgain(f"found nothing on job {written}, but not every source answered")
@@ -89,6 +90,12 @@ def _show(account: Account) -> None:
         )
         out.print(f"Record{'' if made else ', if it has one'}: {printable(account.record)}")
     out.print(account.summary)
+    for step in account.waiting:
+        which = "A new step" if step.step == NEXT_STEP else f"Step {printable(step.step, 24)}"
+        out.print(
+            f"  {which} waits for {awaited(step.code)}: {duration(step.seconds)} so far, "
+            f"and at most {duration(step.seconds_left)} more."
+        )
     if account.steps:
         out.print()
         _show_steps(account)

@@ -34,6 +34,7 @@ _CAUSES: dict[str, str] = {
     Code.SLURM_ERROR: "Slurm did not answer",
     Code.TOO_SLOW: "Slurm or the fabric manager was too slow",
     Code.BUSY: "the user had too many requests waiting",
+    Code.QUEUED: "the step gave up while earlier ones were being served",
     Code.INTERNAL: "the daemon met an error",
 }
 

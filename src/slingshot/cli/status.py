@@ -1,14 +1,16 @@
 """Show the address pool, who uses it, our records, our nodes and the daemons.
 
-It changes nothing. An orphan is a record that the next sweep would delete. If
-a source is down it shows the rest and says so; if that source is Slurm or the
-fabric manager, it exits 75. Run it as root or SlurmUser.
+It also lists the steps that wait for collectives, and changes nothing. An
+orphan is a record that the next sweep would delete. If a source is down it
+shows the rest and says so; if that source is Slurm or the fabric manager, it
+exits 75. Run it as root or SlurmUser.
 
 example:
   slingshot-admin status
 """
 
 import argparse
+from collections import Counter
 from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
@@ -26,10 +28,18 @@ from slingshot.config import Config, config_path, load_config
 from slingshot.errors import ConfigError, SlingshotError, TryAgain
 from slingshot.protocol import discovery
 from slingshot.protocol.client import Client
-from slingshot.protocol.health import DaemonHealth, State, ask_all, describe_pause, health_of
-from slingshot.text import counted, duration, printable
+from slingshot.protocol.health import (
+    DaemonHealth,
+    State,
+    ask_all,
+    awaited,
+    describe_pause,
+    health_of,
+)
+from slingshot.text import counted, duration, printable, user_name
 
 _STEPS_SHOWN = 3
+_WAITING_SHOWN = 20
 _DAEMON_STYLES = {
     State.OK: "green",
     State.PAUSED: "yellow",
@@ -61,6 +71,7 @@ def run(args: argparse.Namespace) -> int:
         _show_records(status, bool(config.rules))
         _show_nodes(status)
         _show_daemons(status.daemons)
+        _show_waiting(status.daemons)
     problems = {"the fabric manager": status.errors.fabric_manager, "Slurm": status.errors.slurm}
     if down := [f"no usable answer from {who}: {why}" for who, why in problems.items() if why]:
         raise TryAgain("\nand ".join(down))
@@ -190,6 +201,28 @@ def _show_daemons(healths: list[DaemonHealth]) -> None:
         for problem in health.problems:
             line = problem if health.address in problem else f"{health.address}: {problem}"
             console().print(line, style=_DAEMON_STYLES[health.state])
+
+
+def _show_waiting(healths: list[DaemonHealth]) -> None:
+    causes = sum((Counter(health.waiting_by_cause) for health in healths), Counter[str]())
+    if not causes:
+        return
+    counts = (f"{count:,} for {awaited(code)}" for code, count in causes.most_common())
+    _heading("Waiting steps", Text(", ".join(counts), "yellow"))
+    steps = [step for health in healths for step in health.waiting or ()]
+    oldest = sorted(steps, key=lambda step: -step.seconds)[:_WAITING_SHOWN]
+    print_table(
+        ["JOB", "STEP", "USER", "WAITED", "LEFT", "WAITS FOR"],
+        (
+            [
+                *(step.job, step.step, user_name(step.uid)),
+                *(duration(step.seconds), duration(step.seconds_left), awaited(step.code)),
+            ]
+            for step in oldest
+        ),
+    )
+    if (more := causes.total() - len(oldest)) > 0:
+        console().print(f"and {more:,} more that began later")
 
 
 def _daemon_row(health: DaemonHealth) -> list[object]:

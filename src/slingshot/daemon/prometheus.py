@@ -1,5 +1,6 @@
 """Serves the daemon's metrics. No label names a job or a user, so the series are a fixed set."""
 
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from slingshot.daemon.monitor.readiness import Readiness
 from slingshot.daemon.monitor.series import HealthSeries
 from slingshot.daemon.monitor.web import WebServer
 from slingshot.daemon.reload import Reloader
-from slingshot.errors import Code, FmFault, SlingshotError
+from slingshot.errors import PASSING, Code, FmFault, SlingshotError
 from slingshot.events import Event, FmFailed, Reclaimed, StepAnswered
 from slingshot.fabric import certificates
 from slingshot.logs import dropped_lines, log
@@ -47,16 +48,17 @@ class Metrics:
         )
         self._latency = prometheus.Histogram(
             "slingshot_grant_duration_seconds",
-            "Time taken to answer a request for a grant.",
+            "Time taken to answer a step that did not wait.",
             buckets=_BUCKETS,
             registry=self._registry,
         )
 
     def on_event(self, event: Event) -> None:
         match event:
-            case StepAnswered(_, outcome, _, seconds):
+            case StepAnswered(_, outcome, _, seconds, _, waited):
                 self._grants.labels(outcome).inc()
-                self._latency.observe(seconds)
+                if not waited:  # the end of a wait takes no time, and would hide slow answers
+                    self._latency.observe(seconds)
             case FmFailed(fault):
                 self._fm_errors.labels(fault).inc()
             case Reclaimed(_, code, _, None):
@@ -115,6 +117,7 @@ class _State:
         for name, meaning, value in self._values():
             yield Gauge(f"slingshot_{name}", meaning, value)
         yield self._certificates()
+        yield self._waiting()
         meaning = "Lines that were lost because the log could not be written."
         yield CounterMetricFamily("slingshot_log_lines_dropped", meaning, dropped_lines())
         error, lost, damaged, _ = self._history.health()
@@ -155,6 +158,13 @@ class _State:
             "When a sweep last ended without error, or 0.",
             health.last_good or 0,
         )
+
+    def _waiting(self) -> Gauge:
+        gauge = Gauge("slingshot_waiting_steps", "Steps that wait for a grant.", labels=["cause"])
+        counts = Counter(step.code for step in self._service.line.waiting())
+        for cause in sorted(PASSING):
+            gauge.add_metric([cause], counts[cause])
+        return gauge
 
     def _certificates(self) -> Gauge:
         gauge = Gauge(

@@ -8,13 +8,24 @@ from typing import Any, NamedTuple
 
 from slingshot.concurrency.fan_out import fan_out
 from slingshot.config import Address
-from slingshot.errors import Namesake, SlingshotError
+from slingshot.errors import Code, Namesake, SlingshotError
+from slingshot.model import Waiting
 from slingshot.protocol.client import Client
 from slingshot.slurm.plugstack import MAX_SERVERS
 from slingshot.text import printable, user_name
 
 _OVERDUE_PERIODS = 3
 _MIN_OVERDUE_SECONDS = 5  # so that a very short cleanup_period still leaves time for a sweep
+
+_AWAITED: dict[str, str] = {
+    Code.FM_ERROR: "the fabric manager",
+    Code.SLURM_ERROR: "Slurm",
+    Code.TOO_SLOW: "a slow Slurm or fabric manager",
+    Code.POOL_FULL: "room in the pool",
+    Code.PAUSED: "the end of the pause",
+    Code.BUSY: "a busy daemon",
+    Code.QUEUED: "earlier steps to be served",
+}
 
 Document = dict[str, Any]
 
@@ -42,6 +53,19 @@ class Answer(NamedTuple):
 
 
 @dataclass
+class WaitingStep:
+    """The fields are keys of `status --json` and `explain --json`."""
+
+    job: int
+    step: str
+    uid: int
+    seconds: float
+    seconds_left: float
+    code: str
+    daemon: str
+
+
+@dataclass
 class DaemonHealth:
     """The fields are keys of `status --json`. What a daemon did not tell us is None."""
 
@@ -54,6 +78,8 @@ class DaemonHealth:
     last_good_sweep_age_seconds: float | None = None
     queued_releases: int | None = None
     pause: Document | None = None  # reason, since and uid
+    waiting: list[WaitingStep] | None = None  # only the oldest, if there are many
+    waiting_by_cause: dict[str, int] | None = None
 
 
 def ask_all(client: Client, op: str, **fields: object) -> list[Answer]:
@@ -76,6 +102,19 @@ def why_not_granting(document: Document) -> str | None:
 def describe_pause(pause: Document) -> str:
     since = time.strftime("%Y-%m-%d %H:%M", time.localtime(pause["since"]))
     return printable(f"paused since {since} by {user_name(pause['uid'])}: {pause['reason']}", 600)
+
+
+def awaited(code: str) -> str:
+    """Completes "it waits for"."""
+    return _AWAITED.get(code) or printable(code, 40)
+
+
+def waiting_in(answer: Answer) -> list[WaitingStep]:
+    """Oldest first. A later release's daemon may send more keys."""
+    return [
+        WaitingStep(**{key: row[key] for key in Waiting._fields}, daemon=str(answer.server))
+        for row in answer.document.get("waiting", ())
+    ]
 
 
 def is_overdue(age: float, period: float) -> bool:
@@ -120,6 +159,8 @@ def health_of(answer: Answer) -> DaemonHealth:
         round(now - last_good, 1) if last_good else None,
         document.get("queued_releases"),
         document.get("pause"),
+        waiting_in(answer) if "waiting" in document else None,
+        document.get("waiting_by_cause"),
     )
 
 

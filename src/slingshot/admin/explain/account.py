@@ -7,9 +7,15 @@ from enum import StrEnum, auto
 from slingshot.admin.explain.evidence import SlurmView, Step, merge_steps
 from slingshot.admin.explain.runs import RunAccount, merge_run_accounts
 from slingshot.model import PENDING_STATES, Mode, RecordName
-from slingshot.protocol.health import Answer, describe_pause, why_not_granting
+from slingshot.protocol.health import (
+    Answer,
+    WaitingStep,
+    describe_pause,
+    waiting_in,
+    why_not_granting,
+)
 from slingshot.slurm.plugstack import PluginSettings
-from slingshot.text import user_name
+from slingshot.text import counted, user_name
 
 
 class Topic(StrEnum):
@@ -51,6 +57,7 @@ class Account:
     steps: list[Step]
     notes: list[Note]
     runs: list[RunAccount]
+    waiting: list[WaitingStep]
 
 
 def account_for(
@@ -73,15 +80,16 @@ def account_for(
         record = str(RecordName(cluster, view.job, leader.restarts))
 
     own_steps = [step for step in steps if owner in (None, step.uid)]
+    waiting = [step for one in answers for step in waiting_in(one) if owner in (None, step.uid)]
     notes = [Note(Topic.PLUGIN_UNUSABLE, _sentence(plugin_problem))] if plugin_problem else []
     if not any(step.granted for step in own_steps):
         notes += _obstacles(view, answers, plugin)
     prospect = [] if any(run.quota is not None for run in runs) else [*_prospect(answers)]
     is_denied = any(note.code is Topic.NO_QUOTA for note in prospect)
-    if not own_steps and not notes and leader and not is_denied:
+    if leader and not (own_steps or waiting or notes or is_denied):
         notes += _why_no_step_asked(answers, plugin)
     notes += prospect
-    notes += _gaps(view, answers, bool(steps or runs))
+    notes += _gaps(view, answers, bool(steps or runs or waiting))
     return Account(
         view.job,
         view.element,
@@ -90,14 +98,17 @@ def account_for(
         user_name(leader.owner) if leader else latest.user if latest else None,
         leader.state if leader else None,
         view.listed.nodes if leader else latest.nodes if latest else None,
-        _summary(own_steps, answers),
+        _summary(own_steps, len(waiting), answers),
         steps,
         notes,
         runs,
+        sorted(waiting, key=lambda step: -step.seconds),
     )
 
 
-def _summary(steps: list[Step], answers: list[Answer]) -> str:
+def _summary(steps: list[Step], waiting: int, answers: list[Answer]) -> str:
+    if waiting:
+        return f"It has {counted(waiting, 'step')} waiting for hardware collectives."
     granted = sum(step.granted for step in steps)
     if len(steps) > 1:
         return f"{granted} of its {len(steps)} recent steps got hardware collectives."
@@ -154,8 +165,8 @@ def _why_no_step_asked(answers: list[Answer], plugin: PluginSettings) -> Iterato
     yield Note(
         Topic.LARGE_ENOUGH,
         f"The job is large enough. Only steps {size}without --hwcoll=off are served. "
-        "Launchers other than srun need `slingshot-admin run`. If srun could not reach the "
-        "daemon, it said so in the job's output.",
+        "Launchers other than srun need `slingshot-admin run`. A step that could not reach a "
+        "daemon, or is still waiting for one, says so in the job's output.",
     )
 
 
