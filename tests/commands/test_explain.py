@@ -1,9 +1,12 @@
 """`slingshot-admin explain`, run by ordinary users who have no slingshot.conf."""
 
 import json
+import re
 
 import pytest
 
+from slingshot.sandbox.network import free_port
+from tests.support.metrics import scrape
 from tests.support.users import OTHER_USER, USER
 from tests.support.waiting import wait_for
 
@@ -53,6 +56,39 @@ def test_tells_what_each_step_got_even_after_the_job(site, explain):
     assert "refused: no multicast addresses are free" in text
     assert "--hwcoll=off get none, and are not counted" in text
     assert token not in text + json.dumps(account)
+
+
+@pytest.mark.slurm
+def test_a_wait_shows_everywhere_while_it_lasts_and_then_counts_as_one_step(site, explain):
+    site.start_sim(pool=4).plant("alps-1")
+    port, gauge = free_port(), 'slingshot_waiting_steps{cause="pool_full"}'
+    site.start_daemon(metrics_listen=f"127.0.0.1:{port}")
+    job = site.submit("srun --hwcoll=require true", "-N2", user=USER)
+    wait_for(lambda: scrape(port)[gauge], "the step to wait", 60)
+
+    account = explain(job, "--json")
+    (seen,) = account["waiting"]
+    assert (seen["job"], seen["step"], seen["code"]) == (job, "next", "pool_full")
+    assert seen["seconds"] + seen["seconds_left"] == pytest.approx(300, abs=1)
+    assert (account["steps"], codes(account)) == ([], [])
+    assert "  A new step waits for room in the pool: " in explain(job)
+    (daemon,) = json.loads(site.admin("status", "--json").stdout)["daemons"]
+    assert (daemon["waiting_by_cause"], daemon["waiting"][0]["job"]) == ({"pool_full": 1}, job)
+    row = rf"^{job} +next +{USER} +\d+ s +\d min +room in the pool$"
+    assert re.search(row, site.admin("status").stdout, re.MULTILINE)
+
+    site.sim.forget("alps-1")
+    site.finish(job)
+    account = explain(job, "--json")
+    assert (outcomes(account), account["waiting"]) == ([["granted"]], [])
+    assert account["steps"][0]["attempts"][0]["waited_seconds"] > seen["seconds"]
+    assert f"granted prod-{job} after waiting " in explain(job)
+    assert {
+        gauge: 0,
+        'slingshot_grants_total{outcome="granted"}': 1,
+        'slingshot_grants_total{outcome="pool_full"}': 0,
+        "slingshot_grant_duration_seconds_count": 0,
+    }.items() <= scrape(port).items()
 
 
 @pytest.mark.slurm

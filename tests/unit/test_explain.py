@@ -2,9 +2,12 @@
 
 import pytest
 
-from slingshot.admin.explain.evidence import merge_steps
+from slingshot.admin.explain.account import account_for
+from slingshot.admin.explain.evidence import SlurmView, merge_steps
 from slingshot.config import Address
+from slingshot.model import Component, Job, Waiting
 from slingshot.protocol.health import Answer
+from slingshot.slurm.plugstack import PluginSettings
 from tests.support.daemon import admin
 
 
@@ -24,3 +27,22 @@ def test_a_step_id_that_comes_again_after_a_requeue_is_another_step():
     steps = merge_steps([answer(1, 101, 110), answer(2, 100, 500)])
     times = [[attempt.time for attempt in step.attempts] for step in steps]
     assert times == [[100, 101], [110], [500]]
+    assert steps[0].attempts[0].waited_seconds is None  # as from release 0.2.0
+
+
+def test_waiting_steps_are_the_owners_from_every_daemon_oldest_first():
+    def answer(port, **more):
+        settings = {"stock_plugin_active": False, "disabled": None, "hwcoll_num_nodes": 2}
+        return Answer(Address("host", port), settings | more)
+
+    def step(uid, seconds):
+        return Waiting(7, "next", uid, seconds, 9, "paused")._asdict() | {"of a later release": 1}
+
+    view = SlurmView(7, "prod", Job([Component(7, 7, 1000, "RUNNING", 100)]))
+    answers = [answer(1, waiting=[step(5, 90), step(1000, 3)]), answer(2, waiting=[step(1000, 8)])]
+    account = account_for(view, [*answers, answer(3)], PluginSettings(), None)
+    assert [(one.daemon, one.seconds) for one in account.waiting] == [("host:2", 8), ("host:1", 3)]
+    assert (account.summary, account.notes) == (
+        "It has 2 steps waiting for hardware collectives.",
+        [],
+    )

@@ -3,10 +3,12 @@
 import pytest
 
 from slingshot.admin.status.gather import Pool
+from slingshot.cli.status import _show_waiting
 from slingshot.cli.status_view import bar_cells
 from slingshot.config import Address
+from slingshot.errors import PASSING
 from slingshot.model import cluster_of
-from slingshot.protocol.health import Answer, health_of
+from slingshot.protocol.health import Answer, DaemonHealth, State, WaitingStep, awaited, health_of
 from slingshot.slurm.nodes import state_name
 from slingshot.text import duration
 
@@ -68,3 +70,23 @@ def test_a_failed_or_overdue_sweep_impairs_a_daemon(last_good, error, problems):
     document["sweep"] = {"last_good": last_good, "error": error}
     health = health_of(Answer(Address("host", 1), document))
     assert (health.problems, health.state) == (problems, "impaired" if problems else "ok")
+    assert (health.waiting, health.waiting_by_cause) == (None, None)  # as from release 0.2.0
+
+
+def test_a_long_line_is_counted_whole_and_shown_from_its_oldest(capsys):
+    def daemon(code, count, *ages):
+        steps = [WaitingStep(age, "\x1b[2J", 0, age, 200, code, "d") for age in ages]
+        return DaemonHealth("d", State.OK, waiting=steps, waiting_by_cause={code: count})
+
+    released = DaemonHealth("old", State.OK)
+    _show_waiting([released])
+    assert not capsys.readouterr().out
+    _show_waiting([daemon("fm_error", 1000, *range(90, 0, -1)), released, daemon("new", 1, 99)])
+    heading, _, *rows, last = capsys.readouterr().out.strip().splitlines()
+    assert heading == "Waiting steps: 1,000 for the fabric manager, 1 for new"
+    assert " ".join(rows[0].split()) == "99 [2J root 99 s 3 min new"
+    assert (len(rows), last) == (20, "and 981 more that began later")
+
+
+def test_each_cause_of_waiting_has_words():
+    assert [code for code in PASSING if awaited(code) == code] == []
