@@ -37,7 +37,7 @@ def test_the_outcome_follows_the_sites_own_text_and_is_kept_up_to_date(site):
 def test_an_array_element_and_a_heterogeneous_job_get_only_their_own(site):
     site.start_daemon(admin_comment="yes")
     # The last element has the array's own id, which scontrol would take for all of them.
-    script = f'[ "$SLURM_ARRAY_TASK_ID" = 1 ] || srun true; {HOLD}'
+    script = f'[ "$SLURM_ARRAY_TASK_ID" = 1 ] || srun --hwcoll=require true; {HOLD}'
     array = site.submit(script, "-N2", "--array=1-2", user=USER)
     mixed = site.submit(f"srun --het-group=0,1 true; {HOLD}", "-N1", ":", "-N1", user=USER)
     for job in array, mixed:

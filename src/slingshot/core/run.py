@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from slingshot.concurrency.runtime import next_moment
 from slingshot.config import Config
 from slingshot.errors import Refused
+from slingshot.events import RunFacts
 from slingshot.model import NEXT_STEP, Job, Record, RecordName, StepRequest, step_number
 from slingshot.native.slots import Slot, SlotTable
 
@@ -68,6 +69,7 @@ class Run:
     doubted: int = 0  # the moment of the latest sign of another run
     heard: float = -math.inf  # when the fabric manager last confirmed the lease's token
     denial: Denial | None = None
+    facts: RunFacts | None = None  # found ahead of a step, and kept for that step's event
     ending_since: float | None = None  # the job is said to be ending
     # The requests under way, and what they share.
     waiting: int = 0
@@ -141,7 +143,7 @@ class Runs:
                 if asked < run.answered and not is_newer:
                     return False
                 self._leases.drop(job)
-                run.identity, run.denial = identity, None
+                run.identity, run.denial, run.facts = identity, None, None
                 run.used, run.open, run.hinted, run.complete = {}, {}, {}, {}
             run.asked, run.answered = max(run.asked, asked), next_moment()
             return True
