@@ -15,6 +15,9 @@ STORY = [
     r"srun exited with 0.*FM got: PATCH \S+/demo-1 .*addresses by step \{\}",
     r"deleted demo-1: job 1 has ended.*FM holds: nothing",
     r"deleted demo-2: job 2 has ended.*FM holds: nothing",
+    r"srun: slingshot: waiting up to 300 s for hardware collectives: .*FM: started again",
+    r"task 0 on n\d:.*FI_CXI_COLL_JOB_ID=demo-3.*created multicast",
+    r"task 1 on n\d:.*FI_CXI_COLL_JOB_ID=demo-3.*srun exited with 0",
     r"  (/tmp/\S+) is gone",
 ]
 

@@ -36,12 +36,15 @@ def run_demo() -> None:
         _heading("Running `srun -N2` in an allocation")
         job = demo.allocate()
         step = demo.start_step(job)
+        demo.show_tasks(step)
         _heading("Ending the step")
         demo.end_step(step)
         _heading("Ending the job")
         demo.end_job(job)
         _heading("Planting a record that an ended job has left behind")
         demo.sweep_orphan()
+        _heading("Running `srun --hwcoll=require` while the FM is down")
+        demo.ride_out_outage()
         _heading("Stopping everything")
     _say(f"{demo.home} {'remains' if demo.home.exists() else 'is gone'}")
 
@@ -74,7 +77,9 @@ class _Demo:
     def start_step(self, job: str) -> subprocess.Popen[str]:
         task = sys.executable, "-m", "slingshot.cli.demo_task"
         srun = "srun", f"--jobid={job}", "-N2", "--hwcoll=require", "--kill-on-bad-exit", "--label"
-        step = self._cluster.popen(*srun, *task, stdin=subprocess.PIPE, stderr=subprocess.STDOUT)
+        return self._cluster.popen(*srun, *task, stdin=subprocess.PIPE, stderr=subprocess.STDOUT)
+
+    def show_tasks(self, step: subprocess.Popen[str]) -> None:
         assert step.stdout
         lines: list[tuple[str, str]] = []
         while sum(text == "ready" for _, text in lines) < 2:
@@ -83,11 +88,10 @@ class _Demo:
             label, _, text = line.rstrip().partition(": ")
             lines.append((label, text))
         self._show_log("registered")
-        for _, text in sorted(lines, key=lambda line: line[0]):
-            if text != "ready":
+        for label, text in sorted(lines, key=lambda line: line[0]):
+            if label.isdecimal() and text != "ready":
                 _say(text)
         self._show_fm()
-        return step
 
     def end_step(self, step: subprocess.Popen[str]) -> None:
         step.communicate(timeout=60)
@@ -106,6 +110,16 @@ class _Demo:
         _say(f"planted {record['jobID']} with {record['mcastLimit']} addresses")
         self._show_log(f"deleted {record['jobID']}")
         self._show_fm()
+
+    def ride_out_outage(self) -> None:
+        self._sim.stop()
+        step = self.start_step(self.allocate())
+        assert step.stdout
+        _say(step.stdout.readline().rstrip())
+        self._sim.start()
+        _say("FM: started again")
+        self.show_tasks(step)
+        self.end_step(step)
 
     def _plugged_cluster(self, munged: Munged, address: str) -> Cluster:
         build_plugin(self.home / "lib")
