@@ -59,6 +59,18 @@ class Shell:
         wait_for(lambda: self.site.held_steps(self.job), "the command to take an address")
         return process
 
+    def wait_until_in_line(self, count):
+        """Returns the keys of the steps that the daemon holds."""
+
+        def keys():
+            waiting = self.site.daemons[0].status()["waiting"]
+            return len(waiting) == count and [one["step"] for one in waiting]
+
+        return wait_for(keys, f"{count} step(s) to be in line")
+
+    def answers(self, daemon):
+        return daemon.client.document(daemon.address, "explain", job=self.job)["events"]
+
     def wait_for_release(self):
         wait_for(lambda: not self.site.held_steps(self.job), "the step's release")
 
@@ -225,7 +237,9 @@ def check_failure(shell, reason, status, **options):
 
 def test_auto_runs_without_and_require_does_not_run(site, make_shell):
     shell = make_shell()
+    site.cluster.plug(timeout_ms=3000)  # `require` spends all of it on an absent daemon
     check_failure(shell, "no answer from the daemon", 75)
+    site.cluster.plug(timeout_ms=30000)
     site.start_daemon(pool_size=3)
     check_failure(shell, "larger than the whole pool", 1)
     site.cluster.set_plugstack("")
@@ -261,10 +275,51 @@ def test_wait_outlasts_a_full_pool_and_can_be_interrupted(site, make_shell):
     waiting = [shell.start(*arguments, via=["env", "--default-signal"]) for _ in range(2)]
     for process in waiting:
         assert "waiting up to 3600 s" in process.stderr.readline()
+    shell.wait_until_in_line(2)
     waiting[0].send_signal(signal.SIGINT)
     assert (*waiting[0].communicate(), waiting[0].returncode) == ("", "", 130)
+    shell.wait_until_in_line(1)
     site.sim.forget("other-1")
     assert tasks_in(waiting[1].communicate()[0])[0][NAME] == shell.record
+
+
+def test_require_rides_out_an_outage_and_a_restart_as_one_step(site, shell):
+    site.sim.stop()
+    site.cluster.plug(timeout_ms=3000)
+    process = shell.start(REQUIRE, "--", site.show_env)
+    assert "waiting up to 300 s for hardware collectives" in process.stderr.readline()
+    (key,) = shell.wait_until_in_line(1)
+    site.daemons[0].stop()
+    site.daemons[0].start()
+    assert shell.wait_until_in_line(1) == [key]
+    site.sim.start()
+    (task,) = tasks_in(process.communicate()[0])
+    assert (task[STEP], task[TOKEN]) == (key, site.sim.jobs()[shell.record]["sessionToken"])
+    (answer,) = wait_for(lambda: shell.answers(site.daemons[0]), "the history to show the step")
+    assert (answer["step"], answer["outcome"], answer["waited"] > 0) == (key, "granted", True)
+
+
+def test_scancel_ends_a_wait_that_it_cannot_signal(site, make_shell):
+    site.start_sim(pool=4).plant("other-1")
+    site.start_daemon()
+    shell = make_shell()
+    process = shell.start(REQUIRE, "--", site.show_env)
+    shell.wait_until_in_line(1)
+    site.run("scancel", shell.job)
+    assert (process.communicate()[0], process.returncode) == ("", 1)
+
+
+def test_a_slow_fabric_manager_brings_no_second_daemon_in(site, make_shell):
+    site.start_sim().delay_ms = 600
+    first, second = site.start_daemon(), site.start_daemon()
+    shell = make_shell()
+    # With eight servers, the first may be silent for an eighth of the time.
+    servers = ",".join(str(daemon.address) for daemon in [first, *[second] * 7])
+    site.cluster.plug(server=servers, timeout_ms=8000)
+    assert tasks_in(shell.run("--", site.show_env).stdout)[0][NAME] == shell.record
+    assert [write[0] for write in site.writes()].count("POST") == 1
+    assert len(wait_for(lambda: shell.answers(first), "the history to show the step")) == 1
+    assert shell.answers(second) == []
 
 
 def test_the_mode_is_the_options_then_the_jobs_then_the_sites(site, public_admin):

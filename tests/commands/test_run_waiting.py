@@ -135,7 +135,7 @@ def test_one_step_holds_through_every_passing_cause_and_says_each_once(host):
     assert [one["cause"] for one in holds] == sorted([*codes, "paused"])
     assert all(0 < int(one["hold_ms"]) <= 30000 >= int(one["wait_ms"]) for one in holds)
     waited = [int(one["waited_ms"]) for one in requests]
-    assert waited == sorted(set(waited))
+    assert (waited[0], waited) == (0, sorted(set(waited)))
 
 
 @pytest.mark.parametrize("script", [holding(refused("pool_full")), refused("pool_full")])

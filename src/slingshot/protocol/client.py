@@ -145,7 +145,7 @@ class Client:
             with socket.create_connection(server, seconds) as connection:
                 connection.sendall(wire.frame(credential))
                 reply = read(_receive_frame(connection, first_word_by))
-                if reply["status"] == "working":
+                if reply["status"] == ReplyStatus.WORKING:
                     reply = read(_receive_frame(connection, deadline))
                 return reply
         except AuthError as error:

@@ -30,11 +30,12 @@ class Waiter:
         self.holder: Address | None = None  # if set, this round is a hold at that daemon alone
         self.cause = ""  # the code of the last refusal
         self._said: str | None = None
-        self._is_last, self._hold, self._pauses = False, 0.0, 0
+        self._is_first, self._is_last = True, False
+        self._hold, self._pauses = 0.0, 0
 
     @property
     def is_first_or_last(self) -> bool:
-        return self._is_last or self._said is None
+        return self._is_first or self._is_last
 
     def begin(self, site: PluginSettings, spent: float = 0) -> Deadline:
         """The round's deadline, of which `spent` seconds have passed."""
@@ -54,7 +55,8 @@ class Waiter:
         if not self._wait.seconds:
             return {}
         left = 0 if self._is_last else max(_ms(self._wait.remaining), 1)
-        keys: dict[str, int | str] = {"waited_ms": _ms(self._wait.spent), "left_ms": left}
+        waited = 0 if self._is_first else _ms(self._wait.spent)
+        keys: dict[str, int | str] = {"waited_ms": waited, "left_ms": left}
         if self.cause:
             keys["cause"] = self.cause
         if self.holder:
@@ -65,7 +67,7 @@ class Waiter:
         """Whether there is to be another round. If so, it returns when that is due."""
         if self._is_last:
             return False
-        held, self.holder = self.holder, None
+        held, self.holder, self._is_first = self.holder, None, False
         refusals = error.refusals if isinstance(error, Unserved) else {}
         passing = [
             (server, reply)
