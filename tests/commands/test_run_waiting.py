@@ -302,6 +302,14 @@ def test_a_small_job_that_the_daemon_would_serve_is_like_any_other(host):
     assert len(assert_granted(host.start([daemon], REQUIRE, job=SMALL_JOB))) == 2
 
 
+def test_a_small_job_that_a_daemon_has_not_skipped_never_runs_without(host):
+    first, second = (
+        host.daemon(unavailable("namesake"), stopping),
+        host.daemon(stopping, stopping, healthy),
+    )
+    assert_granted(host.start([first, second], REQUIRE, job=SMALL_JOB))
+
+
 def working(seconds, script):
     """Says that it is working, and answers `seconds(all that it has)` later."""
 

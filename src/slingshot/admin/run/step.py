@@ -78,6 +78,7 @@ class Step:
         self._job_id = _job_id()
         self._site: PluginSettings | None = None
         self._job: _Job | None = None
+        self._is_large_enough = False  # by a daemon's word, whatever min_nodes says
 
     def run(self, command: Sequence[str]) -> int:
         """Returns the status that a shell would give."""
@@ -134,7 +135,7 @@ class Step:
         job = self._job = self._job or within(
             deadline, partial(_look_up, self._job_id), _slurm_is_slow(deadline)
         )
-        if job.nodes >= site.min_nodes or self._waiter.cause:
+        if job.nodes >= site.min_nodes or self._is_large_enough:
             return self._ask(site, job, deadline, required and self._waiter.is_first_or_last)
         return self._ask_for_small_job(site, job) if required else None
 
@@ -145,6 +146,7 @@ class Step:
         except (TryAgain, AuthError) as error:
             refusals = error.refusals.values() if isinstance(error, Unserved) else ()
             if any(one.get("code") not in (Code.WRONG_CLUSTER, Code.VERSION) for one in refusals):
+                self._is_large_enough = True
                 raise
             return None
 

@@ -28,7 +28,7 @@ class Waiter:
         self._seconds, self._say = seconds, say
         self._wait = Deadline(0, RUNNING)
         self.holder: Address | None = None  # if set, this round is a hold at that daemon alone
-        self.cause = ""  # the code of the last refusal
+        self._cause = ""  # the code of the last refusal
         self._said: str | None = None
         self._is_first, self._is_last = True, False
         self._hold, self._pauses = 0.0, 0
@@ -57,8 +57,8 @@ class Waiter:
         left = 0 if self._is_last else max(_ms(self._wait.remaining), 1)
         waited = 0 if self._is_first else _ms(self._wait.spent)
         keys: dict[str, int | str] = {"waited_ms": waited, "left_ms": left}
-        if self.cause:
-            keys["cause"] = self.cause
+        if self._cause:
+            keys["cause"] = self._cause
         if self.holder:
             keys["hold_ms"] = _ms(max(self._hold - self._round.spent, 0))
         return keys
@@ -80,9 +80,9 @@ class Waiter:
         if passing:
             server, reply = passing[0]
             # A daemon of 0.2.0 does not hold, but answers at once.
-            pause = self._round.spent < self._hold / 2 and reply["code"] == self.cause
-            self.holder, self.cause = None if turn_to_all else server, reply["code"]
-            self._announce(self.cause, error)
+            pause = self._round.spent < self._hold / 2 and reply["code"] == self._cause
+            self.holder, self._cause = None if turn_to_all else server, reply["code"]
+            self._announce(self._cause, error)
         elif turn_to_all:
             pause = True
         elif _may_pass(error):
