@@ -23,6 +23,8 @@
 #define TICK_MS 100
 /* If it wakes this late, the process was stopped. */
 #define STOPPED_MS 500
+/* A daemon that has used all the time answers with less than this to spare. */
+#define SPARE_MS 150
 #define NEVER INT64_MAX
 
 struct worker {
@@ -201,6 +203,18 @@ static bool is_at_work(const struct worker *worker)
     return !worker->finished && worker->attempt.acknowledged;
 }
 
+static bool has_acknowledged(const struct worker *worker)
+{
+    return worker->attempt.acknowledged;
+}
+
+/* Silence or a failure, with time left for another daemon to do more than repeat the work. */
+static bool may_ask_next(const struct exchange *exchange, int64_t left_ms)
+{
+    bool is_late = left_ms < MIN(SPARE_MS, exchange->request.hedge_ms);
+    return has_unasked(exchange) && !find(exchange, is_late ? has_acknowledged : is_at_work);
+}
+
 static bool heard_passing_refusal(const struct worker *worker)
 {
     return succeeded(worker) && worker->attempt.reply.passing;
@@ -252,7 +266,7 @@ static const struct worker *ask_in_turn(struct exchange *exchange, int64_t until
     while (!(winner = find(exchange, settles_request)) && !exchange->call->interrupted &&
            (left_ms = until_ms - slingshot_tick(exchange->call)) > 0) {
         int64_t now = slingshot_now_ms();
-        bool more = !exchange->started || (has_unasked(exchange) && !find(exchange, is_at_work));
+        bool more = !exchange->started || may_ask_next(exchange, left_ms);
         int64_t wake_ms = MIN(start_retries(exchange, now), more ? hedge_at_ms : NEVER);
         if (more && (now >= hedge_at_ms || exchange->workers[exchange->started - 1].finished)) {
             start_next(exchange);

@@ -10,7 +10,7 @@ from slingshot import Collectives
 from slingshot.core.context import Pause
 from slingshot.errors import Code, FabricError, Refused, SlurmSetupError, code_of, is_passing
 from slingshot.model import NEXT_STEP, Wait
-from tests.support.core import OWNER, SECONDS, Clock, CoreSite
+from tests.support.core import OWNER, SECONDS, Clock, CoreSite, run_due
 from tests.support.waiting import wait_for
 
 PAUSE = Pause("new firmware", 0, 0)
@@ -18,7 +18,8 @@ LONG = Wait(left=3600)
 
 
 @pytest.fixture
-def start(make_sim):
+def start(make_sim, monkeypatch):
+    monkeypatch.setattr("slingshot.core.line.RETURN_SECONDS", 0)
     sites = []
 
     def start(**settings):
@@ -137,6 +138,21 @@ def test_a_newcomer_queues_behind_those_that_an_outage_has_held_up(make_sim):
     assert caught.value.code == Code.QUEUED
     assert site.grant(3).name == "prod-3"  # `auto` waits for nobody
     assert site.grant(3, 1, wait=LONG).name == "prod-3"
+
+
+def test_after_a_restart_the_line_forms_again_before_anybody_is_served(make_sim):
+    site = CoreSite(make_sim(), Clock())
+    for job, spent in (1, 10), (2, 30), (3, 20):
+        with pytest.raises(Refused, match="has restarted"):
+            site.grant(job, wait=Wait(spent, 100, "no_daemon"))
+        hold(site, job, Code.QUEUED, spent)
+        site.clock.time += 0.5
+        run_due(site.service.line.turns)
+    assert (site.slurm.queries, site.sim.jobs()) == (0, {})
+    site.clock.time += 0.5
+    run_due(site.service.line.turns)
+    assert list(wait_for(site.sim.jobs, "the first to be served")) == ["prod-2"]
+    site.close()
 
 
 def test_bad_records_at_the_front_hold_up_nobody(start, monkeypatch):

@@ -8,6 +8,7 @@ for room in the pool, only the first tries.
 import bisect
 import threading
 from collections import Counter
+from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import partial
@@ -29,6 +30,7 @@ MAX_TRYING = 16
 MIN_GAP_SECONDS, MAX_GAP_SECONDS = 0.01, 0.5  # between the starts of two tries
 _MAX_BACKOFF_SECONDS = 3  # between one step's tries
 _TICK_SECONDS = 0.2
+RETURN_SECONDS = 2  # within which every client that has lost its daemon asks again
 _TOLD_PER_TICK = 50  # of a new cause, since each comes straight back
 # Often enough to end a cancelled job's wait within a second, but for a tenth of the time at most.
 _POLL_SECONDS, _POLL_SHARE, _MAX_POLL_SECONDS = 0.5, 0.1, 10
@@ -64,6 +66,7 @@ class Line:
         self._trying = 0
         self._gap, self._last_try = MAX_GAP_SECONDS, 0.0
         self._is_slurm_down = False
+        self._born = self._now()
         self.turns = WorkQueue[None](self._take_turn, core.runtime)
         self.polls = WorkQueue[None](self._poll, core.runtime)
 
@@ -79,7 +82,11 @@ class Line:
         """Never waits. Call `leave` unless the outcome comes. Raises Refused."""
         now, uid = self._now(), request.uid
         cause = Refused(wait.cause, "the daemon has yet to serve the step")
-        waiter = Waiter(request, now - wait.spent, now + wait.left, cause, now + _TICK_SECONDS)
+        # After a restart the line forms again, and the first to come back need not be the first.
+        due = self._born + RETURN_SECONDS if self._is_from_before(wait) else 0
+        waiter = Waiter(
+            request, now - wait.spent, now + wait.left, cause, max(due, now + _TICK_SECONDS)
+        )
         with self._lock:
             # The share shrinks as the line fills, so that a newcomer always finds room.
             if (mine := self._per_user[uid]) >= self.capacity - len(self._waiters):
@@ -100,13 +107,24 @@ class Line:
                 self._per_user[waiter.request.uid] -= 1
         return is_there
 
-    def obstacle(self, job: int) -> SlingshotError | None:
+    def admit(self, job: int, wait: Wait) -> Callable[[bool], None]:
+        """For a try from outside the line. Returns its `give_way`, or raises why it is in vain."""
+        if (wait.cause or self._is_from_before(wait)) and (obstacle := self._obstacle(job)):
+            raise obstacle.with_traceback(None)
+        if self._is_from_before(wait):
+            raise Refused(Code.QUEUED, "the daemon has restarted, and serves waiting steps in turn")
+        return partial(self._give_way, job, self._now() - wait.spent, False)
+
+    def _is_from_before(self, wait: Wait) -> bool:
+        return not wait.is_ready and self._now() - wait.spent < self._born - 1
+
+    def _obstacle(self, job: int) -> SlingshotError | None:
         """What a try of this job's would run into, if that is known without one."""
         if pause := self._core.pause:
             return None if self._core.runs.slot(job) else pause.refusal()
         return self._outage.error
 
-    def give_way(self, job: int, began: float, is_in_line: bool, covered: bool) -> None:
+    def _give_way(self, job: int, began: float, is_in_line: bool, covered: bool) -> None:
         """Before a job is registered. Raises Refused if a step that began earlier goes first."""
         earlier = [w for w in self._waiters.copy() if w.began < began and w.request.job != job]
         if ahead := sum(w.needs_room and w.is_covered in (covered, None) for w in earlier):
@@ -121,7 +139,7 @@ class Line:
         due: list[Waiter] = []
         full: set[bool | None] = set()  # the shares of the pool that an earlier step waits for
         for waiter in self._waiters.copy():
-            if obstacle := self.obstacle(waiter.request.job):
+            if obstacle := self._obstacle(waiter.request.job):
                 waiter.failures, self._gap = 0, MAX_GAP_SECONDS
                 if code_of(obstacle) == code_of(waiter.cause):
                     waiter.cause = obstacle
@@ -150,7 +168,7 @@ class Line:
         try:
             if grant := self._grants.from_lease(request):
                 return self._finish(waiter, grant)
-            give_way = partial(self.give_way, request.job, waiter.began, True)
+            give_way = partial(self._give_way, request.job, waiter.began, True)
             step = self._grants.set_up(
                 request, Deadline(RETRY_SECONDS, self._core.runtime), give_way
             )

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -180,11 +179,8 @@ class Service:
         Call `answer` once the step's `outcome` is done, or no `seconds_left`.
         Raises Refused or TryAgain.
         """
-        runtime, wait, give_way = self._core.runtime, request.wait, None
-        if wait and wait.left:
-            if wait.cause and (obstacle := self.line.obstacle(request.job)):
-                raise obstacle.with_traceback(None)
-            give_way = partial(self.line.give_way, request.job, runtime.now() - wait.spent, False)
+        runtime, wait = self._core.runtime, request.wait
+        give_way = self.line.admit(request.job, wait) if wait and wait.left else None
         self._core.slurm.expect_owner(request.uid)
         return self._grants.set_up(request, Deadline(seconds, runtime, spent), give_way)
 
