@@ -112,6 +112,38 @@ def test_a_daemon_that_did_not_hear_is_named_and_licences_wait_for_it(site):
     assert reserved(site) == []
 
 
+def test_a_daemon_that_was_down_at_resume_learns_of_it(site):
+    site.cluster.plug(daemons=2, timeout_ms=30000)
+    first, second = site.start_daemon(), site.start_daemon()
+    succeeds(site, "pause", "--reason", REASON)
+    first.kill()
+    second.kill()
+    stored = (second.state_dir / "pause.json").read_text()
+    assert site.admin("resume", "--server", first.start().address).returncode == 0
+    second.start().wait_for_log(f"resumed, as the daemon at {first.address} is no longer paused")
+    wait_for(lambda: not (second.state_dir / "pause.json").exists(), "the pause to be forgotten")
+
+    first.kill()
+    second.kill()
+    (second.state_dir / "pause.json").write_text(stored)
+    second.start().wait_for_log("resumed, as the reservation slingshot-pause is gone")
+    wait_for(lambda: not second.status()["pause"], "the pause to end")
+
+
+def test_one_daemon_that_reaches_the_fabric_manager_is_enough_to_resume(site, make_sim):
+    site.cluster.plug(daemons=2, timeout_ms=30000)
+    site.start_daemon()
+    cut_off = site.start_daemon(**(other := make_sim()).settings())
+    other.stop()
+    succeeds(site, "pause", "--reason", REASON)
+    result = site.admin("resume", check=True)
+    assert f"{cut_off.address} cannot use the fabric manager" in result.stderr
+    assert ([daemon.status()["pause"] for daemon in site.daemons], reserved(site)) == (
+        [None] * 2,
+        [],
+    )
+
+
 @pytest.mark.slurm
 def test_licences_in_another_reservation_are_named_and_the_rest_are_held(site):
     site.start_daemon()

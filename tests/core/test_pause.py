@@ -8,6 +8,7 @@ from slingshot.core.context import Pause
 from slingshot.daemon.pause import Pauses
 from slingshot.errors import ProtocolError, Refused
 from slingshot.model import RecordName, StepRequest
+from slingshot.slurm import reservation
 from tests.support.core import OWNER, Clock, CoreSite
 from tests.support.waiting import wait_for
 
@@ -144,13 +145,13 @@ def reply_to(deferred):
 def test_the_stored_pause_keeps_its_start_and_takes_the_latest_reason(make, tmp_path):
     file, first, second = tmp_path / "pause.json", make().service, make().service
     pauses = Pauses(first, file)
-    assert reply_to(pauses.resume(0, 60)) == {"status": "ok"}
+    assert reply_to(pauses.resume(0, {}, 60)) == {"status": "ok"}
     reply_to(pauses.pause(0, {"reason": "one"}, 60))
     since = first.pause.since
     assert reply_to(pauses.pause(0, {"reason": "Zürich \u202e100%"}, 60)) == {"status": "ok"}
     Pauses(second, file)
     assert first.pause == second.pause == Pause("Zürich 100%", since, 0)
-    reply_to(pauses.resume(0, 60))
+    reply_to(pauses.resume(0, {}, 60))
     assert (first.pause, list(tmp_path.iterdir())) == (None, [])
 
 
@@ -165,7 +166,7 @@ def test_without_a_folder_the_pause_holds_in_memory(make, tmp_path):
     pauses = Pauses(service := make().service, tmp_path / "absent/pause.json")
     assert "No such file" in reply_to(pauses.pause(0, {"reason": "why"}, 60))["not_stored"]
     assert service.pause.reason == "why"
-    assert reply_to(pauses.resume(0, 60)) == {"status": "ok"}
+    assert reply_to(pauses.resume(0, {}, 60)) == {"status": "ok"}
 
 
 def test_it_takes_an_administrator_and_a_reason(make, tmp_path):
@@ -173,7 +174,51 @@ def test_it_takes_an_administrator_and_a_reason(make, tmp_path):
     with pytest.raises(Refused, match="only root and SlurmUser"):
         pauses.pause(54321, {"reason": "why"}, 60)
     with pytest.raises(Refused, match="only root and SlurmUser"):
-        pauses.resume(54321, 60)
+        pauses.resume(54321, {}, 60)
     with pytest.raises(ProtocolError):
         pauses.pause(0, {"reason": " "}, 60)
     assert not service.pause
+
+
+def test_resume_needs_a_good_request_and_drops_a_retry_after(make, tmp_path):
+    pauses = Pauses((it := make()).service, tmp_path / "pause.json")
+    reply_to(pauses.pause(0, {"reason": "why"}, 60))
+    it.sim.add_fault("status", status=503, retry_after=600)
+    while not it.service.health().fm_error:
+        it.sweep()
+    reply = reply_to(pauses.resume(0, {}, 60))
+    assert (reply["code"], "503" in reply["reason"]) == ("fm_error", True)
+    assert it.service.pause
+    it.sim.clear_faults()
+    assert reply_to(pauses.resume(0, {}, 60)) == {"status": "ok"}
+    assert it.grant(1).name == "prod-1"
+
+
+def test_a_silent_fabric_manager_holds_up_only_a_resume_without_force(make, tmp_path):
+    pauses = Pauses((it := make(fm_timeout=600)).service, tmp_path / "pause.json")
+    reply_to(pauses.pause(0, {"reason": "why"}, 60))
+    it.sim.add_fault("hang")
+    assert reply_to(pauses.resume(0, {}, 0.1))["code"] == "fm_error"
+    assert it.service.pause
+    assert reply_to(pauses.resume(0, {"force": "1"}, 60)) == {"status": "ok"}
+    assert not it.service.pause
+
+
+def test_a_new_pause_outlasts_the_news_that_the_last_one_has_ended(make, tmp_path, monkeypatch):
+    file, answer, threads = tmp_path / "pause.json", threading.Event(), []
+    reply_to(Pauses(make().service, file).pause(0, {"reason": "old", "reserved": "1"}, 60))
+
+    def exists(_):
+        threads.append(threading.current_thread())
+        return not answer.wait()
+
+    monkeypatch.setattr(reservation, "exists", exists)
+    monkeypatch.setattr("slingshot.daemon.pause.ask_peers", lambda *_: [])
+    pauses = Pauses(service := make().service, file)
+    wait_for(lambda: threads, "the question to Slurm")
+    reply_to(pauses.pause(0, {"reason": "new"}, 60))
+    since = service.pause.since
+    answer.set()
+    threads[0].join()
+    reply_to(pauses.pause(0, {"reason": "new"}, 60))
+    assert service.pause.since == since

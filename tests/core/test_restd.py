@@ -113,6 +113,13 @@ def test_absence_proves_nothing_if_no_job_is_readable(httpserver, scripted, rout
     assert states(scripted.jobs(ids)) == {job: [UNREADABLE] for job in ids}
 
 
+def test_a_requeued_job_has_the_licences_that_slurm_gave_it(httpserver, scripted):
+    given = {}, {"licenses_allocated": ""}, {"licenses_allocated": "hwcoll:2"}
+    jobs = [listed(n, licenses="hwcoll:2", restart_cnt=1, **one) for n, one in enumerate(given, 1)]
+    httpserver.expect_request("/slurm/v0.0.42/jobs").respond_with_json(META | {"jobs": jobs})
+    assert [job.licences for job in scripted.jobs([1, 2, 3]).values()] == [2, 0, 2]
+
+
 def test_negative_ids_are_read_as_unsigned(httpserver, scripted):
     job = 2**32 - 5
     document = META | {"jobs": [listed(-4, het_job_id=-5, user_id=-2)]}

@@ -220,6 +220,22 @@ def test_licence_spellings_that_the_private_cluster_cannot_show(requested, alloc
     assert licences_held(requested, allocated) == held
 
 
+@pytest.mark.parametrize(
+    ("release", "state", "restarts", "allocated", "held"),
+    [
+        ("25.05.1", "RUNNING", 1, "(null)", 0),
+        ("25.05.1", "RUNNING", 1, "hwcoll:2", 2),
+        ("25.05.1", "PENDING", 1, "(null)", 2),
+        ("25.05.1", "RUNNING", 0, "(null)", 2),  # started before an upgrade
+        ("24.11.5", "RUNNING", 1, "(null)", 2),
+    ],
+)
+def test_a_requeued_job_has_what_slurm_gave_it(slurm, release, state, restarts, allocated, held):
+    fields = {"State": state, "RestartCnt": restarts, "LicensesAlloc": allocated}
+    slurm.release, slurm.jobs = release, [row(1, Licenses="hwcoll:2", **fields)]
+    assert SlurmCommands().job(1).licences == held
+
+
 def test_licences_in_slurmdbd_are_counted(slurm):
     names = "hwcoll", "hwcoll@db", "hwcoll2", "cad@hwcoll"
     slurm.licences = "".join(f"LicenseName={name} Total=3 Used=0\n" for name in names)

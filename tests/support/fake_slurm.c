@@ -23,6 +23,7 @@ static const struct query {
 } queries[] = {
     {"scontrol show config", NULL, 'c', NULL},
     {"scontrol --oneliner show licenses", NULL, 'l', NULL},
+    {"scontrol --oneliner show reservations", NULL, 'r', NULL},
     {JOBS, " --jobs=", 'j', "slurm_load_jobs error: Invalid job id specified"},
     {STEPS, " --jobs=", 's', NULL},
     {"scontrol --oneliner --all --local show job", " ", 'd',

@@ -19,6 +19,7 @@ from typing import NamedTuple
 _QUERY_NAMES = {
     "c": "config",
     "l": "licences",
+    "r": "reservations",
     "j": "jobs",
     "s": "steps",
     "d": "show job",

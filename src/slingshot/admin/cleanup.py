@@ -10,13 +10,15 @@ from pathlib import Path
 from slingshot.admin.deletions import Deletions, record_deletions
 from slingshot.concurrency.fan_out import Progress
 from slingshot.config import Config
-from slingshot.config.state import state_path
+from slingshot.config.state import pause_file, state_path
 from slingshot.core.context import Context
 from slingshot.core.ledger import Ledger
 from slingshot.core.reconcile import Reconciler, Report
-from slingshot.errors import ConfigError, TryAgain, on_os_error
+from slingshot.errors import ConfigError, SlingshotError, TryAgain, on_os_error
 from slingshot.events import Deleter, Event, Reclaimed
 from slingshot.logs import log
+from slingshot.slurm import reservation
+from slingshot.slurm.commands import SlurmCommands
 from slingshot.text import printable
 
 
@@ -39,6 +41,27 @@ def sweep_once(config: Config, dry_run: bool, progress: Progress) -> Report:
         finally:
             for warning in record_deletions(config, deletions):
                 log.warning("%s", warning)
+
+
+def lift_leftover_hold(config: Config, dry_run: bool) -> bool:
+    """Call it once the fabric manager has answered. Returns whether there was one to lift."""
+    if config.slurmrestd_url or os.path.exists(pause_file(config)):
+        return False
+    if not reservation.exists(reservation.OUTAGE) or _daemons_need_the_hold(config):
+        return False
+    return dry_run or reservation.free_licences(reservation.OUTAGE)
+
+
+def _daemons_need_the_hold(config: Config) -> bool:
+    """The fabric manager may answer us and not them, as while they obey a Retry-After."""
+    from slingshot.protocol import discovery
+    from slingshot.protocol.peers import ask_peers, is_serving
+
+    servers = discovery.local_daemon(config).server
+    with suppress(SlingshotError):
+        servers = discovery.find(discovery.Overrides()).server
+    answers = ask_peers(config, SlurmCommands().cluster(), servers)
+    return any(answer.document for answer in answers) and not any(map(is_serving, answers))
 
 
 def remember_strangers(core: Context, folder: Path) -> None:

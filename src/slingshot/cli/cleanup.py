@@ -1,8 +1,9 @@
 """Sweep once: delete the records of ended jobs, and free ended steps' addresses.
 
-This is the daemon's own sweep, and needs no daemon. Unless it is a dry run,
-it prints nothing when there is nothing to do. It exits 75 if another cleanup
-holds the lock, or if Slurm or the fabric manager gave no usable answer.
+This is the daemon's own sweep, and needs no daemon. It also frees the licences
+that a dead daemon held in an outage. Unless it is a dry run, it prints nothing
+when there is nothing to do. It exits 75 if another cleanup holds the lock, or
+if Slurm or the fabric manager gave no usable answer.
 
 example:
   slingshot-admin cleanup --dry-run
@@ -15,13 +16,14 @@ import os
 import sys
 from collections import Counter
 
-from slingshot.admin.cleanup import sweep_once
+from slingshot.admin.cleanup import lift_leftover_hold, sweep_once
 from slingshot.cli.progress import progress_bar
 from slingshot.config import load_config
 from slingshot.config.state import pause_file
 from slingshot.core.reconcile import Action, Report
-from slingshot.errors import FabricError, Namesake, TryAgain
+from slingshot.errors import FabricError, Namesake, SlingshotError, TryAgain
 from slingshot.logs import log, log_to_stderr
+from slingshot.slurm.reservation import OUTAGE
 from slingshot.text import counted
 
 
@@ -36,21 +38,31 @@ def run(args: argparse.Namespace) -> int:
     log_to_stderr(logging.DEBUG if args.debug else logging.WARNING)
     if not config.fm_url and args.dry_run:
         log.warning("there is nothing to sweep: %s", config.why_disabled)
-    report = None
+    report, lifted, failures = None, False, list[Exception]()
     try:
         if config.fm_url:
             with progress_bar("Sweeping") as show:
                 report = sweep_once(config, args.dry_run, show)
-        failures = report.errors if report else []
     except TryAgain as error:
-        failures = [error]
+        failures.append(error)
+    if report:
+        failures += report.errors
+        try:
+            lifted = lift_leftover_hold(config, args.dry_run)
+        except SlingshotError as error:
+            failures.append(TryAgain(f"the reservation {OUTAGE} may be left: {error}"))
     if report and (strangers := report.survey.strangers):
         log.warning("%s", Namesake(report.survey.cluster, len(strangers)))
     errors = Counter(map(str, failures))
     if args.json:
-        print(json.dumps(_document(report, list(errors), args.dry_run), indent=2))
-    elif report and report.done:
-        print("\n".join(_line(action, args.dry_run) for action in _in_order(report.done)))
+        document = _document(report, list(errors), args.dry_run)
+        print(json.dumps(document | {"hold_lifted": lifted}, indent=2))
+    elif report and (report.done or lifted):
+        for action in _in_order(report.done):
+            print(_line(action, args.dry_run))
+        if lifted:
+            verb = "would delete" if args.dry_run else "deleted"
+            print(f"{verb} the reservation {OUTAGE}: the fabric manager answers again")
     elif report and args.dry_run and not errors:
         records = counted(len(report.kept), "record")
         print(

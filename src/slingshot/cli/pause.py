@@ -1,10 +1,10 @@
 """Refuse collectives to new jobs until `resume`, for fabric manager maintenance.
 
-Steps run without collectives and are told the reason, or under require fail.
-Jobs that have collectives keep them, and licensed jobs stay in the queue. The
-pause applies to every daemon and survives restarts. The command is safe to
-repeat, and exits 75 if a daemon or Slurm did not confirm. Run it as root or
-SlurmUser.
+Steps are told the reason, and run without collectives or, under require, wait
+for up to require_wait. Jobs that have collectives keep them, and licensed jobs
+stay in the queue. The pause applies to every daemon and survives restarts. The
+command is safe to repeat, and exits 75 if a daemon or Slurm did not confirm.
+Run it as root or SlurmUser.
 
 example:
   slingshot-admin pause --reason "fabric manager upgrade until 14:00"

@@ -1,8 +1,9 @@
 """End a pause: register jobs again, and let licensed jobs start.
 
-It tells every daemon, and is safe to repeat. It exits 75 if a daemon or Slurm
-did not confirm; licensed jobs then stay in the queue. Run it as root or
-SlurmUser.
+It tells every daemon, and is safe to repeat. The daemons first check the fabric
+manager, and stay paused if none of them reaches it. It exits 75 then, or if a
+daemon or Slurm did not confirm; licensed jobs stay in the queue. Run it as root
+or SlurmUser.
 
 example:
   slingshot-admin resume
@@ -18,8 +19,11 @@ from slingshot.protocol.client import Client
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--force", action="store_true", help="resume although the fabric manager does not answer"
+    )
     options.add_daemon_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    return show_outcome(resume(Client(discovery.find(options.overrides(args)))))
+    return show_outcome(resume(Client(discovery.find(options.overrides(args))), args.force))

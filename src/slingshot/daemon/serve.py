@@ -16,11 +16,13 @@ from slingshot.daemon import server, systemd
 from slingshot.daemon.comments import Comments
 from slingshot.daemon.handler import Handler
 from slingshot.daemon.history import History
+from slingshot.daemon.hold import Hold
 from slingshot.daemon.monitor.readiness import Readiness
 from slingshot.daemon.reload import Reloader
 from slingshot.daemon.watchdog import Watchdog
 from slingshot.logs import log
 from slingshot.protocol.auth import Authenticator
+from slingshot.slurm import connect
 from slingshot.text import printable
 
 # Descriptors for everything but clients: the fabric manager, Slurm's commands, metrics.
@@ -41,7 +43,8 @@ def serve(file: Path) -> None:
     config = load_config(file, check_files=True)
     listener = server.listen(config.listen, from_systemd=True)
     state_dir = prepare_state_dir(config)
-    service = Service(config, state_dir=state_dir)
+    slurm = connect(config)
+    service = Service(config, slurm=slurm, state_dir=state_dir)
     history = History(service, state_dir)
     handler = Handler(service, reloader, history)
     auth = Authenticator(config.auth, config.munge_socket)
@@ -53,6 +56,7 @@ def serve(file: Path) -> None:
     history.start()
     Comments(service).start()
     service.start()
+    Hold(service, slurm, lambda: readiness.plugin.settings.server).start()
     reloader.start(service, lambda outcome: systemd.notify(f"STATUS={printable(outcome, 1000)}"))
     try:
         asyncio.run(_answer(config, listener, handler, auth, readiness))

@@ -156,15 +156,16 @@ def _component(fields: Mapping[str, str], owners: OwnerNames | None) -> Componen
     leader, end = fields["HetJobID"], fields["EndTime"]
     try:
         job, owner = unsigned(fields["JobID"]), unsigned(fields["UserID"])
+        state, restarts = fields["State"], int(fields["RestartCnt"])
         return Component(
             job,
             job if leader == "N/A" else unsigned(leader),
             owner,
-            fields["State"],
+            state,
             int(fields["NumNodes"].partition("-")[0]),
-            int(fields["RestartCnt"]),
+            restarts,
             int(end) or None if end.isdecimal() else None,
-            licences_held(fields["Licenses"], fields.get(_GIVEN_LICENCES, "")),
+            licences_held(fields["Licenses"], fields.get(_GIVEN_LICENCES), state, restarts),
             leader != "N/A",
             _name(fields["Partition"]),
             _name(fields["QOS"]),

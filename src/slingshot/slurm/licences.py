@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from slingshot.model import LICENCE
+from slingshot.model import LICENCE, PENDING_STATES
 from slingshot.slurm.run import run_slurm
 
 # slurmctld reads a count with strtol, which takes leading white space, a sign and zeros.
@@ -15,12 +15,17 @@ def is_our_licence(name: str) -> bool:
     return name.partition("@")[0] == LICENCE
 
 
-def licences_held(requested: str, allocated: str = "") -> int:
+def licences_held(
+    requested: str, allocated: str | None = None, state: str = "", restarts: int = 0
+) -> int:
     """How many of our licences Slurm gives the job. `allocated` is LicensesAlloc, new in 25.05."""
-    # A job gets all of "a,b" but only one of "a|b". LicensesAlloc is no guide otherwise: it is
-    # empty while the job is pending, and 25.05 does not clear it when a job drops its licences.
-    given = allocated if "|" in requested else requested
-    return count_by_name(given).total() if LICENCE in given else 0
+    if LICENCE not in requested:
+        return 0  # 25.05 does not clear LicensesAlloc when a job drops its licences
+    # A job gets only one of "a|b", and 25.05 to 25.11.6 may start a requeued job with none.
+    # LicensesAlloc is no guide otherwise: it is empty while the job is pending, and if the job was
+    # started before an upgrade to 25.05.
+    is_rerun = allocated is not None and restarts and state not in PENDING_STATES
+    return count_by_name((allocated or "") if is_rerun or "|" in requested else requested).total()
 
 
 def count_by_name(given: str) -> Counter[str]:

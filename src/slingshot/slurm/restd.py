@@ -236,15 +236,17 @@ class SlurmRestd(Slurm):
 
 def _component(job: dict[str, Any]) -> Component:
     end = _number(job["end_time"])
+    state, restarts = _state(job["job_state"]), int(job["restart_cnt"])
+    given = _text(job, "licenses_allocated") if "licenses_allocated" in job else None  # v0.0.43
     return Component(
         id=unsigned(job["job_id"]),
         leader=_leader(job),
         owner=unsigned(job["user_id"]),
-        state=_state(job["job_state"]),
+        state=state,
         nodes=_number(job["node_count"]),
-        restarts=int(job["restart_cnt"]),
+        restarts=restarts,
         end_time=end if end not in (0, _number(job.get("suspend_time"))) else None,
-        licences=licences_held(job.get("licenses") or "", job.get("licenses_allocated") or ""),
+        licences=licences_held(job.get("licenses") or "", given, state, restarts),
         heterogeneous=bool(_number(job["het_job_id"])),
         partition=_text(job, "partition"),
         qos=_text(job, "qos"),

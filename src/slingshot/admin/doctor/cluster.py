@@ -1,7 +1,8 @@
 """Checks Slurm's side: that we see all jobs, its settings, and that the pool suits its size."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 
 from slingshot.admin.doctor import switch
 from slingshot.admin.doctor.background import Background
@@ -184,6 +185,21 @@ def check_licences(facts: Facts) -> Iterator[Finding]:
         yield warning("pool.licences", f"{promised}, so waiting for one is of no use", remedy)
     else:
         yield ok("pool.licences", promised if count else f"Slurm has no {LICENCE} licences")
+    if count:
+        with suppress(Unavailable):
+            yield from preemption_findings(facts.slurm_settings())
+
+
+def preemption_findings(settings: Mapping[str, str]) -> Iterator[Finding]:
+    preempts = settings.get("preempttype", "") not in ("", "(null)", "preempt/none")
+    if not preempts or "reclaim_licenses" in settings.get("preemptparameters", "").lower():
+        return
+    detail = f"a job that waits for a {LICENCE} licence does not preempt the jobs that hold them"
+    remedy = "set PreemptParameters=reclaim_licenses in slurm.conf"
+    if "preemptparameters" in settings:
+        yield warning("pool.licences", detail, remedy)
+    else:
+        yield Finding("pool.licences", Status.INFO, detail, f"with Slurm 23.02 or later, {remedy}")
 
 
 def _ask_about_pool(facts: Facts, question: Callable[[], int]) -> int:

@@ -9,6 +9,7 @@ from functools import partial
 from slingshot import __version__
 from slingshot.admin.doctor.background import Background
 from slingshot.admin.doctor.facts import Facts, Unavailable
+from slingshot.admin.doctor.hold import hold_finding
 from slingshot.admin.doctor.pause import pause_findings
 from slingshot.admin.findings import (
     Finding,
@@ -53,6 +54,8 @@ def check_daemons(facts: Facts) -> Iterator[Finding]:
         else:
             answers.append(ok("daemon.answers", f"{server} runs version {document['version']}"))
     yield from _one_is_enough(answers)
+    reservations = facts.reservations()
+    yield hold_finding(facts, documents, reservations)
     if not documents:
         checks = "settings", "sweeps", "namesake", "history", "pause"
         yield from skipped("needs an answer from a daemon", *(f"daemon.{one}" for one in checks))
@@ -61,7 +64,7 @@ def check_daemons(facts: Facts) -> Iterator[Finding]:
     yield from _one_is_enough([sweep_finding(*pair) for pair in documents.items()])
     yield from (_namesake(*pair) for pair in documents.items())
     yield from (history_finding(*pair) for pair in documents.items())
-    yield from pause_findings(facts, documents)
+    yield from pause_findings(documents, reservations)
 
 
 def _how_to_ask(facts: Facts) -> PluginSettings:

@@ -53,6 +53,7 @@ CHECKS: dict[Check, tuple[str, ...]] = {
         "daemon.namesake",
         "daemon.history",
         "daemon.pause",
+        "daemon.hold",
     ),
     rules.check_order: ("rules.order",),
     rules.check_names: ("rules.names",),

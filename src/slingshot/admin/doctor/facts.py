@@ -22,6 +22,7 @@ from slingshot.slurm.plugstack import (
     plugin_lines,
     plugstack_path,
 )
+from slingshot.slurm.reservation import Reservations, read_reservations
 from slingshot.slurm.run import show_config
 
 _SIGNERS = {Auth.MUNGE: "munged", Auth.SLURM: "Slurm's sack socket"}
@@ -99,6 +100,14 @@ class Facts:
             return self._settings.result()
         except TryAgain:
             raise Unavailable("needs `scontrol show config`, which does not work here") from None
+
+    def reservations(self) -> Reservations | None:
+        """None if scontrol does not tell, which other checks report."""
+        try:
+            self.slurm_settings()
+            return Background(read_reservations, "Slurm", self.options.timeout).result()
+        except (Unavailable, TryAgain):
+            return None
 
     def plugstack(self) -> tuple[Path, list[PluginLine]]:
         """The file, and its lines for our plugin. Raises ConfigError if it is unreadable."""
