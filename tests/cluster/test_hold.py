@@ -256,5 +256,6 @@ def test_cleanup_lifts_the_hold_of_a_dead_daemon_and_doctor_reports_it(site):
     site.sim.clear_faults()
     assert (site.admin("cleanup", check=True).stdout, reserved(site)) == ("", HELD)
     daemon.kill()
-    assert json.loads(site.admin("cleanup", "--json", check=True).stdout)["hold_lifted"]
+    result = site.admin("cleanup", "--json", check=True)
+    assert (json.loads(result.stdout)["errors"], OUTAGE in result.stderr) == ([], True)
     assert reserved(site) == {}

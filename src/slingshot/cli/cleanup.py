@@ -54,16 +54,15 @@ def run(args: argparse.Namespace) -> int:
     if report and (strangers := report.survey.strangers):
         log.warning("%s", Namesake(report.survey.cluster, len(strangers)))
     errors = Counter(map(str, failures))
+    if lifted:
+        verb = "would delete" if args.dry_run else "deleted"
+        line = f"{verb} the reservation {OUTAGE}: the fabric manager answers again"
+        print(line, file=sys.stderr if args.json else sys.stdout)
     if args.json:
-        document = _document(report, list(errors), args.dry_run)
-        print(json.dumps(document | {"hold_lifted": lifted}, indent=2))
-    elif report and (report.done or lifted):
-        for action in _in_order(report.done):
-            print(_line(action, args.dry_run))
-        if lifted:
-            verb = "would delete" if args.dry_run else "deleted"
-            print(f"{verb} the reservation {OUTAGE}: the fabric manager answers again")
-    elif report and args.dry_run and not errors:
+        print(json.dumps(_document(report, list(errors), args.dry_run), indent=2))
+    elif report and report.done:
+        print("\n".join(_line(action, args.dry_run) for action in _in_order(report.done)))
+    elif report and args.dry_run and not (errors or lifted):
         records = counted(len(report.kept), "record")
         print(
             "nothing to do: Slurm and the fabric manager answered, and "
