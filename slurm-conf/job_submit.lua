@@ -20,6 +20,16 @@ local hwcoll = {
 }
 
 local OPTION = "^_SLURM_SPANK_OPTION_slingshot_%s=(.*)"
+local INHERITED = "SLURM_SPANK__SLURM_SPANK_OPTION_slingshot_"
+local HEADER_OPTIONS = {
+    {name = "--hwcoll", shortest = #"--hwcoll", key = "hwcoll"},
+    {name = "--hwcoll-addrs", shortest = #"--hwcoll-a", key = "hwcoll_addrs"},
+    -- The word after one of these may well look like an option of ours.
+    {name = "--comment", shortest = #"--comm", key = "other"},
+    {name = "--job-name", shortest = #"--job-", key = "other"},
+    {name = "-J", shortest = #"-J", key = "other"},
+}
+local MAX_HEADER = 65536 -- bytes. slurmctld holds its locks while we read
 local UNSET = 4294967294 -- Slurm's NO_VAL
 local UNSET_16 = 65534 -- and NO_VAL16
 local FOLDER = debug.getinfo(1, "S").source:match("^@(.*/)") or ""
@@ -32,6 +42,71 @@ local function given(number)
     return number and number < UNSET and number or nil
 end
 
+-- The words of an #SBATCH line, unquoted. As for sbatch, an empty one ends the line.
+local function words_in(line)
+    local words, word, quote, escaped = {}, {}, nil, false
+    for letter in (line:gsub("\r$", "") .. "\n"):gmatch(".") do
+        if letter == "\n" or not (quote or escaped) and letter:find("[%s#]") then
+            if word[1] == "" and table.concat(word) == "" then
+                break
+            end
+            words[#words + 1] = word[1] and table.concat(word)
+            word = {}
+            if letter == "#" then
+                break
+            end
+        elseif escaped then
+            word[#word + 1], escaped = letter, false
+        elseif letter == "\\" then
+            escaped = true
+        elseif letter == quote or not quote and letter:find("['\"]") then
+            word[#word + 1], quote = "", not quote and letter or nil
+        else
+            word[#word + 1] = letter
+        end
+    end
+    return words
+end
+
+local function option_named(word)
+    for _, option in ipairs(HEADER_OPTIONS) do
+        if #word >= option.shortest and option.name:sub(1, #word) == word then
+            return option.key
+        end
+    end
+    return nil
+end
+
+-- The options in one component's part of a script's header, read as the nodes will read them.
+local function header_of(script, component)
+    local found, part, awaited = {}, 0, nil
+    script = script:sub(1, MAX_HEADER)
+    if not script:find("hwcoll", 1, true) then
+        return found
+    end
+    local cron = script:find("^[^\n]*\n# This job was submitted through scrontab\n")
+    for line in script:gmatch("[^\n]+") do
+        if line:find("^%s*[^%s#]") then
+            break
+        end
+        local words = words_in(
+            line:match(cron and "^#SCRON(.*)" or "^#SBATCH(.*)") or line:match("^#SLURM(.*)") or "")
+        local first = (words[1] or ""):lower()
+        part = (first == "hetjob" or first == "packjob") and part + 1 or part
+        for _, word in ipairs(part == component and words or {}) do
+            local name, equals, value = word:match("^([^=]*)(=?)(.*)")
+            if awaited then
+                found[awaited], awaited = word, nil
+            elseif equals == "" then
+                awaited = option_named(name)
+            else
+                found[option_named(name) or "other"] = value ~= "" and value or nil
+            end
+        end
+    end
+    return found
+end
+
 local function option_of(job, name)
     for _, entry in pairs(job.spank_job_env or {}) do
         local value = entry:match(OPTION:format(name))
@@ -39,7 +114,10 @@ local function option_of(job, name)
             return value
         end
     end
-    return nil
+    -- slurmrestd and scrontab pass on no option of ours, so the nodes look in these two places.
+    local script = job.script
+    return script and (job.environment and job.environment[INHERITED .. name]
+        or header_of(script, given(job.het_job_offset) or 0)[name])
 end
 
 local function mode_of(job)
@@ -235,16 +313,20 @@ function hwcoll.submit(job_desc, part_list, submit_uid)
     if component and component > 0 then
         return submit_later_component(job_desc)
     end
-    local status = slurm.SUCCESS
+    local status, mode = slurm.SUCCESS, mode_of(job_desc)
+    if mode and mode ~= "auto" and mode ~= "off" and mode ~= "require" then
+        slurm.log_user("slingshot: %s", "--hwcoll takes auto, off or require")
+        return slurm.ERROR
+    end
     -- The size of a heterogeneous job is not known yet.
-    if requires(job_desc)
+    if mode == "require"
         and (component or most_nodes(job_desc, part_list) >= hwcoll.min_nodes) then
         local needed = licences_needed(job_desc)
         status = add_licences(job_desc, job_desc.licenses, needed)
         warn_unless_defined(needed)
     end
     if component then
-        local chose = mode_of(job_desc) ~= nil or has_licence(job_desc.licenses)
+        local chose = mode ~= nil or has_licence(job_desc.licenses)
         first_component_chose[job_desc.user_id] = chose
     end
     return status
@@ -273,7 +355,7 @@ function hwcoll.modify(job_desc, job_rec, part_list, modify_uid)
     -- An update that leaves the size alone counts as one node, which is no growth.
     local grown = not held
         and most_nodes(job_desc, part_list, job_rec) >= math.max(hwcoll.min_nodes, 2)
-    if requires(job_rec) and (held and list or grown) then
+    if (held and list or grown) and requires(job_rec) then
         return add_licences(job_desc, list or job_rec.licenses, licences_needed(job_rec))
     end
     return slurm.SUCCESS

@@ -26,6 +26,12 @@ void carrier_mark_async(uint32_t nodes, char text[CARRIER_SIZE])
     snprintf(text + length, CARRIER_SIZE - length, "async_nodes=%" PRIu32 "\n", nodes);
 }
 
+void carrier_mark_step(const char step[CARRIER_STEP_SIZE], char text[CARRIER_SIZE])
+{
+    size_t length = strlen(text);
+    snprintf(text + length, CARRIER_SIZE - length, "step=%s\n", step);
+}
+
 /* 0 unless `text` is a carrier. */
 static size_t checked_length(const char *text)
 {
@@ -43,6 +49,15 @@ uint32_t carrier_async_nodes(const char *text)
         slingshot_find(text, checked_length(text), "async_nodes", &repeated);
     slingshot_parse_number(value.text, value.length, &nodes);
     return nodes;
+}
+
+void carrier_step(const char *text, char step[CARRIER_STEP_SIZE])
+{
+    bool repeated = false;
+    struct slingshot_value value = slingshot_find(text, checked_length(text), "step", &repeated);
+    memset(step, 0, CARRIER_STEP_SIZE);
+    if (value.text && value.length < CARRIER_STEP_SIZE)
+        memcpy(step, value.text, value.length);
 }
 
 enum verdict carrier_parse(const char *text, struct slingshot_grant *grant)

@@ -6,8 +6,11 @@
 
 #include "slingshot_client.h"
 
-/* Holds the largest grant, its keys and a closing NUL. */
-#define CARRIER_SIZE (sizeof(struct slingshot_grant) + 128)
+#define CARRIER_STEP_VARIABLE "FI_CXI_COLL_JOB_STEP_ID"
+#define CARRIER_STEP_SIZE (64 + 1)
+
+/* Holds the largest grant, a step's name, their keys and a closing NUL. */
+#define CARRIER_SIZE (sizeof(struct slingshot_grant) + CARRIER_STEP_SIZE + 128)
 
 enum verdict {
     VERDICT_WITHOUT, /* run the tasks without collectives */
@@ -30,3 +33,9 @@ void carrier_mark_async(uint32_t nodes, char text[CARRIER_SIZE]);
 
 /* That number of nodes, or 0 for an ordinary step's carrier or a malformed one. */
 uint32_t carrier_async_nodes(const char *text);
+
+/* For a grant that is not the step's own: the name that its tasks get in place of the step's id. */
+void carrier_mark_step(const char step[CARRIER_STEP_SIZE], char text[CARRIER_SIZE]);
+
+/* That name, or "" if there is none, or it is too long or the carrier malformed. */
+void carrier_step(const char *text, char step[CARRIER_STEP_SIZE]);

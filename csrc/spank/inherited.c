@@ -3,12 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Slurm derives these names from the plugin's and the option's. */
-#define PREFIX "SLURM_SPANK_"
 static const char *const variables[INHERITED_COUNT] = {
-    [INHERITED_MODE] = PREFIX "_SLURM_SPANK_OPTION_slingshot_hwcoll",
-    [INHERITED_ADDRS] = PREFIX "_SLURM_SPANK_OPTION_slingshot_hwcoll_addrs",
-    [INHERITED_WAIT] = PREFIX "_SLURM_SPANK_OPTION_slingshot_hwcoll_wait",
+    [INHERITED_MODE] = INHERITED_PREFIX "hwcoll",
+    [INHERITED_ADDRS] = INHERITED_PREFIX "hwcoll_addrs",
+    [INHERITED_WAIT] = INHERITED_PREFIX "hwcoll_wait",
 };
 static char *held_back[INHERITED_COUNT];
 
@@ -38,8 +36,8 @@ void inherited_pass_on(spank_t spank)
         if (held_back[option]) {
             setenv(variables[option], held_back[option], 1);
             /* This is where job_submit.lua looks. */
-            spank_job_control_setenv(spank, variables[option] + strlen(PREFIX), held_back[option],
-                                     1);
+            spank_job_control_setenv(spank, variables[option] + strlen("SLURM_SPANK_"),
+                                     held_back[option], 1);
         }
     }
 }

@@ -3,6 +3,9 @@
 
 #include <slurm/spank.h>
 
+/* With an option's name, the variable that holds it. Slurm derives it from the plugin's name. */
+#define INHERITED_PREFIX "SLURM_SPANK__SLURM_SPANK_OPTION_slingshot_"
+
 enum inherited { INHERITED_MODE, INHERITED_ADDRS, INHERITED_WAIT, INHERITED_COUNT };
 
 /* The value in the environment, or NULL. */

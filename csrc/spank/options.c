@@ -2,11 +2,13 @@
  * What srun's options say of a step that does not exist yet. A `require` step waits at that point,
  * and `srun --async` (Slurm 26.05) has no later hook. SPANK tells nothing so early, so this reads
  * srun's own options, through symbols that Slurm exports but does not declare. They are weak: a
- * Slurm without them still loads the plugin.
+ * Slurm without them still loads the plugin. The same symbols let srun change the launch, which is
+ * all that reaches a node without the plugin.
  */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "message.h"
 #include "plugin.h"
@@ -14,6 +16,9 @@
 extern char opt[] __attribute__((weak));
 bool slurm_option_isset(void *options, const char *name) __attribute__((weak));
 char *slurm_option_get(void *options, const char *name) __attribute__((weak));
+int slurm_option_set(void *options, const char *name, const char *value, bool early)
+    __attribute__((weak));
+extern void *opt_list __attribute__((weak)); /* a copy of `opt` for each component, if several */
 void slurm_xfree(void *pointer_to_pointer) __attribute__((weak));
 
 /* A value of "N" or "MIN-MAX". Whatever else it is, the numbers are 0. */
@@ -128,4 +133,53 @@ uint32_t options_most_nodes(void)
     if (slurm_option_isset(opt, "ntasks"))
         return read_option("ntasks").min;
     return slurm_option_isset(opt, "nodelist") ? nodes.min : UINT32_MAX;
+}
+
+const char *options_command(void)
+{
+    char **word = command_line;
+    for (int i = 0; word && *word && i < optind; i++)
+        word++;
+    return word ? *word : NULL;
+}
+
+static void change_each_component(void (*change)(void *options, const char *text), const char *text)
+{
+    if (!are_readable() || !slurm_option_set)
+        return;
+    if (!&opt_list || !opt_list) {
+        change(opt, text);
+        return;
+    }
+    void *components = slurm_list_iterator_create(opt_list), *options;
+    while ((options = slurm_list_next(components)))
+        change(options, text);
+    slurm_list_iterator_destroy(components);
+}
+
+/* The names come first as srun stops at NONE, and last to override the user's NAME=VALUE. */
+static void add_exports(void *options, const char *names)
+{
+    char *theirs = slurm_option_get(options, "export"), *all;
+    if (asprintf(&all, "%s%s,%s", names, theirs ? theirs : "ALL", names) > 0) {
+        slurm_option_set(options, "export", all, false);
+        free(all);
+    }
+    slurm_xfree(&theirs);
+}
+
+void options_export(const char *names)
+{
+    change_each_component(add_exports, names);
+}
+
+static void set_task_prolog(void *options, const char *program)
+{
+    slurm_option_set(options, "task-prolog", program, false);
+}
+
+/* A task whose prolog fails never starts. Unlike its command, that holds for --multi-prog too. */
+void options_fail_tasks(void)
+{
+    change_each_component(set_task_prolog, "/bin/false");
 }

@@ -1,4 +1,5 @@
 /* srun's side of the plugin: it asks for a grant, tells the nodes, and releases the step. */
+#include <errno.h>
 #include <slurm/slurmdb.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -7,6 +8,7 @@
 
 #include "inherited.h"
 #include "message.h"
+#include "mpirun.h"
 #include "plugin.h"
 #include "transport.h"
 #include "wait.h"
@@ -23,6 +25,14 @@
 /* A release gets this long even if the grant used up timeout_ms. */
 #define MIN_RELEASE_MS 100
 
+#define NAMES_SIZE 256 /* of all our variables, with commas */
+
+#define WITHOUT "slingshot: running without hardware collectives: "
+#define REQUIRED "slingshot: hardware collectives are required but not available: "
+#define MPIRUN_REASON                                                                              \
+    "Open MPI's mpirun has none for the ranks on its own node; start the program with srun, or "   \
+    "with `slingshot-admin run -- mpirun ...`"
+
 enum mode { MODE_UNSET, MODE_AUTO, MODE_OFF, MODE_REQUIRE };
 
 static struct {
@@ -35,6 +45,8 @@ static struct {
     char cluster[512];
     pid_t holder;   /* the process that must release the grant, or 0 */
     int unspent_ms; /* what the grant left of timeout_ms, for the release */
+    bool for_mpirun;
+    char borrowed_step[CARRIER_STEP_SIZE]; /* not empty if the grant is mpirun's */
 } srun;
 
 /*
@@ -160,14 +172,18 @@ static enum slingshot_status ask_daemon(char *reason, size_t size)
     return status;
 }
 
+static bool is_off(void)
+{
+    return srun.mode == MODE_UNSET ? srun.settings.off_by_default : srun.mode == MODE_OFF;
+}
+
 /* For the step in srun.step. Of an asynchronous one, only the size need be there. */
 static enum verdict decide(void)
 {
     char reason[SLINGSHOT_ERROR_SIZE];
-    bool off = srun.mode == MODE_UNSET ? srun.settings.off_by_default : srun.mode == MODE_OFF;
     /* min_nodes only saves requests. The threshold is the daemon's, and may be lower. */
     srun.ask.may_be_small = srun.step.nodes < srun.settings.min_nodes;
-    if (off || (srun.ask.may_be_small && srun.mode != MODE_REQUIRE))
+    if (is_off() || (srun.ask.may_be_small && srun.mode != MODE_REQUIRE))
         return VERDICT_WITHOUT;
 
     enum slingshot_status status = ask_daemon(reason, sizeof reason);
@@ -181,10 +197,10 @@ static enum verdict decide(void)
     if (status == SLINGSHOT_SKIPPED)
         return VERDICT_WITHOUT;
     if (srun.mode == MODE_REQUIRE) {
-        slurm_error("slingshot: hardware collectives are required but not available: %s", reason);
+        slurm_error(REQUIRED "%s", reason);
         return VERDICT_FAIL;
     }
-    slurm_info("slingshot: running without hardware collectives: %s", reason);
+    slurm_info(WITHOUT "%s", reason);
     return VERDICT_WITHOUT;
 }
 
@@ -199,6 +215,8 @@ static void send_verdict(spank_t spank, enum verdict verdict)
     char entry[sizeof prefix + CARRIER_SIZE], *copy;
     strcpy(entry, prefix);
     carrier_format(verdict, &srun.grant, entry + strlen(prefix));
+    if (srun.borrowed_step[0])
+        carrier_mark_step(srun.borrowed_step, entry + strlen(prefix));
 
     /* Unlike setenv, putenv keeps no copy that we could not wipe. */
     bool sent =
@@ -206,7 +224,7 @@ static void send_verdict(spank_t spank, enum verdict verdict)
     unsetenv(CARRIER_VARIABLE);
     explicit_bzero(entry, sizeof entry);
     if (!sent && verdict != VERDICT_WITHOUT)
-        slurm_error("slingshot: running without hardware collectives: cannot tell the nodes");
+        slurm_error(WITHOUT "cannot tell the nodes");
 }
 
 /*
@@ -250,9 +268,43 @@ static void wait_until_ready(void)
     srun.ask.kind = SLINGSHOT_ASK_GRANT;
 }
 
-static int set_own_variable(void *context, const char *name, const char *value)
+/* No grant of the step's own could reach the ranks on mpirun's node, so none is asked for. */
+static void prepare_mpirun_step(void)
 {
+    srun.for_mpirun = true;
+    if (mpirun_take_grant(&srun.grant, srun.borrowed_step) || is_off() ||
+        mpirun_nodes(options_most_nodes()) < srun.settings.min_nodes)
+        return;
+    if (srun.mode == MODE_REQUIRE) {
+        slurm_error(REQUIRED MPIRUN_REASON);
+        mpirun_repeat("error: " REQUIRED MPIRUN_REASON);
+        exit(1); /* no step exists yet */
+    }
+    /* The default min_nodes says nothing about the threshold, and small jobs must stay silent. */
+    if (srun.settings.min_nodes > 1) {
+        slurm_info(WITHOUT MPIRUN_REASON);
+        mpirun_repeat(WITHOUT MPIRUN_REASON);
+    }
+}
+
+/* `names` is NULL, or collects those that are set. */
+static int set_own_variable(void *names, const char *name, const char *value)
+{
+    if (names) {
+        size_t length = strlen(names);
+        snprintf((char *)names + length, NAMES_SIZE - length, "%s,", name);
+    }
     return value ? setenv(name, value, 1) : unsetenv(name);
+}
+
+/* Tasks on a node that lacks the plugin get only what srun exports. */
+static void export_grant(void)
+{
+    char names[NAMES_SIZE] = "";
+    slingshot_environment(&srun.grant, srun.step.id, set_own_variable, names);
+    if (srun.borrowed_step[0])
+        setenv(CARRIER_STEP_VARIABLE, srun.borrowed_step, 1);
+    options_export(names);
 }
 
 void srun_init(spank_t spank, int argc, char **argv)
@@ -261,6 +313,8 @@ void srun_init(spank_t spank, int argc, char **argv)
     spank_option_register(spank, &mode_option);
     spank_option_register(spank, &addrs_option);
     spank_option_register(spank, &wait_option);
+    if (spank_context() == S_CTX_LOCAL)
+        mpirun_note_variables();
     /*
      * Keep an enclosing step's token out of salloc's shell, of the job that sbatch stores, and of
      * tasks on a node that lacks the plugin. Later, srun has copied its environment.
@@ -273,31 +327,52 @@ void srun_init(spank_t spank, int argc, char **argv)
             printf("slingshot-argument %s\n", argv[i]);
 }
 
+/* A batch script gets the first component's options only. Unlike it, salloc's shell gets all. */
+static void refuse_late_requirement(void)
+{
+    static bool first_chose;
+    if (srun.components == 1)
+        first_chose = srun.mode != MODE_UNSET || inherited_value(INHERITED_MODE);
+    if (srun.mode == MODE_REQUIRE && !first_chose &&
+        strcmp(program_invocation_short_name, "sbatch") == 0) {
+        slurm_error(
+            "slingshot: give --hwcoll=require with the first component of a heterogeneous job");
+        exit(1);
+    }
+}
+
 /* Slurm calls init_post_opt once for each component of a heterogeneous job or step. */
 void srun_options_parsed(spank_t spank)
 {
     srun.components++;
     inherited_pass_on(spank);
+    refuse_late_requirement();
     /* Slurm refuses an asynchronous step that has several components. */
     if (srun.components == 1 && options_are_async())
         start_async_step();
-    else if (options_make_step_in_job())
+    else if (srun.components == 1 && options_make_step_in_job() &&
+             mpirun_is_daemon(options_command()))
+        prepare_mpirun_step();
+    else if (!srun.for_mpirun && options_make_step_in_job())
         wait_until_ready();
 }
 
 void srun_start_step(spank_t spank)
 {
     enum verdict verdict = VERDICT_WITHOUT;
-    if (get_ordinary_step(spank, &srun.step.id)) {
+    if (srun.for_mpirun) {
+        verdict = srun.borrowed_step[0] ? VERDICT_GRANTED : VERDICT_WITHOUT;
+    } else if (get_ordinary_step(spank, &srun.step.id)) {
         describe_step(spank, &srun.step);
         verdict = decide();
     }
     /* Always sent: the nodes take the first verdict, which must not be one of the user's. */
     send_verdict(spank, verdict);
     if (verdict == VERDICT_GRANTED) {
-        srun.holder = getpid();
-        /* Tasks on a node that lacks the plugin get these with the rest of srun's environment. */
-        slingshot_environment(&srun.grant, srun.step.id, set_own_variable, NULL);
+        srun.holder = srun.for_mpirun ? 0 : getpid();
+        export_grant();
+    } else if (verdict == VERDICT_FAIL) {
+        options_fail_tasks();
     }
     explicit_bzero(srun.grant.token, sizeof srun.grant.token);
 }

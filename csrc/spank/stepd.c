@@ -1,11 +1,16 @@
 /*
  * slurmstepd's side of the plugin: it applies srun's verdict to each task.
- * This runs as root, on input that the user can forge. It opens no file, and no connection except
- * for the hint that an asynchronous step is ending, which goes to plugstack.conf's servers.
+ * Its input can be forged, and all but stepd_start_task runs as root. As root it opens no file, and
+ * no connection except for the hint that an asynchronous step is ending, which goes to
+ * plugstack.conf's servers.
  */
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
+#include "header.h"
+#include "inherited.h"
+#include "message.h"
 #include "plugin.h"
 #include "plugin_requests.h"
 #include "settings.h"
@@ -18,6 +23,7 @@ static struct {
     enum verdict verdict;
     struct slingshot_grant grant;
     uint32_t async_nodes;
+    char step[CARRIER_STEP_SIZE];
 } node;
 
 /* Slurm passes srun's verdict first. Any later one is from the job's environment, so is forged. */
@@ -27,6 +33,7 @@ static int on_carrier(int value, const char *argument, int remote)
         node.received = true;
         node.verdict = carrier_parse(argument, &node.grant);
         node.async_nodes = carrier_async_nodes(argument);
+        carrier_step(argument, node.step);
     }
     return 0; /* on an error, Slurm would log the argument, which holds the token */
 }
@@ -74,12 +81,67 @@ static void describe_plugin(spank_t spank, int argc, char **argv)
     spank_setenv(spank, "SLINGSHOT_PLUGIN", text, 1);
 }
 
-/* Runs in each task, and in the batch script, just before exec. */
+/* What sbatch has set stays, so its command line wins. srun will reject a bad value. */
+static void obey_header(spank_t spank)
+{
+    int count = 0;
+    char **words, name[128];
+    if (spank_get_item(spank, S_JOB_ARGV, &count, &words) != ESPANK_SUCCESS || count < 1)
+        return;
+    FILE *script = fopen(words[0], "re");
+    if (!script) {
+        slurm_error("slingshot: cannot read the script for its --hwcoll options: %m");
+        return;
+    }
+    struct header header;
+    header_read(script, &header);
+    fclose(script);
+    for (int i = 0; i < HEADER_OPTIONS; i++) {
+        snprintf(name, sizeof name, INHERITED_PREFIX "%s", header_names[i]);
+        if (header.values[i][0])
+            spank_setenv(spank, name, header.values[i], 0);
+    }
+}
+
+/* Every release of the plugin sends a verdict, so a step without one is from an srun without it. */
+static bool misses_requirement(spank_t spank, int argc, char **argv)
+{
+    char text[16];
+    uint32_t step_id, nodes = 0;
+    if (node.received || !get_ordinary_step(spank, &step_id) ||
+        spank_getenv(spank, INHERITED_PREFIX "hwcoll", text, sizeof text) != ESPANK_SUCCESS ||
+        strcmp(text, "require") != 0)
+        return false;
+    /* Unlike SPANK's item, the variable counts all components of a heterogeneous step. */
+    if (spank_getenv(spank, "SLURM_STEP_NUM_NODES", text, sizeof text) != ESPANK_SUCCESS ||
+        !slingshot_number(text, &nodes))
+        spank_get_item(spank, S_JOB_NNODES, &nodes);
+    struct settings settings;
+    settings_parse(argc, argv, &settings);
+    return nodes >= settings.min_nodes;
+}
+
+/* Each node says why, as it cannot know which of the others have the plugin. */
+static void fail_for_want_of_verdict(spank_t spank)
+{
+    int task = 0;
+    spank_get_item(spank, S_TASK_ID, &task);
+    if (task == 0)
+        slurm_error("slingshot: hardware collectives are required but not available: the host that "
+                    "ran srun lacks the plugin; ask your administrator to install it there");
+    _exit(1);
+}
+
+/* Runs in each task, and in the batch script, just before exec and with only the user's rights. */
 void stepd_start_task(spank_t spank, int argc, char **argv)
 {
     describe_plugin(spank, argc, argv);
     uint32_t step_id = 0;
     enum verdict verdict = verdict_for_step(spank, &step_id);
+    if (step_id == SLURM_BATCH_SCRIPT)
+        obey_header(spank);
+    if (misses_requirement(spank, argc, argv))
+        fail_for_want_of_verdict(spank);
 
     /* Only exiting fails the step and cleans it up on every Slurm release. srun has said why. */
     if (verdict == VERDICT_FAIL)
@@ -87,6 +149,8 @@ void stepd_start_task(spank_t spank, int argc, char **argv)
     if (verdict != VERDICT_GRANTED ||
         slingshot_environment(&node.grant, step_id, set_task_variable, spank) != 0)
         slingshot_environment(NULL, step_id, set_task_variable, spank);
+    else if (node.step[0])
+        set_task_variable(spank, CARRIER_STEP_VARIABLE, node.step);
 }
 
 /* Other nodes may still be running, so the daemon frees nothing until Slurm confirms the end. */

@@ -13,6 +13,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     enum verdict verdict = carrier_parse(text, &grant);
     uint32_t async_nodes = carrier_async_nodes(text);
+    char step[CARRIER_STEP_SIZE], step_again[CARRIER_STEP_SIZE];
+    carrier_step(text, step);
     free(text);
     if (verdict == VERDICT_GRANTED)
         assert(grant.name[0] && grant.token[0] && grant.url[0]);
@@ -22,6 +24,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     carrier_format(verdict, &grant, rewritten);
     if (async_nodes)
         carrier_mark_async(async_nodes, rewritten);
+    carrier_mark_step(step, rewritten);
+    carrier_step(rewritten, step_again);
+    assert(strcmp(step, step_again) == 0);
     assert(carrier_async_nodes(rewritten) == async_nodes);
     assert(carrier_parse(rewritten, &again) == verdict);
     assert(memcmp(&grant, &again, sizeof grant) == 0);

@@ -9,6 +9,7 @@ import pytest
 from tests.c.fake_daemon import GRANT, frame, lines
 from tests.c.toolchain import SPANK, compile_program
 from tests.support.fake_sackd import claims_of, token_of
+from tests.support.headers import MODES, script_with
 
 LARGEST = {"name": "n" * 128, "token": "t" * 4096, "url": "u" * 1024, "cacert": "c" * 1024}
 REPLY = {"v": 1, "nonce": "00112233445566778899aabbccddeeff"}
@@ -29,14 +30,16 @@ SEEDS = {
         token_of(claims_of(b"x")),
     ],
     "fuzz_sack": [frame(token_of(claims_of(b"x")) + b"\0"), bytes(4), b"\xff" * 4],
-    "fuzz_carrier": [CARRIER, CARRIER | LARGEST, {"v": 1, "verdict": "fail"}],
+    "fuzz_carrier": [CARRIER, CARRIER | LARGEST | {"step": "s" * 64}, {"v": 1, "verdict": "fail"}],
+    "fuzz_header": [script_with(header).encode() for header in MODES],
 }
 
 
 @pytest.mark.parametrize("target", SEEDS)
 def test_parser_survives_fuzzing(target, tmp_path):
+    parsers = SPANK / "carrier.c", SPANK / "header.c"
     fuzzer = compile_program(
-        tmp_path, target, SPANK / "carrier.c", "-fsanitize=fuzzer", "-lsodium", compiler="clang"
+        tmp_path, target, *parsers, "-fsanitize=fuzzer", "-lsodium", compiler="clang"
     )
     corpus = tmp_path / "corpus"
     corpus.mkdir()

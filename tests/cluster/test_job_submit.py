@@ -6,8 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.headers import MODES, script_with
 from tests.support.site import PluggedCluster, tasks_in
 from tests.support.users import USER
+from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slurm
 
@@ -17,7 +19,9 @@ INHERITED = {"SLURM_SPANK__SLURM_SPANK_OPTION_slingshot_hwcoll": "require"}
 SITE_SCRIPT = """
 local hwcoll
 function slurm_job_submit(job_desc, part_list, uid)
-    job_desc.comment = "seen by the site"
+    local options = " "
+    for _, entry in pairs(job_desc.spank_job_env or {}) do options = options .. entry .. " " end
+    job_desc.comment = "the site saw " .. (options:match("_hwcoll=(%%a+)") or "nothing")
     return hwcoll.submit(job_desc, part_list, uid)
 end
 function slurm_job_modify(job_desc, job_rec, part_list, uid)
@@ -47,6 +51,7 @@ def shared_cluster(make_public_dir, munged, plugin_dir, stepmgr):
     (home / "quota.conf").write_text('pool_size=9 HWCOLL_Addrs_Per_Job = "4" hwcoll_num_nodes=2')
     (home / "more.conf").write_text('licenses = "cad:9,hwcoll:4,hwcoll2:1,fem:9" # ours\n')
     conf = ["JobSubmitPlugins=lua", "Include more.conf", "PartitionName=big Nodes=ALL MinNodes=2"]
+    conf.append("ScronParameters=enable")
     with PluggedCluster(home, munged, plugin_dir, stepmgr=stepmgr, extra_conf=conf) as cluster:
         for nodes, feature in ("n[1-3]", "a"), ("n4", "b"):
             features = f"AvailableFeatures={feature}", f"ActiveFeatures={feature}"
@@ -104,7 +109,7 @@ def test_takes_one_licence_only_where_it_is_needed(site):
     results = {options: sbatch(site, options) for options in expected}
     assert {o: licences(site, int(r.stdout)) for o, r in results.items()} == expected
     assert not any("slingshot" in result.stderr for result in results.values())
-    assert set(site.run("squeue", "-h", "-o", "%k").stdout.splitlines()) == {"seen by the site"}
+    assert set(site.run("squeue", "-h", "-o", "%.12k").stdout.splitlines()) == {"the site saw"}
 
 
 def test_every_way_to_submit_is_seen(site):
@@ -114,6 +119,33 @@ def test_every_way_to_submit_is_seen(site):
     assert site.run("srun", "-N2", "--hwcoll=require", *show).stdout == "hwcoll:1\n" * 2
     job = site.submit("#SBATCH --hwcoll=require\ntrue", "-N2", "-H", "--export=NONE")
     assert licences(site, job) == ["hwcoll:1"]
+
+
+def test_sbatch_reads_the_headers_as_our_own_readers_do(site):
+    for header, mode in MODES.items():
+        result = site.run("sbatch", "--parsable", "-H", "-N2", input=script_with(header))
+        comment = site.run("squeue", "-h", "-j", int(result.stdout), "-o", "%k").stdout
+        assert comment.splitlines()[0] == f"the site saw {mode or 'nothing'}", header
+
+
+@pytest.mark.since("23.02")  # Debian's 22.05 has no scrontab
+def test_a_line_in_scrontab_is_obeyed(site):
+    site.start_daemon(hwcoll_max_addrs_per_job=16)
+    table = site.directory / "crontab"
+    table.write_text(
+        f"#SCRON -N2 -D {site.cluster.workdir} -o out-%j\n"
+        "#SCRON --hwcoll=require --hwcoll-addrs=5\n"
+        f"@yearly srun {site.show_env}; sleep 600\n"
+    )
+    site.run("scrontab", table)
+    try:
+        job = int(site.run("squeue", "-h", "-o", "%A").stdout)
+        assert licences(site, job) == ["hwcoll:2"]
+        site.run("scontrol", "update", f"JobId={job}", "StartTime=now")
+        wait_for(lambda: len(tasks_in(site.output(job))) == 2, "the job's step", 60)
+        assert {task["FI_CXI_HWCOLL_ADDRS_PER_JOB"] for task in tasks_in(site.output(job))} == {"5"}
+    finally:
+        site.run("scrontab", "-r")
 
 
 def test_an_inherited_choice_counts_unless_overridden(site):
@@ -183,13 +215,22 @@ def test_any_update_that_can_reach_the_threshold_adds_the_licence(site):
         ("-N2 --hwcoll=require -L cad|fem", "name one of them"),
         ("-N2 --hwcoll=require -L cad|hwcoll", "name one of them"),
         ("-N2 --hwcoll=require --hwcoll-addrs=17", "needs 5 hwcoll licences, and the cluster has"),
-        ("-N1 : -N1 --hwcoll=require", "with the first component"),
     ],
 )
 def test_what_cannot_be_licensed_is_refused_with_a_remedy(site, options, remedy):
     result = sbatch(site, options, check=False)
     assert result.returncode == 1
     assert remedy in result.stderr
+
+
+def test_a_requirement_on_a_later_component_only_is_refused(site):
+    late = "-N1", ":", "-N1", "--hwcoll=require"
+    by_lua = site.run("salloc", *late, "true", check=False)
+    by_plugin = site.run("sbatch", *late, "--wrap=true", check=False)
+    for result in by_lua, by_plugin:
+        assert result.returncode == 1
+        assert "give --hwcoll=require with the first component" in result.stderr
+    assert "submission failed" not in by_plugin.stderr  # so it holds without job_submit.lua
 
 
 def test_a_pending_job_keeps_or_gains_the_licence_through_updates(site):

@@ -1,5 +1,6 @@
 """A step gets what its user chose although plugstack.conf is not as it should be."""
 
+import re
 import shutil
 from contextlib import closing
 
@@ -9,6 +10,8 @@ from slingshot import VARIABLES
 from tests.support.site import PluggedCluster, Site, reasons_in, tasks_in
 
 pytestmark = pytest.mark.slurm
+
+STEP = "FI_CXI_COLL_JOB_STEP_ID"
 
 
 def run_required_step(site):
@@ -49,13 +52,38 @@ class UnevenCluster(PluggedCluster):
         return super()._start(name, commands, **options)
 
 
+@pytest.fixture(scope="module")
+def uneven_cluster(make_public_dir, munged, plugin_dir, stepmgr):
+    with UnevenCluster(make_public_dir(), munged, plugin_dir, stepmgr=stepmgr) as cluster:
+        yield cluster
+
+
 @pytest.fixture
-def uneven_site(make_public_dir, munged, plugin_dir, pki, stepmgr):
-    with (
-        UnevenCluster(make_public_dir(), munged, plugin_dir, stepmgr=stepmgr) as cluster,
-        closing(Site(cluster, make_public_dir(), pki)) as site,
-    ):
+def uneven_site(uneven_cluster, public_dir, pki):
+    with closing(Site(uneven_cluster, public_dir, pki)) as site:
         yield site
+
+
+def test_an_srun_without_the_plugin_cannot_run_a_large_required_step(uneven_site):
+    site = uneven_site
+    site.cluster.plug(min_nodes=3)
+    srun = f"SLURM_CONF={site.cluster.directory}/bare.conf srun"
+    steps = {
+        "large": "-N3 -n6 -O --export=NONE",
+        "mixed": f"-N1 {site.show_env} mixed : -N2",
+        "small": "-N2",
+    }
+    script = "".join(
+        f"{srun} {options} {site.show_env} {name}; echo {name} status $?\n"
+        for name, options in steps.items()
+    )
+    options = "-w", "n[1-3]", "-N3", "--export=NONE"
+    output = site.finish(site.submit(script, *options, "--hwcoll=require"))
+    assert re.findall(r"status (\d)", output) == ["1", "1", "0"], output
+    assert tasks_in(output) == tasks_in(output, "small") != []
+    assert output.count("not available: the host that ran srun lacks the plugin") == 3 + 3
+    relaxed = site.finish(site.submit(f"{srun} {site.show_env}", *options, "--hwcoll=auto"))
+    assert tasks_in(relaxed) == [{}] * 3
 
 
 def test_a_node_without_the_plugin_gets_what_the_others_get(uneven_site):
@@ -69,9 +97,38 @@ def test_a_node_without_the_plugin_gets_what_the_others_get(uneven_site):
     assert tasks[0]["FI_CXI_COLL_MCAST_TOKEN"] == site.sim.jobs()[f"prod-{job}"]["sessionToken"]
     assert len(tasks[0]) == 7
     assert tasks_in(site.run(*srun, "--hwcoll=off", site.show_env, env=stale).stdout) == [{}] * 4
-    # One of the cases that the users' page lists. It also shows that n4 has no plugin.
-    exported = tasks_in(site.run(*srun, "--export=NONE", site.show_env).stdout)
-    assert sorted(map(len, exported)) == [0, 7, 7, 7]
+    for export in "NONE", "HOME", "ALL,FI_CXI_COLL_JOB_ID=stale":
+        step = site.run(
+            *srun,
+            f"--export={export}",
+            "/bin/sh",
+            "-c",
+            f"{site.show_env} ${{MINE:--}}",
+            env={"MINE": "kept"},
+        )
+        exported = tasks_in(step.stdout, "kept" if "ALL" in export else "-")
+        assert exported == [tasks[0] | {STEP: exported[0][STEP]}] * 4
+    first, last = (("--export=NONE", "-N1", "-w", node, site.show_env) for node in ("n1", "n4"))
+    for one, other in (first, last), (last[1:], first[1:]):
+        mixed = tasks_in(site.run("srun", *one, ":", *other).stdout)
+        assert (mixed[0], len(mixed[0])) == (mixed[1], 7)
     assert (
         tasks[0]["FI_CXI_COLL_MCAST_TOKEN"] not in (site.cluster.directory / "n4.log").read_text()
     )
+
+
+def test_a_node_without_the_plugin_starts_no_task_of_a_refused_step(uneven_site):
+    site = uneven_site
+    (programs := site.directory / "programs").write_text(f"* {site.show_env}\n")
+    steps = (
+        f"-N4 {site.show_env}",
+        f"-N4 -n4 --multi-prog {programs}",
+        f"-N3 {site.show_env} : -N1 {site.show_env}",
+    )
+    script = "".join(f"srun {step}; echo status $?\n" for step in steps)
+    script += f"srun --hwcoll=off {site.show_env} later"
+    output = site.finish(site.submit(script, "-N4", "--hwcoll=require", "--hwcoll-wait=0"))
+    assert re.findall(r"status (\d+)", output) == ["1"] * 3, output
+    assert tasks_in(output) == tasks_in(output, "later") == [{}] * 4
+    # Only a node that really lacks the plugin gets as far as the prolog.
+    assert "--task-prolog failed" in output

@@ -1,7 +1,6 @@
 """Job state from the real slurmrestd."""
 
-import json
-import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -10,7 +9,7 @@ import requests
 from slingshot.slurm import connect
 from slingshot.slurm.commands import SlurmCommands
 from tests.support.core import config_for
-from tests.support.site import tasks_in
+from tests.support.site import PluggedCluster, tasks_in
 from tests.support.users import USER
 from tests.support.waiting import wait_for
 
@@ -42,34 +41,50 @@ def test_life_cycle_without_slurms_commands(site, monkeypatch):
     site.wait_until_tidy()
 
 
-def test_the_users_pages_request_requires_collectives_but_an_sbatch_line_does_not(make_site):
-    site = make_site(extra_conf=["Licenses=hwcoll:1"])
-    cluster, manual = site.cluster, Path(__file__).parents[2] / "docs/users.md"
-    (example,) = map(json.loads, re.findall(r"(?s)```json\n(.*?)```", manual.read_text()))
-    script = example["script"].replace("./solver", str(site.show_env))
+def test_a_scripts_header_is_obeyed(make_site):
+    def with_script(directory, *arguments, **options):
+        shutil.copy(Path(__file__).parents[2] / "slurm-conf/job_submit.lua", directory)
+        (directory / "slingshot.conf").write_text("hwcoll_addrs_per_job=4")
+        return PluggedCluster(directory, *arguments, **options)
+
+    site = make_site(with_script, extra_conf=["JobSubmitPlugins=lua", "Licenses=hwcoll:2,cad:1"])
+    cluster = site.cluster
+    cluster.plug(default="off")
     old = cluster.release < (23, 11)
     version = "v0.0.38" if old else "v0.0.42"
     url = f"{cluster.start_restd()}/slurm/{version}/job/submit"
     headers = {"X-SLURM-USER-NAME": USER, "X-SLURM-USER-TOKEN": cluster.token(USER)}
 
-    def submit(script):
-        settings = example["job"] | {
+    def submit(options, hold=False, **environment):
+        environment["PATH"] = "/usr/bin"
+        job = {
             "nodes": 2 if old else "2",
-            "environment": {"PATH": "/usr/bin"} if old else ["PATH=/usr/bin"],
+            "environment": environment if old else list(map("=".join, environment.items())),
             "current_working_directory": str(cluster.workdir),
             "standard_output": "out-%j",
+            "hold": hold,
         }
-        reply = requests.post(url, json={"script": script, "job": settings}, headers=headers)
+        script = f"#!/bin/sh\n#SBATCH {options}\nsrun {site.show_env}"
+        reply = requests.post(url, json={"script": script, "job": job}, headers=headers)
         assert reply.ok, reply.text
         return reply.json()["job_id"]
 
+    def licences(job):
+        return site.run("squeue", "-h", "-t", "all", "-j", job, "-o", "%W").stdout.strip()
+
     # No daemon runs yet, so only a step that requires collectives fails.
-    ignored = submit(f"#!/bin/sh\n#SBATCH --hwcoll=require\nsrun {site.show_env}")
-    assert tasks_in(site.finish(ignored)) == [{}, {}]
-    site.wait_for_state(refused := submit(script), "FAILED")
+    site.wait_for_state(refused := submit("--hwcoll=require --hwcoll-wait=0"), "FAILED")
     assert "required but not available" in site.output(refused)
-    site.start_daemon(pool_size=4)  # which is all kept for the licence
-    assert [len(task) for task in tasks_in(site.finish(submit(script)))] == [6, 6]
+    assert "waiting" not in site.output(refused)
+    overruled = submit("--hwcoll=require", SLURM_SPANK__SLURM_SPANK_OPTION_slingshot_hwcoll="off")
+    assert (tasks_in(site.finish(overruled)), licences(overruled)) == ([{}, {}], "(null)")
+
+    site.start_daemon(pool_size=8, hwcoll_max_addrs_per_job=8)  # all kept for the licences
+    job = submit("--hwcoll require --hwcoll-addrs=7", hold=True)
+    site.run("scontrol", "update", f"JobId={job}", "Licenses=cad", user=USER)
+    assert licences(job) == "cad,hwcoll:2"
+    site.run("scontrol", "release", job)
+    assert [task["FI_CXI_HWCOLL_ADDRS_PER_JOB"] for task in tasks_in(site.finish(job))] == ["7"] * 2
 
 
 def test_it_says_what_squeue_says(make_site, monkeypatch):
