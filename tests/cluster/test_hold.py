@@ -259,3 +259,16 @@ def test_cleanup_lifts_the_hold_of_a_dead_daemon_and_doctor_reports_it(site):
     result = site.admin("cleanup", "--json", check=True)
     assert (json.loads(result.stdout)["errors"], OUTAGE in result.stderr) == ([], True)
     assert reserved(site) == {}
+
+
+def test_a_daemon_on_slurmrestd_says_that_it_cannot_hold_and_so_does_doctor(site):
+    site.finish(site.submit("true"))  # Slurm 22.05 names its cluster only in a job
+    (token := site.directory / "jwt").write_text(site.cluster.token("root"))
+    try:
+        url = site.cluster.start_restd()
+        daemon = site.start_daemon(slurmrestd_url=url, slurmrestd_token_file=token)
+        daemon.wait_for_log("cannot hold licensed jobs")
+        assert "cannot hold licensed jobs" in doctor(site).text("daemon.hold")
+    finally:
+        site.cluster.stop_restd()
+    assert daemon.log().count("cannot hold licensed jobs") == 1
