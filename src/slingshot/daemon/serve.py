@@ -58,8 +58,10 @@ def serve(file: Path) -> None:
     service.start()
     Hold(service, slurm, lambda: readiness.plugin.settings.server).start()
     reloader.start(service, lambda outcome: systemd.notify(f"STATUS={printable(outcome, 1000)}"))
+    connections = _connection_limit()
+    service.line.capacity = connections // 2  # waiting steps must not lock out the others
     try:
-        asyncio.run(_answer(config, listener, handler, auth, readiness))
+        asyncio.run(_answer(config, listener, handler, auth, readiness, connections))
     finally:
         service.stop()
         history.stop()
@@ -72,13 +74,14 @@ async def _answer(
     handler: Handler,
     auth: Authenticator,
     readiness: Readiness,
+    connections: int,
 ) -> None:
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
     for number in signal.SIGTERM, signal.SIGINT:
         loop.add_signal_handler(number, stop.set)
     period = systemd.watchdog_seconds()
     watchdog = Watchdog(handler, period)
-    edge = server.Server(listener, auth, watchdog, handler.is_costly, _connection_limit())
+    edge = server.Server(listener, auth, watchdog, handler.is_costly, connections)
     readiness.start()
     log.info("slurm-slingshot %s is listening on %s", __version__, config.listen)
     systemd.notify("READY=1")
