@@ -2,7 +2,7 @@
 
 The fabric manager (FM) is the simulator. The "replay" sends the requests that Slurm's own
 plugin would, in the same way; it is not Slurm. "released" is the last release, built from git's
-history. Run this on an idle machine: all groups take about half an hour. A missed target is a
+history. Run this on an idle machine: all groups take about 35 minutes. A missed target is a
 result, so the exit status is 1 only if an arm could not run or did not do its work.
 
 examples:
@@ -34,6 +34,7 @@ from bench import (
     sustained,
     sweep,
     switch,
+    waiting,
 )
 from bench.tools import BenchRig
 from slingshot.errors import SlingshotError
@@ -43,6 +44,7 @@ from tests.support.stock import is_built
 
 GROUPS = {
     "later": launch.later_steps,
+    "require": launch.required_step,
     "quiet": quiet.later_step,
     "parts": breakdown.later_step,
     "lease": lease.round_trip,
@@ -54,6 +56,7 @@ GROUPS = {
     "sweep": sweep.against_replay,
     "scaling": scaling.growth,
     "burst": burst.many_jobs,
+    "waiting": waiting.many_steps,
     "sustained": sustained.rate,
     "memory": memory.after_many_jobs,
     "history": history.cost,

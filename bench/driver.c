@@ -1,4 +1,5 @@
-/* The load on both the floor and the daemon. All modes but `library` use only libmunge and sockets.
+/* The load on both the floor and the daemon. All modes but `library` and `wait` use only
+ * libmunge and sockets.
  *
  * driver MODE PORT MUNGE_SOCKET CLUSTER FIRST_STEP COUNT PAUSE_US JOB...
  *
@@ -6,6 +7,7 @@
  *   pair     the same, with a release after each grant that, like the plugin's, gets no reply
  *   library  like grant, but through the C client that the plugin uses
  *   burst    the first job asks again and again while the COUNT jobs after it all ask at once
+ *   wait     the COUNT jobs from JOB on each wait for a grant through the C client, PAUSE_US apart
  *
  * It prints "KEY VALUE" lines, and exits 1 if a request outside the burst is not granted.
  */
@@ -25,6 +27,7 @@
 #include "slingshot_client.h"
 
 #define TEXT_SIZE 4096
+#define WAIT_SECONDS 300
 
 struct request {
     char nonce[33];
@@ -144,17 +147,44 @@ static void grant_and_release(unsigned job, unsigned step)
     close(request.socket);
 }
 
-static void grant_through_library(unsigned job, unsigned id)
+static void grant_within(unsigned job, unsigned id, unsigned seconds)
 {
     char server[32], user[16], error[SLINGSHOT_ERROR_SIZE];
     snprintf(server, sizeof server, "127.0.0.1:%u", port);
     snprintf(user, sizeof user, "%u", geteuid());
     struct slingshot_client client = {
         .servers = server, .munge_socket = munge_socket, .daemon_user = user, .cluster = cluster};
-    struct slingshot_step step = {.job = job, .id = id, .nodes = 2};
+    struct slingshot_step step = {.job = job, .id = id, .nodes = 2, .require = seconds};
+    struct slingshot_wait wait = {.seconds = seconds};
     struct slingshot_grant granted;
-    if (slingshot_grant(&client, &step, &granted, error, sizeof error) != SLINGSHOT_OK)
+    if (slingshot_grant_waiting(&client, &step, 0, &wait, &granted, error, sizeof error) !=
+        SLINGSHOT_OK)
         errx(1, "step %u.%u was not granted: %s", job, id, error);
+}
+
+static void grant_through_library(unsigned job, unsigned id)
+{
+    grant_within(job, id, 0);
+}
+
+static void *run_waiter(void *job)
+{
+    double start = now_ms();
+    grant_within((uintptr_t)job, first_step, WAIT_SECONDS);
+    printf("served %f %f\n", start, now_ms());
+    return NULL;
+}
+
+static void run_waiters(uintptr_t first_job)
+{
+    pthread_t threads[count];
+    for (unsigned i = 0; i < count; i++) {
+        if (pthread_create(&threads[i], NULL, run_waiter, (void *)(first_job + i)))
+            errx(1, "cannot start a thread");
+        usleep(pause_us);
+    }
+    for (unsigned i = 0; i < count; i++)
+        pthread_join(threads[i], NULL);
 }
 
 static void *run_client(void *job_text)
@@ -189,10 +219,6 @@ static void run_clients(char **jobs, int clients)
 /* Real jobs use their own nodes' munged, so their encoding and decoding stay outside the burst. */
 static void run_burst(char *leased_job)
 {
-    struct rlimit files;
-    getrlimit(RLIMIT_NOFILE, &files);
-    files.rlim_cur = files.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &files);
     struct request *requests = calloc(count, sizeof *requests);
     if (!requests)
         err(1, "calloc");
@@ -229,8 +255,14 @@ int main(int argc, char **argv)
     first_step = atoi(argv[5]);
     count = atoi(argv[6]);
     pause_us = atoi(argv[7]);
+    struct rlimit files;
+    getrlimit(RLIMIT_NOFILE, &files);
+    files.rlim_cur = files.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &files);
     if (!strcmp(mode, "burst"))
         run_burst(argv[8]);
+    else if (!strcmp(mode, "wait"))
+        run_waiters(atoi(argv[8]));
     else
         run_clients(argv + 8, argc - 8);
     printf("reply_bytes %u\ncpu_ms %f\n", reply_bytes, clock() * 1e3 / CLOCKS_PER_SEC);

@@ -48,8 +48,8 @@ class Launcher:
     def unplug(self):
         self.cluster.set_plugstack("")
 
-    def step(self, job):
-        return self._srun(job, find_program("true")).ms
+    def step(self, job, *options):
+        return self._srun(job, *options, find_program("true")).ms
 
     def check_variables(self, job, granted):
         """An untimed step that shows what tasks get, which `true` cannot."""
@@ -67,8 +67,8 @@ class Launcher:
         self.unplug()
         return self.series(job, steps, granted=False)
 
-    def _srun(self, job, task):
-        argv = "srun", f"--jobid={job}", "--overlap", "-N2", task
+    def _srun(self, job, *task):
+        argv = "srun", f"--jobid={job}", "--overlap", "-N2", *task
         return self._rig.timed(argv, self.cluster.env)
 
 
@@ -165,6 +165,46 @@ def _later_steps_at(rig, launcher, job, delay):
 
 def _against_release(times):
     return estimate(lambda ours, released: ours - released, times["ours"], times["released"])
+
+
+def required_step(rig):
+    """a later step with --hwcoll=require, against auto"""
+    launcher, sim, steps = Launcher(rig), rig.simulator(delay_ms=20), rig.size(5, 1)
+    job = allocate(launcher.cluster)
+    daemon = launcher.start_daemon("ours", sim)
+
+    def plugged(mode):
+        launcher.plug()
+        sim.reset_stats()
+        launcher.check_variables(job, granted=True)
+        times = [launcher.step(job, f"--hwcoll={mode}") for _ in range(steps)]
+        wait_for_patches(sim, steps + 1)
+        last = daemon.client.document(daemon.address, "explain", job=job)["events"][-1]
+        found = last["mode"], last["outcome"], last["waited"]
+        expect("the last step's mode, outcome and wait", found, (mode, "granted", 0))
+        return times
+
+    modes = "auto", "require"
+    arms = {"no_plugin": lambda: launcher.series_without_plugin(job, steps)}
+    times = interleave(arms | {mode: partial(plugged, mode) for mode in modes}, rig.size(40, 2), 60)
+    added = {mode: overhead(times[mode], times["no_plugin"]) for mode in modes}
+    more, figures = overhead(times["require"], times["auto"]), summaries(times)
+    yield Row(
+        "required_step",
+        "srun -N2 --hwcoll=require true, a later step, FM at 20 ms",
+        "none: it makes one more request than auto",
+        None,
+        [
+            f"{more:+.1%} against auto",
+            f"require {added['require']:+.1%}, auto {added['auto']:+.1%}",
+            *lines_of(figures),
+        ],
+        {
+            "ms": figures,
+            "overhead": {mode: value._asdict() for mode, value in added.items()},
+            "against_auto": more._asdict(),
+        },
+    )
 
 
 def concurrent_steps(rig):

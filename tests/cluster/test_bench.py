@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from bench import plot, quiet
+from bench import plot, quiet, waiting
 from bench.__main__ import BRIEF, NEED_STOCK_BUILD
 from bench.driver import Driver
 from bench.launch import Launcher
@@ -32,11 +32,12 @@ def rig():
 
 @pytest.mark.slurm
 def test_a_quick_run_gives_a_table_json_and_a_plot(tmp_path):
-    result = bench("later", "lease", "sweep", "--quick", "--json", tmp_path / "out.json")
+    result = bench("later", "require", "lease", "sweep", "--quick", "--json", tmp_path / "out.json")
     assert result.returncode == 0, result.stderr
     document = json.loads((tmp_path / "out.json").read_text())
     rows = {row["id"]: row for row in document["rows"]}
 
+    assert rows.pop("required_step")["figures"]["overhead"].keys() == {"auto", "require"}
     assert list(rows) == ["later_steps_20ms", "lease_round_trip", "sweep"]
     assert document["errors"] == {}
     assert document["hardware"]["cores"] >= 1
@@ -71,6 +72,20 @@ def test_each_brief_row_has_an_arm_of_the_release(tmp_path):
     for figures in (row["figures"] for row in rows.values()):
         (unit,) = figures.keys() & {"ms", "requests_per_second", "resident_mib"}
         assert {"ours", "released"} <= figures[unit].keys()
+
+
+def test_waiting_steps_are_measured_in_line_and_until_all_are_served(rig):
+    cost, recovery, leased = (row.figures for row in waiting.many_steps(rig))
+    assert cost["waiting"]["threads"] >= cost["none"]["threads"] > 1
+    assert recovery["fm_requests"] >= 2 * cost["steps"]  # a GET and a POST each
+    assert leased["ms"].keys() == {"none", "waiting"}
+
+
+def test_a_step_that_cannot_wait_is_not_counted_as_waiting(rig):
+    slurm = rig.fake_slurm()
+    daemon, driver = rig.daemon(rig.simulator(), slurm.env), Driver(rig, slurm.cluster)
+    with pytest.raises(WorkNotDone, match="has no job 7"), driver.waiting(daemon, range(7, 8), 0):
+        pass
 
 
 @pytest.mark.slurm
