@@ -180,8 +180,9 @@ class Runs:
                 return None
             run = self._runs[request.job]
             if request.step == NEXT_STEP:  # it gets no token, and the step itself will be tested
-                is_same = run.used and request.restart_hint == slot.restart_hint
-                return self.lease(request) if is_same else None
+                if not run.used or request.restart_hint != slot.restart_hint:
+                    run.doubted = next_moment()
+                return self.lease(request)
             # Without a step number, nothing would show that the job has been requeued.
             if step is None:
                 return None
