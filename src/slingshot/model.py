@@ -15,6 +15,7 @@ LICENCE = "hwcoll"
 MAX_WAIT_SECONDS = 86400  # of require_wait and --hwcoll-wait
 # Stands for the id of a step that srun has yet to create.
 NEXT_STEP = "next"
+NO_DAEMON = "no_daemon"  # the cause of a wait, if no daemon has given one
 
 HOLDING_STATES = frozenset(
     {"RUNNING", "SUSPENDED", "CONFIGURING", "STOPPED", "RESIZING", "SIGNALING"}

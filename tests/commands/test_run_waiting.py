@@ -126,7 +126,7 @@ def test_one_step_holds_through_every_passing_cause_and_says_each_once(host):
         *(refused(code) for code in codes for _ in range(1 + (code == "paused"))), healthy
     )
     said = assert_granted(host.start([daemon], REQUIRE))
-    line = r"waiting up to [0-9]+ s for hardware collectives: \((.*)\)"
+    line = r"waiting up to [0-9]+ s(?: more)? for hardware collectives: \((.*)\)"
     assert [re.fullmatch(line, one)[1] for one in said] == codes
     assert "up to 300 s" in said[0]
     first, *holds = requests = daemon.requests("grant")

@@ -143,7 +143,7 @@ def test_a_newcomer_queues_behind_those_that_an_outage_has_held_up(make_sim):
 def test_after_a_restart_the_line_forms_again_before_anybody_is_served(make_sim):
     site = CoreSite(make_sim(), Clock())
     for job, spent in (1, 10), (2, 30), (3, 20):
-        with pytest.raises(Refused, match="has restarted"):
+        with pytest.raises(Refused, match="has kept waiting"):
             site.grant(job, wait=Wait(spent, 100, "no_daemon"))
         hold(site, job, Code.QUEUED, spent)
         site.clock.time += 0.5
@@ -153,6 +153,20 @@ def test_after_a_restart_the_line_forms_again_before_anybody_is_served(make_sim)
     run_due(site.service.line.turns)
     assert list(wait_for(site.sim.jobs, "the first to be served")) == ["prod-2"]
     site.close()
+
+
+def test_a_request_that_is_overdue_on_arrival_costs_no_try(make_sim):
+    site = CoreSite(make_sim())
+    with pytest.raises(Refused, match="has kept waiting"):
+        site.service.set_up(site.request(1, wait=LONG), 3, spent=3)
+    assert (site.slurm.queries, site.sim.requests()) == (0, [])
+
+
+def test_a_job_that_turns_out_too_small_waits_no_longer(start):
+    site = start()
+    site.service.set_pause(PAUSE)
+    site.slurm.set(1, nodes=1)
+    assert hold(site, 1, Code.PAUSED).outcome.result(SECONDS) is None
 
 
 def test_bad_records_at_the_front_hold_up_nobody(start, monkeypatch):

@@ -178,7 +178,7 @@ class Grants:
         why_fewer = shortfall(request, record.limit, step.made_with)
         step.grant = self._make(name, request.step, record.token, record.limit, why_fewer)
         if request.step == NEXT_STEP:
-            run.facts = step.facts
+            run.ahead = step.facts, step.deadline.spent
             return step.grant  # a step manager shows what is dead only once the new step exists
         others = replace(record, steps={**record.steps, request.step: ()})
         self._runs.note_record(name, others, sent)

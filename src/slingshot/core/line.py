@@ -23,7 +23,8 @@ from slingshot.core.quota import JobFacts, choose_quota, is_covered
 from slingshot.core.step import Step
 from slingshot.errors import Code, Refused, SlingshotError, SlurmError, code_of, is_passing
 from slingshot.events import RunFacts
-from slingshot.model import Grant, StepRequest, Wait, Waiting
+from slingshot.model import NO_DAEMON, Grant, StepRequest, Wait, Waiting
+from slingshot.slurm.source import readable
 
 MAX_WAITING = 4096
 MAX_TRYING = 16
@@ -81,12 +82,10 @@ class Line:
     def join(self, request: StepRequest, wait: Wait) -> Waiter:
         """Never waits. Call `leave` unless the outcome comes. Raises Refused."""
         now, uid = self._now(), request.uid
-        cause = Refused(wait.cause, "the daemon has yet to serve the step")
+        cause = Refused(wait.cause, "its turn had not come")
         # After a restart the line forms again, and the first to come back need not be the first.
-        due = self._born + RETURN_SECONDS if self._is_from_before(wait) else 0
-        waiter = Waiter(
-            request, now - wait.spent, now + wait.left, cause, max(due, now + _TICK_SECONDS)
-        )
+        due = max(now + _TICK_SECONDS, self._born + RETURN_SECONDS)
+        waiter = Waiter(request, now - wait.spent, now + wait.left, cause, due)
         with self._lock:
             # The share shrinks as the line fills, so that a newcomer always finds room.
             if (mine := self._per_user[uid]) >= self.capacity - len(self._waiters):
@@ -107,16 +106,14 @@ class Line:
                 self._per_user[waiter.request.uid] -= 1
         return is_there
 
-    def admit(self, job: int, wait: Wait) -> Callable[[bool], None]:
+    def admit(self, job: int, wait: Wait, is_late: bool) -> Callable[[bool], None]:
         """For a try from outside the line. Returns its `give_way`, or raises why it is in vain."""
-        if (wait.cause or self._is_from_before(wait)) and (obstacle := self._obstacle(job)):
+        if wait.cause and not wait.is_ready and (obstacle := self._obstacle(job)):
             raise obstacle.with_traceback(None)
-        if self._is_from_before(wait):
-            raise Refused(Code.QUEUED, "the daemon has restarted, and serves waiting steps in turn")
+        # Steps that got no answer, in a restart or a flood, come back together and again and again.
+        if is_late or (wait.cause == NO_DAEMON and not wait.is_ready):
+            raise Refused(Code.QUEUED, "the daemon is serving the steps that it has kept waiting")
         return partial(self._give_way, job, self._now() - wait.spent, False)
-
-    def _is_from_before(self, wait: Wait) -> bool:
-        return not wait.is_ready and self._now() - wait.spent < self._born - 1
 
     def _obstacle(self, job: int) -> SlingshotError | None:
         """What a try of this job's would run into, if that is known without one."""
@@ -222,16 +219,21 @@ class Line:
         except SlurmError:
             self._is_slurm_down = True
             return 2 * _POLL_SECONDS
-        self._is_slurm_down, seconds = False, self._now() - began
+        self._is_slurm_down, seconds, threshold = False, self._now() - began, self._core.threshold
         for waiter in waiters:
             request, job = waiter.request, jobs[waiter.request.job]
             try:
-                if not job.unreadable:
-                    check_asker(request, job)
-                if waiter.is_covered is None:
+                check_asker(request, readable(request.job, job))
+                if job.leader.leader == request.job and job.nodes < threshold(
+                    request.job, job.leader.restarts
+                ):
+                    self._finish(waiter, None)
+                elif waiter.is_covered is None:
                     quota = choose_quota(config, JobFacts.of(job), request.addrs)
                     waiter.is_covered = is_covered(quota, request)
             except Refused as refusal:
                 self._finish(waiter, refusal)
+            except SlurmError:
+                waiter.is_covered = bool(waiter.is_covered)  # it must not block both shares
         rest = min(max(seconds / _POLL_SHARE, _POLL_SECONDS), _MAX_POLL_SECONDS)
         return rest if self._waiters else None

@@ -69,7 +69,8 @@ class Run:
     doubted: int = 0  # the moment of the latest sign of another run
     heard: float = -math.inf  # when the fabric manager last confirmed the lease's token
     denial: Denial | None = None
-    facts: RunFacts | None = None  # found ahead of a step, and kept for that step's event
+    # Found ahead of a step, and kept for that step's event with the seconds that it took.
+    ahead: tuple[RunFacts, float] | None = None
     ending_since: float | None = None  # the job is said to be ending
     # The requests under way, and what they share.
     waiting: int = 0
@@ -143,7 +144,7 @@ class Runs:
                 if asked < run.answered and not is_newer:
                     return False
                 self._leases.drop(job)
-                run.identity, run.denial, run.facts = identity, None, None
+                run.identity, run.denial, run.ahead = identity, None, None
                 run.used, run.open, run.hinted, run.complete = {}, {}, {}, {}
             run.asked, run.answered = max(run.asked, asked), next_moment()
             return True

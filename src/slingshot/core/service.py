@@ -180,7 +180,8 @@ class Service:
         Raises Refused or TryAgain.
         """
         runtime, wait = self._core.runtime, request.wait
-        give_way = self.line.admit(request.job, wait) if wait and wait.left else None
+        is_late = spent >= seconds
+        give_way = self.line.admit(request.job, wait, is_late) if wait and wait.left else None
         self._core.slurm.expect_owner(request.uid)
         return self._grants.set_up(request, Deadline(seconds, runtime, spent), give_way)
 

@@ -99,8 +99,8 @@ class Steps:
             if request.step == NEXT_STEP or (request.will_ask_again and is_passing(outcome)):
                 return reply
         elif outcome:
-            if (run := self._service.runs.get(request.job)) and run.facts:
-                facts, run.facts = facts or run.facts, None
+            if (run := self._service.runs.get(request.job)) and (ahead := run.ahead):
+                facts, arrived, run.ahead = facts or ahead[0], arrived - ahead[1], None
             reply, facts = _granted(outcome), facts and facts._replace(limit=outcome.addrs)
         else:
             threshold = self._service.threshold(request.job, request.restart_hint)

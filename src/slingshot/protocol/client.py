@@ -133,10 +133,8 @@ class Client:
                 cause = f"it runs as uid {sender}, which is not root or daemon_user"
                 raise NoAnswer(server, cause, _TRUST_IT)
             reply = wire.decode(payload)
-            if (reply.get("v"), reply.get("nonce")) != (
-                wire.VERSION,
-                nonce,
-            ) or "status" not in reply:
+            is_ours = reply.get("v") == wire.VERSION and reply.get("nonce") == nonce
+            if not is_ours or "status" not in reply:
                 raise ProtocolError("its reply is not to our request")
             return reply
 

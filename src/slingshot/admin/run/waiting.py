@@ -8,7 +8,7 @@ from slingshot.concurrency.backoff import delay_after
 from slingshot.concurrency.deadline import Deadline
 from slingshot.config import Address
 from slingshot.errors import PASSING, Code, SlurmError, SlurmSetupError, TryAgain
-from slingshot.model import MAX_WAIT_SECONDS
+from slingshot.model import MAX_WAIT_SECONDS, NO_DAEMON
 from slingshot.protocol.client import Unserved
 from slingshot.protocol.wire import ReplyStatus
 from slingshot.slurm.plugstack import PluginSettings
@@ -87,7 +87,11 @@ class Waiter:
             pause = True
         elif _may_pass(error):
             pause = True
-            self._announce(Code.SLURM_ERROR if isinstance(error, SlurmError) else "", error)
+            if isinstance(error, SlurmError):
+                self._announce(Code.SLURM_ERROR, error)
+            else:
+                self.cause = NO_DAEMON
+                self._announce(self.cause, error)
         else:
             return False
         if held and self._round.spent >= self._hold / 2:
@@ -101,8 +105,9 @@ class Waiter:
     def _announce(self, code: str, error: TryAgain) -> None:
         if code != self._said and (left := self._wait.remaining) >= _MIN_ROUND_SECONDS:
             seconds = self._wait.seconds if self._said is None else math.ceil(left)
+            more = "" if self._said is None else " more"
             reason = printable(str(error), 1000)
-            self._say(f"waiting up to {seconds:g} s for hardware collectives: {reason}")
+            self._say(f"waiting up to {seconds:g} s{more} for hardware collectives: {reason}")
             self._said = code
 
 
