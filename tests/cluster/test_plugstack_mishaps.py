@@ -70,8 +70,9 @@ def test_an_srun_without_the_plugin_cannot_run_a_large_required_step(uneven_site
     srun = f"SLURM_CONF={site.cluster.directory}/bare.conf srun"
     steps = {
         "large": "-N3 -n6 -O --export=NONE",
-        "mixed": f"-N1 {site.show_env} mixed : -N2",
         "small": "-N2",
+        # Last, as the step manager of Slurm 24.11 sometimes misses the end of such a step.
+        "mixed": f"-N1 {site.show_env} mixed : -N2",
     }
     script = "".join(
         f"{srun} {options} {site.show_env} {name}; echo {name} status $?\n"
@@ -79,7 +80,7 @@ def test_an_srun_without_the_plugin_cannot_run_a_large_required_step(uneven_site
     )
     options = "-w", "n[1-3]", "-N3", "--export=NONE"
     output = site.finish(site.submit(script, *options, "--hwcoll=require"))
-    assert re.findall(r"status (\d)", output) == ["1", "1", "0"], output
+    assert re.findall(r"status (\d)", output) == ["1", "0", "1"], output
     assert tasks_in(output) == tasks_in(output, "small") != []
     assert output.count("not available: the host that ran srun lacks the plugin") == 3 + 3
     relaxed = site.finish(site.submit(f"{srun} {site.show_env}", *options, "--hwcoll=auto"))
@@ -126,7 +127,7 @@ def test_a_node_without_the_plugin_starts_no_task_of_a_refused_step(uneven_site)
         f"-N3 {site.show_env} : -N1 {site.show_env}",
     )
     script = "".join(f"srun {step}; echo status $?\n" for step in steps)
-    script += f"srun --hwcoll=off {site.show_env} later"
+    script += f"srun --overlap --hwcoll=off {site.show_env} later"
     output = site.finish(site.submit(script, "-N4", "--hwcoll=require", "--hwcoll-wait=0"))
     assert re.findall(r"status (\d+)", output) == ["1"] * 3, output
     assert tasks_in(output) == tasks_in(output, "later") == [{}] * 4
