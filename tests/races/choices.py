@@ -3,7 +3,7 @@
 from hypothesis import strategies as st
 
 from tests.races.network import FAULTS, PAUSES
-from tests.races.world import CRON, MODES
+from tests.races.world import CRON, LONGEST_WAIT, MODES
 
 
 def twists_at(*targets):
@@ -33,6 +33,10 @@ HINTED = st.sampled_from([(), (0, 1), (0,), (1,)])
 MODE = st.sampled_from(MODES)
 TROUBLE = st.sampled_from([None, "slow Slurm", "silence"])
 GAP = st.sampled_from([0, 0.1, 0.5, 1.5])
+SERVERS = st.sampled_from([(0,), (0,), (1,), (0, 1), (1, 0)])
+WAIT = st.sampled_from([20, 5, LONGEST_WAIT, 1])
+CREATION = st.sampled_from([0, 0, None, 0.5, 3])  # of a waiting srun's step; see Launch
+LENGTH = st.integers(1, 450).map(lambda tenths: tenths / 10)  # of trouble, in seconds
 
 
 def pick(candidates, index):

@@ -11,6 +11,8 @@ The invariants, by the names that a Violation carries:
 - "wrong quota": a step is told its record's quota, whatever the rules have become.
 - "pool overdrawn": one daemon keeps to `pool_share`, and leaves what licences promise.
 - "unjust refusal": a step is refused, or unanswered after 3 s, only for a reason in `refusals`.
+- "failed though it could wait": no `require` step fails if the trouble ended within its wait.
+- "kept waiting": nor does it go on waiting for long after that.
 - "token passed on": a daemon that gave a token to one user never gives it to another, not even
   when slurmctld has given the job's id to that user.
 - "namesake's record touched": no record of another controller's job is deleted, released or

@@ -14,7 +14,7 @@ from tests.races.choices import (
     STALE_SWEEP,
     SWEEP,
 )
-from tests.races.machine import Site
+from tests.races.waiting_moves import SiteWithWaits
 from tests.races.world import NAMESAKE, NAMESAKE_CRON
 
 # None stands for no restart.
@@ -22,7 +22,7 @@ LEDGER = st.sampled_from(["kept", None, "kept", "lost"])
 _FAR_ID = 1000
 
 
-class SiteWithMixUps(Site):
+class SiteWithMixUps(SiteWithWaits):
     # A stranger's record excuses many refusals, so most schedules are to have none.
     @initialize(upheavals=st.sampled_from(["namesake", "", "", "wipe", "namesake, wipe"]))
     def allow(self, upheavals):

@@ -10,8 +10,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from slingshot.errors import DeadConnection, FabricError, FmFault, SlurmError
+from slingshot.model import MAX_ID
 from slingshot.native.rest import Response
 from tests.races.scheduler import Killed
+from tests.races.slurm import CLUSTER
 
 PAUSES = (
     "pause before",  # others run before the request takes effect
@@ -27,6 +29,7 @@ FAULTS = (
 # What every request about one job's records may meet, until the job is cured.
 AILMENTS = {"hangs": None, "fails": Response(503, b""), "throttles": Response(429, b"", 10)}
 FM_TIMEOUT = 10
+PROBE = f"{CLUSTER}-{MAX_ID}"  # a daemon asks for it to learn whether the fabric manager is down
 UNANSWERED_POST_SECONDS = 30  # for which a daemon keeps room for a POST that may yet land
 _OUTAGE_CALLS = 4
 _SEVERAL = 3
@@ -163,9 +166,9 @@ class Network:
     def _note_failure(self, call, failing):
         """A failure that concerns no single record counts every time."""
         if not call.failed:
-            failing -= {call.record} if call.record else set(failing)
+            failing -= set(failing) if call.record in (None, PROBE) else {call.record}
         else:
-            is_general = not call.record or call.ended < self.down_until["fabric"]
+            is_general = call.record in (None, PROBE) or call.ended < self.down_until["fabric"]
             failing.add(call if is_general else call.record)
             call.several_failing = len(failing) >= _SEVERAL
 

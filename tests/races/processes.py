@@ -1,6 +1,7 @@
 """The real core as the model runs it: one life of a daemon, and one run of cron."""
 
 from collections import defaultdict
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -10,45 +11,74 @@ from slingshot.core.context import Context
 from slingshot.core.reconcile import Reconciler
 from slingshot.core.service import Service
 from slingshot.errors import TryAgain
+from slingshot.model import StepRequest
 from tests.races.excuses import LEASE
 from tests.races.scheduler import Task
 from tests.races.slurm import Step
 
 
-class _Service(Service):
-    """Shows when the work for a request ends, which may be long after its deadline."""
-
-    def set_up(self, *args):
-        step = super().set_up(*args)
-        self._core.runtime.task.work_left = step.outcome
-        return step
-
-
 @dataclass
 class Asked:
     step: Step
+    request: StepRequest
     at: float
     task: Task = None
+    tried_at: float | None = None  # later than `at`, if it was held in the line
+    work: Future | None = None  # for its latest try, which may go on long after the deadline
+    has_hung_up: bool = False
     granted_at: float | None = None
+    refusal: Exception | None = None
+    excuse: str | None = None  # for the refusal
+    incurable: str | None = None  # an excuse that no wait would have outlasted
 
     @property
     def is_open(self):
-        return not self.task.done or (self.task.work_left and not self.task.work_left.done())
+        return not self.task.done or (self.work and not self.work.done())
 
 
 class Daemon:
     """One life of a daemon's process, and the requests and hints that it has had."""
 
     def __init__(self, config, folder, runtime, fabric, slurm):
-        service = _Service(config, runtime, fabric=fabric, slurm=slurm, state_dir=folder)
+        service = Service(config, runtime, fabric=fabric, slurm=slurm, state_dir=folder)
         # But not the sweeper's timer: the schedule says when to sweep.
-        for queue in service.releases.queue, service.queue.names, service.ledger.saves:
+        for queue in (
+            *(service.releases.queue, service.queue.names, service.ledger.saves),
+            *(service.outage.timer, service.line.turns, service.line.polls),
+        ):
             queue.start()
         self.service = service
         self.hooks = Collectives(config, _service=self.service)
         self.asked = defaultdict(list)  # by job id
         self.knows_of = set()  # (job, restart count)
-        self._now = runtime.now
+        self._runtime, self._now = runtime, runtime.now
+        self._note_tries(service._grants)
+
+    def answer(self, asked, seconds, is_held):
+        """As daemon/steps.py does."""
+        if not is_held:
+            return self.service.grant(asked.request, seconds)
+        waiter = self.service.hold(asked.request)
+        self._runtime.block(lambda: waiter.outcome.done() or asked.has_hung_up, seconds)
+        return self.service.end_hold(waiter)
+
+    def _note_tries(self, grants):
+        from_lease, set_up = grants.from_lease, grants.set_up
+
+        def note(request, **facts):
+            for asked in self.asked[request.job]:
+                if asked.request is request:
+                    vars(asked).update(facts)
+
+        def noting_the_time(request):
+            note(request, tried_at=self._now())
+            return from_lease(request)
+
+        def noting_the_work(request, *rest):
+            note(request, work=(step := set_up(request, *rest)).outcome)
+            return step
+
+        grants.from_lease, grants.set_up = noting_the_time, noting_the_work
 
     def askers_of(self, name):
         """Each (job, run) with that record's name for which a request is being worked on."""
@@ -65,9 +95,9 @@ class Daemon:
             return True
         if any(old.is_open for old in earlier):
             return False
-        if all(step.number <= old.step.number for old in earlier):
+        if all(old.step.number is None or step.number <= old.step.number for old in earlier):
             return True
-        return _repeats_an_id(step, earlier)
+        return _repeats_an_id(step, [old for old in earlier if old.step.number is not None])
 
     def has_sign_of_reuse(self, step):
         """Whether the last job with this id that it served was another user's, or had this step."""

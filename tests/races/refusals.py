@@ -6,6 +6,7 @@ A refusal is just only if one of these held at some moment while the request was
 - The pool had no room. An ended job's record counts as room, unless it cannot be deleted. An
   unanswered POST takes room for 30 s, and an unreadable record as much as any quota.
 - A rule gave the job no addresses, and no step of its run had been granted any.
+- The pool could never have room, since licences promise too much of it.
 - The daemon was paused, and the run had no record, or the fabric manager was slow or failed.
 - A stranger's record was listed, and the daemon was a newcomer, or had no entry for the record of
   that name, or the pool had no room unless records without an entry were deleted.
@@ -20,7 +21,7 @@ A refusal is just only if one of these held at some moment while the request was
 from dataclasses import dataclass
 
 from tests.races.fabric import FOREIGN
-from tests.races.network import UNANSWERED_POST_SECONDS
+from tests.races.network import PROBE, UNANSWERED_POST_SECONDS
 from tests.races.quotas import QUOTA
 from tests.races.slurm import HOLDING, Step
 from tests.races.witness import Witness
@@ -48,6 +49,8 @@ class Request:
     was_served: bool  # its run had been given a token before it came
     excuse: str | None = None
     met_pause: bool = False
+    incurable: str | None = None  # an excuse that no wait would outlast
+    lacked_room: bool = False
 
 
 class Refusals:
@@ -74,35 +77,52 @@ class Refusals:
         """Call it whenever the truth may have changed."""
         for request in self.open:
             request.met_pause |= request.witness.is_paused
-            request.excuse = request.excuse or self._lasting_excuse(request)
+            request.incurable = request.incurable or self._incurable_excuse(request)
+            request.excuse = request.excuse or request.incurable or self._lasting_excuse(request)
 
     def excuse_for(self, request):
         """None means that the refusal was unjust."""
         self.observe()
         return request.excuse or self._passing_excuse(request)
 
+    def was_calm(self, request):
+        """Whether nothing at all stood in its way. Another job's ailing record does not count."""
+        self.observe()
+        request.lacked_room = self._lacks_room(request)
+        calls = [c for c in self.calls_during(request) if not self._network.ailment_of(c.record)]
+        return not (request.excuse or request.met_pause or any(map(self._is_troubled, calls)))
+
     def calls_during(self, request):
         log = self._network.log[request.daemon]
         return [call for call in log if call.ended + call.retry_after >= request.arrived]
 
-    def _lasting_excuse(self, request):
-        job, network = request.step.job, self._network
+    def _incurable_excuse(self, request):
+        job, is_made = request.step.job, request.name in self._fabric.records
         if job.state not in HOLDING or (job.record_name, job.owner) != (request.name, request.uid):
             return "the job was not running"
+        if not self._quotas.of(job) and not (request.was_served and is_made):
+            return "a rule gave it none"
+        is_too_large = self._quotas.of(job) > self._size - self._licences * QUOTA
+        if is_too_large and job.kind != "licensed" and not is_made:
+            return "the pool could never have room"
+        return self._stranger_excuse(request) if request.witness.may_see_a_stranger else None
+
+    def _lasting_excuse(self, request):
+        network = self._network
         if any(self._scheduler.now < end for end in network.down_until.values()):
             return "Slurm or the fabric manager was down"
         if network.ailment_of(request.name):
             return "its own record was failing"
-        has_record = request.was_served and request.name in self._fabric.records
-        if not self._quotas.of(job) and not has_record:
-            return "a rule gave it none"
-        if request.name not in self._fabric.records and not self._has_room(request):
+        if self._lacks_room(request):
             return "the pool had no room"
         if request.witness.is_paused and request.name not in self._fabric.records:
             return "a pause, and no record"
         if request.witness.is_paused and network.are_several_failing(request.daemon):
             return "a pause, and a fabric manager that had been failing"
-        return self._stranger_excuse(request) if request.witness.may_see_a_stranger else None
+        return None
+
+    def _lacks_room(self, request):
+        return request.name not in self._fabric.records and not self._has_room(request)
 
     def _stranger_excuse(self, request):
         witness, token = request.witness, self._fabric.tokens.get(request.name)
@@ -223,7 +243,9 @@ class Refusals:
         # Other records matter only to making room: ended jobs' DELETEs, and reading quotas.
         is_counted = self._quotas.share or self._licences
         kinds = "LIST", "DELETE", *(["GET"] if is_counted else [])
-        tidying = [c for c in calls if c.kind in kinds or c.record in FOREIGN]
+        tidying = [
+            c for c in calls if (c.kind in kinds and c.record != PROBE) or c.record in FOREIGN
+        ]
         queries = [call for call in calls if call.kind in ("jobs", "show config", "show licenses")]
         failures = {c for c in (*own, *tidying, *queries) if c.failed and not c.retry_after}
         failures -= set(dead)

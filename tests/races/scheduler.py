@@ -20,7 +20,6 @@ class Task:
         self.done = self.killed = False
         self.paused = False  # in a remote call, until the test lets it go on
         self.error = None
-        self.work_left = None  # a future, if it began work that may outlast it
         self.until, self.wake_at = lambda: True, math.inf
         self._go, self._back = threading.Lock(), threading.Lock()
         self._go.acquire()

@@ -20,7 +20,7 @@ _UNKNOWN_JOB = 1, "", "slurm_load_jobs error: Invalid job id specified\n"
 class Step:
     job: "Job"
     run: int
-    number: int
+    number: int | None  # None stands for the step that a waiting srun has yet to create
     part: int
     began: int
     grant: object = None

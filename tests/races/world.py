@@ -14,7 +14,7 @@ from slingshot.core.context import Pause
 from slingshot.errors import Refused, TryAgain
 from slingshot.fabric import Fabric
 from slingshot.logs import log
-from slingshot.model import Ending, StepRequest
+from slingshot.model import NEXT_STEP, Ending, StepRequest
 from slingshot.slurm import SlurmCommands, run
 from tests.races.excuses import PERIOD, Wait
 from tests.races.fabric import FOREIGN, URL, ModelFabric
@@ -25,9 +25,11 @@ from tests.races.quotas import QUOTA, Quotas
 from tests.races.refusals import DEADLINE, Refusals
 from tests.races.scheduler import ModelRuntime, Scheduler
 from tests.races.slurm import ModelSlurm
+from tests.races.waits import SRUN, Launch
 from tests.races.witness import Witness
 
 GRACE = 300
+LONGEST_WAIT = 50  # more than one hold
 CRON = 2  # the daemons are 0 and 1
 NAMESAKE, NAMESAKE_CRON = 3, 4  # of another cluster with the same name
 _HOST_OF_CRON = {CRON: 0, NAMESAKE_CRON: NAMESAKE}
@@ -78,6 +80,8 @@ class World:
         self._disks = Path(self._patches.enter_context(TemporaryDirectory(dir="/dev/shm")))
         self.daemons = {process: self._start_daemon(process, False) for process in range(2)}
         self.jobs = [self.submit(kind) for kind in kinds]
+        self.launches = []  # those that may wait, oldest first
+        self.away_until = Counter()  # by daemon, for those launches
 
     def close(self):
         with self._patches:
@@ -108,33 +112,49 @@ class World:
             self.ask_for(step, daemon, twists, **how)
         return step
 
+    def launch_waiting(self, job, daemons, seconds, twists=(), **how):
+        """Starts a `require` srun that asks those daemons in turn, and may wait that long."""
+        servers = [*dict.fromkeys(self._granting(job, daemon) for daemon in daemons)]
+        self.launches.append(launch := Launch(self, job, servers, seconds, **how))
+        self.run(twists)
+        return launch
+
     def ask_for(self, step, daemon, twists=(), *, has_restart_count=True, mode="auto"):
-        job = step.job
-        daemon = 0 if self.quotas.share else self._serving(job, daemon)
-        server, witness, asked = self.daemons[daemon], self.witnesses[daemon], Asked(step, self.now)
+        seconds = None if mode == "no deadline" else DEADLINE
+        self.send(step, self._granting(step.job, daemon), has_restart_count, mode, seconds)
+        self.run(twists)
+
+    def send(self, step, daemon, has_restart_count, mode, seconds, is_held=False, **fields):
+        """One request. A step without a number is yet to be created, and gets no token."""
+        job, server, witness = step.job, self.daemons[daemon], self.witnesses[daemon]
         waiting_since = next((old.at for old in server.asked[job.id] if old.is_open), self.now)
         had_sign = server.has_sign_of_reuse(step)
-        if server.must_know_of_requeue(step):
-            server.knows_of.add((job, job.run))
-        else:
-            has_restart_count = True
-        self.tally["requeued steps without a restart count"] += job.run and not has_restart_count
+        if step.number is not None:
+            has_restart_count |= not self._note_step(step, server)
+            is_uncounted = job.run and not has_restart_count
+            self.tally["requeued steps without a restart count"] += is_uncounted
+        hint, require = step.run if has_restart_count else 0, mode == "require"
+        key = NEXT_STEP if step.number is None else str(step.number)
+        asked = Asked(
+            step, StepRequest(job.id, key, job.owner, 2, hint, require, **fields), self.now
+        )
 
         def ask():
-            hint, require = step.run if has_restart_count else 0, mode == "require"
             request = self.refusals.arrive(step, daemon, witness, require, hint, waiting_since)
             try:
-                grant = server.service.grant(
-                    StepRequest(job.id, str(step.number), request.uid, 2, hint, require),
-                    None if mode == "no deadline" else DEADLINE,
-                )
+                grant = server.answer(asked, seconds, is_held)
             except (Refused, TryAgain) as error:
-                step.refusal = error
-                excuse = self.refusals.excuse_for(request)
-                self.judge.step_refused(step, error, excuse, self.refusals.calls_during(request))
+                step.refusal = asked.refusal = error
+                asked.excuse, asked.incurable = self.refusals.excuse_for(request), request.incurable
+                if not asked.request.wait:  # or else its launch is judged as a whole
+                    calls = self.refusals.calls_during(request)
+                    self.judge.step_refused(step, error, asked.excuse, calls)
                 return
             finally:
                 self.refusals.open.remove(request)
+            if step.number is None:
+                witness.gave(grant.token, job)
+                return
             asked.granted_at = self.now
             self.judge.token_given(grant, request.uid, request.uid, server)
             if step.alive:
@@ -142,17 +162,24 @@ class World:
                 server.knows_of.add((job, step.run))
                 calls = self.refusals.calls_during(request)
                 met_failure = any(c.failed and c.record in (None, grant.name) for c in calls)
-                self.judge.step_granted(step, grant, witness, Wait(asked.at, met_failure, had_sign))
+                wait = Wait(asked.tried_at, met_failure, had_sign)
+                self.judge.step_granted(step, grant, witness, wait)
                 self.tally["grants during a pause"] += witness.is_paused
                 self.tally["grants of a quota that the rules no longer give"] += (
                     job.kind != "licensed" and grant.addrs != self.quotas.of(job)
                 )
 
-        earlier = [old.step for old in server.asked[job.id] if old.step.run == step.run]
-        self.tally["steps out of order"] += any(old.number > step.number for old in earlier)
         asked.task = self.scheduler.start(daemon, "ask", ask)
         server.asked[job.id].append(asked)
-        self.run(twists)
+        return asked
+
+    def _note_step(self, step, server):
+        """Returns whether it may come without a restart count."""
+        earlier = (old.step for old in server.asked[step.job.id] if old.step.run == step.run)
+        self.tally["steps out of order"] += any((old.number or 0) > step.number for old in earlier)
+        if must_know := server.must_know_of_requeue(step):
+            server.knows_of.add((step.job, step.job.run))
+        return must_know
 
     def end_step(self, step, daemon):
         """Its srun sends the release to that daemon. With None it was killed, or is not heard."""
@@ -291,8 +318,9 @@ class World:
         self.network.late.pop(index)()
         self._observe()
 
-    def restart(self, process, *, cold=False, ledger_lost=False):
+    def restart(self, process, *, cold=False, ledger_lost=False, away=0):
         """A `cold` daemon gets its first request before it has asked Slurm anything."""
+        self.away_until[process] = self.now + away
         tasks = [task for task in self.tasks if task.process == process]
         self.tally["tasks killed midway"] += sum(task.paused for task in tasks)
         self.scheduler.kill(tasks)
@@ -309,7 +337,10 @@ class World:
         while self.network.late or self.paused:
             self.land() if self.network.late else self.resume(self.paused[0])
         self.pass_time(PERIOD)
-        if stuck := [task.role for task in self.tasks if task.role in ("ask", "cleanup", "cron")]:
+        if any(task.role == SRUN for task in self.tasks):
+            self.pass_time(LONGEST_WAIT)
+        finite = "ask", SRUN, "cleanup", "cron"
+        if stuck := [task.role for task in self.tasks if task.role in finite]:
             self.judge.broke("deadlock", stuck)
         self.network.recover()  # a paused call may have begun an outage
         for daemon in self.daemons:
@@ -339,6 +370,9 @@ class World:
 
     def _serving(self, job, daemon):
         return NAMESAKE if job.slurm is self.namesake else daemon
+
+    def _granting(self, job, daemon):
+        return 0 if self.quotas.share else self._serving(job, daemon)
 
     def server_of(self, job, daemon):
         return self.daemons[self._serving(job, daemon)]

@@ -38,6 +38,7 @@ class Run:
     steps_ended_at: list[float] = field(default_factory=list)  # by step id
     granted: list[Given] = field(default_factory=list)
     rejected: list[tuple[str, float]] = field(default_factory=list)  # token, and when
+    has_waited: bool = False
     # By token, the times between which the fabric manager forgot that record.
     forgotten: dict[str, tuple[float, float]] = field(default_factory=dict)
 

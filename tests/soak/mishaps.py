@@ -1,6 +1,7 @@
 """What goes wrong during a soak. Each is over when its function returns."""
 
 import math
+import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
@@ -13,13 +14,16 @@ from tests.soak.refusals import (
     FM_DOWN,
     FM_FLAKY,
     NEWCOMER,
+    PAUSED,
     SHARE_FULL,
     SLURM_DOWN,
     SLURM_SLOW,
     taken,
 )
 from tests.soak.target import FM_TIMEOUT, PARTITIONS, PERIOD
+from tests.soak.workload import LONG_WAIT, SHORT_WAIT
 from tests.support.users import OTHER_USER, uid_of
+from tests.support.waiting import wait_for
 
 _PATIENCE = 1  # the seconds after which the daemon takes a silent connection for dead
 _LEDGER_SECONDS = 0.5  # within which a grant is on the disk
@@ -109,18 +113,71 @@ def slow_slurm(workload, dice):
         workload.target.slurm.set_delay(0)
 
 
-def fm_outage(workload, dice):
+@contextmanager
+def fm_stopped(workload):
     with workload.spells.of(FM_DOWN):
         workload.target.sim.stop()
-        _a_while(dice)
+        yield
         workload.target.sim.start()
 
 
-def slurm_outage(workload, dice):
+@contextmanager
+def slurm_stopped(workload):
     with workload.spells.of(SLURM_DOWN):
         workload.target.slurm.set_down()
-        _a_while(dice)
+        yield
         workload.target.slurm.set_down(False)
+
+
+@contextmanager
+def paused(workload):
+    def order(op, **fields):
+        wait_for(lambda: workload.ask(op, os.geteuid(), **fields)["status"] == "ok", op)
+
+    with workload.spells.of(PAUSED):
+        order("pause", reason="new firmware")
+        yield
+        order("resume")
+
+
+def outage(workload, dice, down):
+    """Most are short. Every step that can wait for long enough must get through."""
+    with _waiting_steps(workload) as launch, down(workload):
+        launch()
+        time.sleep(0.2 * (workload.longest_outage / 0.2) ** dice.random())
+
+
+def pause(workload, dice, down=nullcontext):
+    """A restart meanwhile loses the line, but not the pause."""
+    with _waiting_steps(workload) as launch, paused(workload):
+        new = launch()
+        wait_for(lambda: all(run.has_waited for run in new), "new jobs to be turned away")
+        with down(workload):
+            time.sleep(dice.uniform(0, workload.longest_outage / 3))
+
+
+@contextmanager
+def _waiting_steps(workload):
+    """Gives a function that launches them: one of a leased job, and the rest of new jobs.
+
+    It returns the new jobs. No other mishap begins until all the waits are over.
+    """
+    leased, *new = runs = [workload.start(workload.spare_job()) for _ in range(4)]
+    workload.launch(leased, joins=False)
+    waits = (LONG_WAIT, False), (LONG_WAIT, False), (LONG_WAIT, True), (SHORT_WAIT, False)
+    launches = []
+
+    def launch():
+        for run, (wait, is_bare) in zip(runs, waits, strict=True):
+            how = {"mode": "require", "wait": wait, "is_bare": is_bare}
+            launches.append(sruns.submit(workload.launch, run, **how))
+        return new
+
+    with ThreadPoolExecutor(len(runs)) as sruns:
+        yield launch
+    for run, launched in zip(runs, launches, strict=True):
+        launched.result()
+        workload.end(run)
 
 
 def new_rules(workload, dice):
@@ -175,8 +232,7 @@ def stopped_by_sigkill(workload):
 
 
 def restart(workload, dice, down):
-    with down(workload):
-        pass
+    outage(workload, dice, down)
     workload.target.daemon.wait_for_first_sweep()
 
 
@@ -328,10 +384,11 @@ OUTSIDE = {
     "spells of hung records": (hung_records, 12),
     "times that all connections died": (dead_connections, 20),
     "spells of slow Slurm": (slow_slurm, 12),
-    "fabric manager outages": (fm_outage, 12),
+    "fabric manager outages": (partial(outage, down=fm_stopped), 12),
     "reloads with other quotas": (new_rules, 40),
     "spells of a tight pool_share": (tight_share, 12),
-    "Slurm outages": (slurm_outage, 12),
+    "Slurm outages": (partial(outage, down=slurm_stopped), 12),
+    "pauses": (pause, 12),
     "times that ids were given out again": (reused_ids, 12),
     "spells without the ledger's file": (lost_ledger, 12),
     "times that the fabric manager forgot records": (forgotten_records, 12),
@@ -341,6 +398,7 @@ _SIGTERM, _SIGKILL = {"down": stopped_by_sigterm}, {"down": stopped_by_sigkill}
 RESTARTS = {
     "restarts by SIGTERM": (partial(restart, **_SIGTERM), 5),
     "restarts by SIGKILL": (partial(restart, **_SIGKILL), 5),
+    "restarts by SIGKILL, during a pause": (partial(pause, **_SIGKILL), 3),
     "restarts by SIGTERM, with ids given out again": (partial(reused_ids, **_SIGTERM), 4),
     "restarts by SIGKILL, with ids given out again": (partial(reused_ids, **_SIGKILL), 4),
     "restarts by SIGKILL, without the ledger": (partial(lost_ledger, **_SIGKILL), 4),

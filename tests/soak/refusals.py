@@ -18,6 +18,7 @@ FM_DOWN = "the fabric manager was down"
 FM_FLAKY = "the fabric manager kept failing"
 SLURM_DOWN = "Slurm was down"
 DAEMON_DOWN = "the daemon was restarting"
+PAUSED = "the daemon was paused"
 SHARE_FULL = "pool_share was used up"
 SLURM_SLOW = "Slurm was slow"  # no excuse, but it leaves less time for a stall
 STALLED = "this machine stalled"
@@ -103,7 +104,7 @@ def judge_refusals(refusals, spells, requests):
     """Returns a count of each excuse, and the refusals with none. `requests` is the FM's log."""
     excuses, unjust = Counter(), []
     for refusal in refusals:
-        if excuse := _excuse_for(refusal, spells, requests):
+        if excuse := excuse_for(refusal, spells, requests):
             excuses[excuse] += 1
         else:
             unjust.append(f"step {refusal.step} of {refusal.name} ({refusal.reason})")
@@ -113,7 +114,7 @@ def judge_refusals(refusals, spells, requests):
 def circumstances(refusals, spells, mishaps, requests):
     """For each unjust refusal, lines that tell what went on. A seed cannot bring it back."""
     for refusal in refusals:
-        if _excuse_for(refusal, spells, requests):
+        if excuse_for(refusal, spells, requests):
             continue
         start, end = refusal.asked_at, refusal.answered_at
         events = [(end, "refused")]
@@ -137,7 +138,7 @@ def _is_about(request, name):
     return request["path"].endswith(f"/{name}") or body.get("jobID") == name
 
 
-def _excuse_for(refusal, spells, requests):
+def excuse_for(refusal, spells, requests):
     start, end = refusal.asked_at, refusal.answered_at
     seconds = _seconds_of_each(spells, start, end)
     if refusal.code == "namesake":  # no other trouble is a reason to say that
@@ -148,6 +149,8 @@ def _excuse_for(refusal, spells, requests):
         return "its own record hung"
     if seconds[SHARE_FULL] and refusal.code == "pool_full":
         return SHARE_FULL
+    if seconds[PAUSED] and refusal.code == "paused":
+        return PAUSED
     for outage in FM_DOWN, SLURM_DOWN, DAEMON_DOWN:
         if seconds[outage]:
             return outage

@@ -12,12 +12,14 @@ from tests.soak import mishaps
 from tests.soak.judge import Foreign, excuses_for_forgotten_tokens, find_faults, wrong_quotas
 from tests.soak.refusals import circumstances, judge_refusals
 from tests.soak.target import CLUSTER, Target
+from tests.soak.waits import judge_waits
 from tests.soak.workload import Workload
 from tests.support.waiting import wait_for
 
 # The daemon is restarted only in this first part, so that the rest can show its memory growing.
 RESTART_SHARE = 0.3
 _CRON_SECONDS = 3
+_LONGEST_OUTAGE = 15  # seconds; less in a short soak
 # The longest wait for the hundred or so jobs between two mishaps. Generous, for slow machines.
 _STALL_SECONDS = 600
 _FOREIGN = (
@@ -37,6 +39,7 @@ def soak(jobs, at_once, seed, progress=lambda done: None, released=False):
     log_size = 100_000 + 100 * jobs
     with Target(seed=seed, log_size=log_size, released=released) as target:
         workload = Workload(target)
+        workload.longest_outage = min(jobs / 50 + 0.5, _LONGEST_OUTAGE)
         workload.foreign += map(Foreign, target.sim.plant_many(_FOREIGN, steps={"0": [4000]}))
         with workload.spells.watching_for_stalls(target.sim):
             lasting = [_start_lasting_job(workload, jobs + n, stepmgr=n == 2) for n in (1, 2)]
@@ -56,7 +59,9 @@ def soak(jobs, at_once, seed, progress=lambda done: None, released=False):
         faults["crashes"] = crashes + target.daemon.log().split("Traceback")[1:]
         excuses, unjust = judge_refusals(workload.refusals, workload.spells, requests)
         faults["unjust refusals"] = unjust
-        tally = workload.tally
+        waits, faults_of_waits = judge_waits(workload.launches, workload.spells, requests)
+        faults |= faults_of_waits
+        tally = workload.tally + waits
         tally.update({f"refusals because {excuse}": count for excuse, count in excuses.items()})
         for excuse, count in excuses_for_forgotten_tokens(workload.runs).items():
             tally[f"grants of a forgotten token because {excuse}"] = count
@@ -66,7 +71,10 @@ def soak(jobs, at_once, seed, progress=lambda done: None, released=False):
             tally[f"{method} requests judged"] = sum(
                 request["method"] == method for request in requests
             )
-        evidence = circumstances(workload.refusals, workload.spells, workload.mishaps, requests)
+        failures = filter(None, (launch.refusal for launch in workload.launches))
+        evidence = circumstances(
+            [*workload.refusals, *failures], workload.spells, workload.mishaps, requests
+        )
         return Outcome(tally, memory, faults, tuple(evidence))
 
 

@@ -31,6 +31,7 @@ from tests.soak.refusals import (
     LASTING,
     NAME_TAKEN,
     NEWCOMER,
+    PAUSED,
     SLURM_SLOW,
     STALLED,
     Refusal,
@@ -42,6 +43,7 @@ from tests.soak.refusals import (
 )
 from tests.soak.run import Outcome
 from tests.soak.target import Target
+from tests.soak.waits import Launch, judge_waits
 from tests.soak.workload import Workload
 from tests.support.freezing import stopped
 from tests.support.rig import Rig
@@ -65,6 +67,7 @@ def test_a_short_soak_does_no_harm():
         *mishaps.OUTSIDE,
         *mishaps.RESTARTS,
         "ledgers lost or damaged",
+        "waits that outlasted paused",
         *(f"refusals because {why}" for why in (NAME_TAKEN, NEWCOMER)),
     ):
         assert counts[what] > 0
@@ -238,6 +241,35 @@ def test_a_daemon_with_a_defect_is_caught_refusing_unjustly(pki, capsys, mishap,
     assert not excuses
     assert report(Outcome({}, [(2, 30.0)], {"unjust refusals": unjust})) == 1
     assert "  unjust refusals: step 0 of soak-" in capsys.readouterr().out
+
+
+def test_a_daemon_that_calls_a_pause_final_is_caught_failing_steps_that_could_wait(pki):
+    defect = "from slingshot import errors; errors.is_passing = lambda _: False"
+    with Target(pki=pki, defect=defect) as target:
+        mishaps.pause(workload := Workload(target), random.Random(5))
+        _, faults = judge_waits(workload.launches, workload.spells, target.sim.requests())
+    assert "new firmware" in faults["steps that failed though they could wait"][0]
+
+
+@pytest.mark.parametrize(
+    ("ended", "code", "spells", "faults"),
+    [
+        (73, "fm_error", [Spell(FM_DOWN, 9, 71)], ""),
+        (73, "fm_error", [Spell(FM_DOWN, 9, 69)], "failed"),
+        (13, "fm_error", [Spell(FM_DOWN, 9, 80)], "failed"),
+        (70, "paused", [Spell(PAUSED, 9, 71)], ""),
+        (70, "fm_error", [Spell(PAUSED, 9, 71)], "failed"),
+        (11, "namesake", [Spell(NEWCOMER, 9, 12)], ""),
+        (40, None, [Spell(FM_DOWN, 9, 30)], ""),
+        (50, None, [Spell(FM_DOWN, 9, 30), Spell(STALLED, 40, 41)], ""),
+        (50, None, [Spell(FM_DOWN, 9, 30), Spell(PAUSED, 60)], "kept"),
+        (73, "fm_error", [Spell(FM_DOWN, 50, 80), Spell(PAUSED, 9, 30)], "kept"),
+    ],
+)
+def test_trouble_that_ended_within_a_wait_excuses_nothing(ended, code, spells, faults):
+    refusal = code and Refusal("soak-1", 0, 10, ended, "no", code, "require")
+    _, found = judge_waits([Launch("soak-1", 0, 10, ended, 60, "busy", refusal)], spells, [])
+    assert [bool(cases) for cases in found.values()] == [faults == "failed", faults == "kept"]
 
 
 def test_a_daemon_that_takes_every_quota_for_1_is_caught(pki):
