@@ -190,7 +190,7 @@ const char *slingshot_parse_reply(const char *message, size_t length, const char
         return "malformed reply";
     bool granted = equals(status, "granted"), skipped = equals(status, "skipped");
     bool acknowledged = equals(status, "ok");
-    if (to_grant ? acknowledged : granted || skipped)
+    if (to_grant ? acknowledged : granted)
         return "the reply is to another kind of request";
     if (granted && !slingshot_read_grant(message, length, &reply->grant))
         return "malformed grant in the reply";

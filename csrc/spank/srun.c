@@ -268,12 +268,24 @@ static void wait_until_ready(void)
     srun.ask.kind = SLINGSHOT_ASK_GRANT;
 }
 
+/* Under `require` a daemon has the last word, but nothing is worth waiting for. */
+static bool is_mpirun_too_small(void)
+{
+    char reason[SLINGSHOT_ERROR_SIZE];
+    srun.step.nodes = mpirun_nodes(options_most_nodes());
+    srun.ask.may_be_small = srun.step.nodes < srun.settings.min_nodes;
+    if (srun.mode != MODE_REQUIRE)
+        return srun.ask.may_be_small;
+    srun.ask.kind = SLINGSHOT_ASK_READY;
+    wait_choose("0");
+    return ask_daemon(reason, sizeof reason) == SLINGSHOT_SKIPPED;
+}
+
 /* No grant of the step's own could reach the ranks on mpirun's node, so none is asked for. */
 static void prepare_mpirun_step(void)
 {
     srun.for_mpirun = true;
-    if (mpirun_take_grant(&srun.grant, srun.borrowed_step) || is_off() ||
-        mpirun_nodes(options_most_nodes()) < srun.settings.min_nodes)
+    if (mpirun_take_grant(&srun.grant, srun.borrowed_step) || is_off() || is_mpirun_too_small())
         return;
     if (srun.mode == MODE_REQUIRE) {
         slurm_error(REQUIRED MPIRUN_REASON);

@@ -15,9 +15,8 @@
 #include "transport.h"
 
 #define DEFAULT_CREDENTIAL_SECONDS 120
-#define LAUNCH_SECONDS                                                                             \
-    2 /* from the end of the wait until the nodes have checked the credential                      \
-       */
+/* From the end of the wait until the nodes have checked the credential. */
+#define LAUNCH_SECONDS 2
 
 /* Weak, so that the plugin loads without them. From Slurm 26.05, srun notes its signals here. */
 extern int srun_destroy_sig __attribute__((weak));

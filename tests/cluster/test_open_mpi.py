@@ -39,9 +39,19 @@ def test_by_itself_it_gets_none_and_fails_if_they_are_required(site, mpirun):
     assert line.endswith(ADVICE)
 
 
-def test_below_the_threshold_it_runs_silently(site, mpirun):
-    site.cluster.plug(min_nodes=4)
+@pytest.mark.parametrize("min_nodes", [1, 4])
+def test_below_the_threshold_it_runs_silently(site, mpirun, min_nodes):
+    site.cluster.plug(min_nodes=min_nodes)
+    if min_nodes == 1:
+        site.start_daemon(hwcoll_num_nodes=4)
     assert site.finish(site.submit(mpirun(), "-N3", "--hwcoll=require")) == "TASK -\n" * 3
+
+
+def test_a_min_nodes_above_the_threshold_hides_no_miss(site, mpirun):
+    site.cluster.plug(min_nodes=4)
+    site.start_daemon(hwcoll_num_nodes=3)
+    site.wait_for_state(job := site.submit(mpirun(), "-N3", "--hwcoll=require"), "FAILED")
+    assert ADVICE in site.output(job)
 
 
 def test_under_run_all_ranks_share_one_grant(site, mpirun, public_admin):

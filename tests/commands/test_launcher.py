@@ -58,7 +58,7 @@ def test_a_granted_command_gains_only_our_variables(site, launcher, hostile):
     before = environment_of(site.run("env", "-0", env=env).stdout)
     after = environment_of(site.run(launcher, "run", "--", "env", "-0", env=env).stdout)
     assert all(after.pop(name) for name in VARIABLES)
-    assert after == before | {"SLURM_SLINGSHOT_RUN": "1"}
+    assert after == before
 
 
 def test_a_library_path_that_python_needs_stays_out_of_the_command(tmp_path):

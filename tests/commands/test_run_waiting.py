@@ -22,7 +22,6 @@ from tests.support.waiting import wait_for
 
 REQUIRE = "--hwcoll=require"
 JOBS_WAIT = "SLURM_SPANK__SLURM_SPANK_OPTION_slingshot_hwcoll_wait"
-HAS_GRANT = "SLURM_SLINGSHOT_RUN"
 WAITING_KEYS = {"waited_ms", "left_ms", "cause", "hold_ms"}
 JOB, SMALL_JOB = 7, 8
 
@@ -201,14 +200,6 @@ def test_the_wait_is_the_options_then_the_jobs_then_the_sites(host):
     assert wait_and_passed_on("--wait=1e12") == (86400, "86400")
 
 
-def test_the_command_is_told_whether_it_has_a_grant(host):
-    daemon = host.daemon(refused("pool_full"), healthy)
-    stale = {HAS_GRANT: "stale"}
-    assert HAS_GRANT not in host.run([daemon], env=stale)[1]
-    assert HAS_GRANT not in host.run([daemon], "--hwcoll=off", env=stale)[1]
-    assert host.run([daemon], env=stale)[1][HAS_GRANT] == "1"
-
-
 def test_it_waits_for_slurm_then_munged_then_the_daemon(host, public_dir):
     port, own = free_port(), Munged(public_dir / "munge")
     host.slurm.set_down()
@@ -292,7 +283,8 @@ def test_time_spent_stopped_is_not_counted(host, options):
 def test_a_small_required_job_asks_once_and_runs_without(host, script):
     daemon = host.daemon(script)
     status, environment, said = host.run([dead_address(), daemon], REQUIRE, job=SMALL_JOB)
-    assert (status, HAS_GRANT in environment, said, len(daemon.calls)) == (0, False, [], 1)
+    assert (status, said, len(daemon.calls)) == (0, [], 1)
+    assert "FI_CXI_COLL_JOB_ID" not in environment
 
 
 def test_a_small_job_that_the_daemon_would_serve_is_like_any_other(host):

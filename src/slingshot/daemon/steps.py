@@ -90,9 +90,8 @@ class Steps:
     def _reply(
         self, request: StepRequest, arrived: float, outcome: Outcome, facts: RunFacts | None = None
     ) -> Message:
-        is_refused = isinstance(outcome, SlingshotError)
-        if request.step == NEXT_STEP and not is_refused:
-            return {"status": "ok"}
+        if request.step == NEXT_STEP and not isinstance(outcome, SlingshotError):
+            return {"status": "ok" if outcome else "skipped"}
         if isinstance(outcome, SlingshotError):
             reply = _no_grant(request, outcome)
             # The client comes back, and its last request stands for the step.

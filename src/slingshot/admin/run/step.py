@@ -40,8 +40,6 @@ from slingshot.text import printable
 _INHERITED_MODE = "SLURM_SPANK__SLURM_SPANK_OPTION_slingshot_hwcoll"
 _INHERITED_ADDRS = f"{_INHERITED_MODE}_addrs"
 _INHERITED_WAIT = f"{_INHERITED_MODE}_wait"
-# Tells the plugin that the launcher's own ranks have the variables.
-_HAS_GRANT = "SLURM_SLINGSHOT_RUN"
 # The client gives up this much sooner than we do, because it can say more exactly why.
 _CLIENT_MARGIN_SECONDS = 0.05
 _OUTSIDE = "run works only inside an allocation"
@@ -84,12 +82,11 @@ class Step:
         """Returns the status that a shell would give."""
         # A step holds nothing until its command takes an address, so a signal may end us here.
         grant = None if self._mode is Mode.OFF else self._obtain()
-        ours = *VARIABLES, _HAS_GRANT
         environment = {
-            name: value for name, value in callers_environment().items() if name not in ours
+            name: value for name, value in callers_environment().items() if name not in VARIABLES
         }
         if grant:
-            environment |= grant.environment() | {_HAS_GRANT: "1"}
+            environment |= grant.environment()
         if self._chosen:
             # Launchers start their helpers through srun, which must not follow another choice.
             environment[_INHERITED_MODE] = self._chosen
