@@ -12,7 +12,7 @@ struct slingshot_ask {
     } kind;
     uint32_t addrs;
     struct slingshot_wait wait; /* its seconds include waited_ms */
-    bool may_be_small;          /* ask once; if none of this cluster's daemons answers, skip it */
+    bool may_be_small;          /* ask once; if no daemon serves this cluster, skip it */
 
     /* Zero at first. */
     bool is_ready;                   /* the last call was for SLINGSHOT_ASK_READY, and succeeded */

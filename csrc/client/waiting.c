@@ -25,7 +25,8 @@ static void add_wait(struct slingshot_request *request, const struct slingshot_a
 
 static bool is_unserved(const struct slingshot_call *call)
 {
-    return !call->heard || !strcmp(call->code, "wrong_cluster") || !strcmp(call->code, "version");
+    return !call->heard || !strcmp(call->code, "wrong_cluster") || !strcmp(call->code, "version") ||
+           !strcmp(call->code, "disabled");
 }
 
 /* Returns whether the cause is a new one. */

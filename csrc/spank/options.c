@@ -135,6 +135,29 @@ uint32_t options_most_nodes(void)
     return slurm_option_isset(opt, "nodelist") ? nodes.min : UINT32_MAX;
 }
 
+/* Inside a job, the environment always supplies --nodes, so slurmctld is asked only from outside.
+ */
+bool options_job_is_below(uint32_t nodes)
+{
+    char cluster[2];
+    if (nodes < 2 || read_option("nodes").max || options_other_cluster(cluster, sizeof cluster))
+        return false;
+#if SLURM_VERSION_NUMBER >= SLURM_VERSION_NUM(26, 5, 0)
+    slurm_step_id_t job = SLURM_STEP_ID_INITIALIZER;
+    job.job_id = options_job();
+#else
+    uint32_t job = options_job();
+#endif
+    job_info_msg_t *found;
+    if (slurm_load_job(&found, job, SHOW_ALL) != SLURM_SUCCESS)
+        return false;
+    uint64_t total = 0;
+    for (uint32_t i = 0; i < found->record_count; i++)
+        total += found->job_array[i].num_nodes;
+    slurm_free_job_info_msg(found);
+    return total < nodes;
+}
+
 const char *options_command(void)
 {
     char **word = command_line;
@@ -157,11 +180,16 @@ static void change_each_component(void (*change)(void *options, const char *text
     slurm_list_iterator_destroy(components);
 }
 
-/* The names come first as srun stops at NONE, and last to override the user's NAME=VALUE. */
+/*
+ * The names come first, as srun stops at NONE. They come again last only to override the user's
+ * NAME=VALUE, since an unpaired quote in any value would swallow them.
+ */
 static void add_exports(void *options, const char *names)
 {
     char *theirs = slurm_option_get(options, "export"), *all;
-    if (asprintf(&all, "%s%s,%s", names, theirs ? theirs : "ALL", names) > 0) {
+    bool sets_ours = theirs && strstr(theirs, "FI_CXI_");
+    if (asprintf(&all, "%s%s%s%s", names, theirs ? theirs : "ALL", sets_ours ? "," : "",
+                 sets_ours ? names : "") > 0) {
         slurm_option_set(options, "export", all, false);
         free(all);
     }

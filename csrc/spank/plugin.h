@@ -28,6 +28,7 @@ bool options_make_step_in_job(void); /* an ordinary step, in a job that exists a
 bool options_other_cluster(char *name, size_t size); /* false, and `name` untouched, without -M */
 uint32_t options_job(void);        /* 0 if unknown. For an array's element, it asks slurmctld */
 uint32_t options_most_nodes(void); /* UINT32_MAX if the options set no bound */
+bool options_job_is_below(uint32_t nodes); /* for certain, where the options give no node count */
 const char *options_command(void); /* of the first component, while that is being parsed, or NULL */
 
 /* These two are for nodes that lack the plugin, and act on a step that is about to be launched. */

@@ -263,7 +263,8 @@ static void wait_until_ready(void)
         srun.step.nodes = UINT32_MAX;
     srun.ask.kind = SLINGSHOT_ASK_READY;
     if (srun.mode == MODE_REQUIRE && wait_seconds(&srun.settings) &&
-        srun.step.nodes >= srun.settings.min_nodes)
+        srun.step.nodes >= srun.settings.min_nodes &&
+        !options_job_is_below(srun.settings.min_nodes))
         ask_daemon(reason, sizeof reason);
     srun.ask.kind = SLINGSHOT_ASK_GRANT;
 }
@@ -342,10 +343,12 @@ void srun_init(spank_t spank, int argc, char **argv)
 /* A batch script gets the first component's options only. Unlike it, salloc's shell gets all. */
 static void refuse_late_requirement(void)
 {
-    static bool first_chose;
+    static bool first_requires;
+    const char *inherited = inherited_value(INHERITED_MODE);
     if (srun.components == 1)
-        first_chose = srun.mode != MODE_UNSET || inherited_value(INHERITED_MODE);
-    if (srun.mode == MODE_REQUIRE && !first_chose &&
+        first_requires = srun.mode == MODE_UNSET ? inherited && strcmp(inherited, "require") == 0
+                                                 : srun.mode == MODE_REQUIRE;
+    if (srun.mode == MODE_REQUIRE && !first_requires &&
         strcmp(program_invocation_short_name, "sbatch") == 0) {
         slurm_error(
             "slingshot: give --hwcoll=require with the first component of a heterogeneous job");

@@ -128,10 +128,14 @@ def test_a_required_step_below_min_nodes_follows_the_daemons_threshold(cluster, 
     assert small() == (0, [variables_of(0)], [])
     daemon.script = replying(status="refused", code="no_quota", reason="a rule")
     assert small() == (1, [], [f"{REQUIRED}a rule"])
-    for status, code in ("skipped", None), ("unavailable", "wrong_cluster"):
+    for status, code in (
+        ("skipped", None),
+        ("unavailable", "wrong_cluster"),
+        ("refused", "disabled"),
+    ):
         daemon.script = replying(status=status, code=code, reason="no")
         assert small() == (0, [{}], [])
-    assert len(daemon.requests("grant")) == 4
+    assert len(daemon.requests("grant")) == 5
     configure(f"server={dead_address()} min_nodes=2 timeout_ms=600000")
     assert small() == (0, [{}], [])
 

@@ -226,7 +226,10 @@ def test_a_requirement_on_a_later_component_only_is_refused(site):
     late = "-N1", ":", "-N1", "--hwcoll=require"
     by_lua = site.run("salloc", *late, "true", check=False)
     by_plugin = site.run("sbatch", *late, "--wrap=true", check=False)
-    for result in by_lua, by_plugin:
+    overruled = site.run("sbatch", "--hwcoll=off", *late, "--wrap=true", check=False)
+    inside = {"SLURM_SPANK__SLURM_SPANK_OPTION_slingshot_hwcoll": "auto"}
+    inherited = site.run("sbatch", *late, "--wrap=true", check=False, env=inside)
+    for result in by_lua, by_plugin, overruled, inherited:
         assert result.returncode == 1
         assert "give --hwcoll=require with the first component" in result.stderr
     assert "submission failed" not in by_plugin.stderr  # so it holds without job_submit.lua

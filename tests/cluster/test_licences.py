@@ -107,6 +107,18 @@ def test_auto_jobs_asking_at_once_fill_the_open_share_and_no_more(site):
     assert site.sim.stats()["reserved"] == 21
 
 
+def test_a_licensed_job_waits_if_the_pool_has_no_room_for_it_after_all(site):
+    """As when `scontrol reconfigure` makes Slurm pass on a completing job's licence."""
+    start(site, pool=8, fm_pool=4)
+    first = submit_held_open(site, *REQUIRE)
+    records_given(site, first)
+    second = submit_held_open(site, *REQUIRE)
+    wait_for(lambda: "waiting up to" in site.output(second), "the second job to wait")
+    let_end(site, first)
+    assert records_given(site, second) == [f"prod-{second}"] * 2
+    let_end(site, second)
+
+
 def test_a_quota_larger_than_the_pool_is_refused_without_asking_the_fabric(site):
     start(site, pool=3)
     result = site.run("srun", *REQUIRE, site.show_env, check=False)

@@ -109,6 +109,7 @@ def test_a_node_without_the_plugin_gets_what_the_others_get(uneven_site):
         )
         exported = tasks_in(step.stdout, "kept" if "ALL" in export else "-")
         assert exported == [tasks[0] | {STEP: exported[0][STEP]}] * 4
+    assert site.run(*srun, "--export=ALL,MINE=it's", "printenv", "MINE").stdout == "it's\n" * 4
     first, last = (("--export=NONE", "-N1", "-w", node, site.show_env) for node in ("n1", "n4"))
     for one, other in (first, last), (last[1:], first[1:]):
         mixed = tasks_in(site.run("srun", *one, ":", *other).stdout)

@@ -99,6 +99,15 @@ def test_a_wait_that_runs_out_fails_one_step_with_the_cause(site):
     assert "--hwcoll-wait: expected seconds, from 0 to 86400" in bad.stderr
 
 
+def test_a_small_job_joined_from_outside_waits_for_no_daemon(site):
+    site.cluster.plug(min_nodes=3, require_wait=5)
+    for nodes, waits in (2, False), (3, True):
+        job = site.allocate(f"-N{nodes}")
+        result = site.run("srun", f"--jobid={job}", REQUIRE, "true", check=False)
+        assert (result.returncode, "waiting up to" in result.stderr) == (waits, waits)
+        site.run("scancel", job)
+
+
 @pytest.mark.parametrize("how", ["Ctrl-C", "scancel"])
 def test_an_interrupted_wait_leaves_nothing_behind(site, how):
     pause(daemon := site.start_daemon())

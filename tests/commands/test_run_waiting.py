@@ -200,6 +200,12 @@ def test_the_wait_is_the_options_then_the_jobs_then_the_sites(host):
     assert wait_and_passed_on("--wait=1e12") == (86400, "86400")
 
 
+def test_it_tells_a_daemon_that_it_has_found_none(host):
+    daemon = host.daemon(refused("paused"), stopping, healthy)
+    assert_granted(host.start([daemon], REQUIRE))
+    assert [call.request.get("cause") for call in daemon.calls[:3]] == [None, "paused", "no_daemon"]
+
+
 def test_it_waits_for_slurm_then_munged_then_the_daemon(host, public_dir):
     port, own = free_port(), Munged(public_dir / "munge")
     host.slurm.set_down()
@@ -278,7 +284,12 @@ def test_time_spent_stopped_is_not_counted(host, options):
 
 @pytest.mark.parametrize(
     "script",
-    [replying(status="skipped"), unavailable("wrong_cluster"), unavailable("version"), stopping],
+    [
+        replying(status="skipped"),
+        *map(unavailable, ["wrong_cluster", "version"]),
+        refused("disabled"),
+        stopping,
+    ],
 )
 def test_a_small_required_job_asks_once_and_runs_without(host, script):
     daemon = host.daemon(script)

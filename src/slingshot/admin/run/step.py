@@ -140,6 +140,10 @@ class Step:
         """The daemon's threshold may be below min_nodes, and only the daemon can say so."""
         try:
             return self._ask(site, job, _deadline(site), persist=False)
+        except Refused as refusal:
+            if refusal.code != Code.DISABLED:
+                raise
+            return None
         except (TryAgain, AuthError) as error:
             refusals = error.refusals.values() if isinstance(error, Unserved) else ()
             if any(one.get("code") not in (Code.WRONG_CLUSTER, Code.VERSION) for one in refusals):

@@ -90,8 +90,8 @@ class Waiter:
             if isinstance(error, SlurmError):
                 self._announce(Code.SLURM_ERROR, error)
             else:
-                self.cause = NO_DAEMON
-                self._announce(self.cause, error)
+                self._cause = NO_DAEMON
+                self._announce(self._cause, error)
         else:
             return False
         if held and self._round.spent >= self._hold / 2:
