@@ -151,6 +151,15 @@ def test_with_two_daemons_a_slow_fm_causes_one_post_and_one_step(site):
     wait_for(one_was_enough, "a grant that only one daemon worked on")
 
 
+def test_two_paused_daemons_count_a_step_once(site):
+    site.cluster.plug(daemons=2)
+    daemons = site.start_daemon(), site.start_daemon()
+    for daemon in daemons:
+        pause(daemon)
+    site.step(job := site.allocate())
+    assert [step["outcome"] for one in daemons for step in story(one, job)] == ["paused"]
+
+
 def test_a_daemon_that_is_paused_or_cut_off_fails_over(site):
     site.cluster.plug(daemons=2)
     first = site.start_daemon(ready=False, fm_url="https://127.0.0.1:1", fm_mtls_url=None)

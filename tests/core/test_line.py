@@ -95,20 +95,42 @@ def test_a_recovering_fm_gets_only_a_few_at_once(start, monkeypatch):
 
 
 def test_room_goes_to_whoever_began_to_wait_first_and_not_to_a_newcomer(start):
-    site = start(pool_share=8, hwcoll_max_addrs_per_job=8)
+    site = start(pool_share=8)
     site.grant(1), site.grant(2)
-    small = hold(site, 4, Code.POOL_FULL, spent=10)
-    large = hold(site, 3, Code.POOL_FULL, spent=20, require=True, addrs=8)
-    site.slurm.set(1, "COMPLETED")
-    wait_for(lambda: "prod-1" not in site.sim.jobs(), "the first in line to look for room")
+    later, earlier = (hold(site, job, Code.POOL_FULL, spent) for job, spent in [(4, 10), (3, 20)])
     with pytest.raises(Refused, match=r"2 step\(s\) began to wait for room earlier"):
         site.grant(5, wait=LONG)
+    wait_for(lambda: earlier.job.failures >= 2, "the first in line to look for room")
+    assert not later.job.failures
 
-    site.slurm.set(2, "COMPLETED")
-    assert heard(site, large) == "prod-3"
-    assert not small.outcome.done()
+    site.slurm.set(1, "COMPLETED")
+    assert heard(site, earlier) == "prod-3"
+    assert not later.outcome.done()
     site.slurm.set(3, "COMPLETED")
-    assert heard(site, small) == "prod-4"
+    assert heard(site, later) == "prod-4"
+
+
+@pytest.mark.parametrize(("ended", "served"), [([1], "prod-4"), ([1, 2], "prod-3")])
+def test_a_smaller_step_passes_only_one_that_does_not_fit(start, ended, served):
+    site = start(pool_share=8, hwcoll_max_addrs_per_job=8)
+    site.grant(1), site.grant(2)
+    for job in ended:
+        site.slurm.set(job, "COMPLETED")
+    large = hold(site, 3, Code.POOL_FULL, spent=20, require=True, addrs=8)
+    small = hold(site, 4, Code.POOL_FULL, spent=10)
+    first, other = (small, large) if served == "prod-4" else (large, small)
+    assert (heard(site, first), other.outcome.done()) == (served, False)
+
+
+def test_a_jobs_other_steps_need_no_room_once_it_has_its_record(start):
+    site = start(pool_share=4)
+    site.grant(1)
+    first, _, again = (
+        hold(site, job, Code.POOL_FULL, spent, step=step)
+        for job, step, spent in [(2, 0, 30), (3, 0, 20), (2, 1, 10)]
+    )
+    site.slurm.set(1, "COMPLETED")
+    assert heard(site, first) == heard(site, again) == "prod-2"
 
 
 def test_the_last_try_gives_way_to_nobody(start):
@@ -124,7 +146,7 @@ def test_a_licensed_job_does_not_wait_behind_those_that_want_the_open_share(star
     site.sweep()
     site.grant(1)
     waiter = hold(site, 2, Code.POOL_FULL, spent=60)
-    wait_for(lambda: waiter.is_covered is False, "Slurm's word on the job")
+    wait_for(lambda: waiter.job.is_covered is False, "Slurm's word on the job")
     site.slurm.set(3, licences=1)
     assert site.grant(3, wait=LONG).name == "prod-3"
     assert not waiter.outcome.done()
@@ -177,6 +199,66 @@ def test_bad_records_at_the_front_hold_up_nobody(start, monkeypatch):
         hold(site, job, Code.FM_ERROR, spent=100)
     assert heard(site, hold(site, 9, Code.FM_ERROR)) == "prod-9"
     assert len(site.service.line.waiting()) == 8
+
+
+def test_a_bad_records_failures_count_for_all_its_steps_and_their_later_holds(start):
+    site = start()
+    site.sim.add_fault("status", status=400, name="prod-1")
+    old = hold(site, 1, Code.FM_ERROR, spent=100)
+    wait_for(lambda: old.job.failures >= 2, "the record to fail twice")
+    for step in range(400):
+        hold(site, 1, Code.FM_ERROR, spent=100, step=step)
+    site.service.line.leave(old)
+    assert heard(site, hold(site, 2, Code.FM_ERROR)) == "prod-2"
+
+
+def test_steps_that_a_lease_serves_are_not_paced(make_sim):
+    site = CoreSite(make_sim(), Clock())
+    site.clock.time += 10
+    site.grant(1)
+    waiters = [hold(site, 1, Code.QUEUED, 9 - step, step=step) for step in range(1, 6)]
+    site.clock.time += 0.2
+    for _ in waiters:
+        site.clock.time += 0.02
+        run_due(site.service.line.turns)
+    assert [waiter.outcome.done() for waiter in waiters] == [True] * 5
+
+
+def test_in_a_pause_a_job_with_a_record_is_served_without_a_lease(start):
+    site = start(check_every_step="yes")
+    site.grant(1)
+    site.service.set_pause(PAUSE)
+    assert heard(site, hold(site, 1, Code.PAUSED, step=1)) == "prod-1"
+
+
+def test_an_outage_that_was_met_while_slurm_was_silent_is_probed_too(start):
+    site = start()
+    site.sim.add_fault("status", status=503)
+    site.slurm.set(1)
+    released = threading.Event()
+    site.slurm.after_query = lambda: released.wait(SECONDS)
+    try:
+        site.service.set_up(site.request(1, wait=LONG), SECONDS)
+        wait_for(lambda: site.service.outage.seconds_down, "a probe", SECONDS / 2)
+    finally:
+        released.set()
+
+
+def test_a_grant_ends_an_outage_that_only_the_probe_has_seen(start):
+    site = start()
+    site.sim.add_fault("status", status=429, retry_after=120, name="prod-4294967295")
+    site.service.outage.suspect()
+    wait_for(lambda: site.service.outage.seconds_down, "a probe")
+    site.service.outage.timer.stop()
+    wait_for(lambda: not site.service.outage.timer.active, "the probe to end")
+    site.grant(1)
+    assert (site.service.outage.error, site.service.outage.seconds_down) == (None, 0)
+
+
+def test_an_fm_that_refuses_the_probes_name_is_up(start):
+    site = start()
+    site.sim.add_fault("status", status=400, name="prod-4294967295")
+    assert site.service.outage.check().exception(SECONDS) is None
 
 
 def test_a_step_hears_of_each_new_cause(start):

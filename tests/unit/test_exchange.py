@@ -46,3 +46,21 @@ def test_reply_that_is_partly_sent_during_a_tick_goes_on_at_the_next(seconds_lef
                 work()
         with client.makefile("rb") as received:
             assert received.read() == wire.frame(SIGNED)
+
+
+def test_a_request_that_was_turned_away_keeps_no_place_in_line():
+    auth = SimpleNamespace(
+        accept=lambda _: (0, wire.encode({"op": "grant"}), None), signer="munged"
+    )
+    left, unfinished = [], {}
+    with (
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        socket.create_connection(listener.getsockname(), 30),
+        listener.accept()[0] as connection,
+    ):
+        connection.setblocking(False)
+        exchange = Exchange(connection, auth, Trouble("it"), unfinished)
+        exchange.overdue(time.monotonic() + 60, stuck=True)
+        exchange.decode(b"")
+        exchange.serve(lambda *_: Deferred(Future(), lambda: 60, dict, lambda: left.append(True)))
+    assert (left, unfinished) == ([True], {})

@@ -17,6 +17,7 @@ from slingshot.model import MAX_ID, RecordName
 
 PROBE_SECONDS = 1
 _FAILED_PROBES = 2  # in a row, to call it an outage
+_NAME_REFUSED = 400, 422  # as good as a 404: a fabric manager may not take so high an id
 
 
 class Outage:
@@ -40,9 +41,14 @@ class Outage:
         """For how long every probe has failed."""
         return self._core.runtime.now() - self._failing_since if self._failures else 0
 
-    def suspect(self) -> None:
+    def suspect(self, error: FabricError | None = None) -> None:
         """Never waits. Call it when a request has failed."""
-        self.timer.add(None, PROBE_SECONDS)
+        if not error or error.transient or error.outage:
+            self.timer.add(None, PROBE_SECONDS)
+
+    def dismiss(self) -> None:
+        """Call it when a job has got its record, which proves more than any probe."""
+        self._failures, self._probe_error = 0, None
 
     def check(self) -> Future[None]:
         """Never waits. Drops every back-off, and probes now. The future fails with the cause."""
@@ -61,6 +67,8 @@ class Outage:
         try:
             self.breaker.call(None, partial(self._core.fabric.peek, str(name)))
         except FabricError as error:
+            if error.status in _NAME_REFUSED:
+                return self.dismiss()
             if not self._failures:
                 self._failing_since = began
             # A copy, since a traceback holds on to the request and its connection.
@@ -68,4 +76,4 @@ class Outage:
             self._failures += 1
             self.suspect()
             raise
-        self._failures, self._probe_error = 0, None
+        self.dismiss()

@@ -124,10 +124,10 @@ class Registrar:
                 # GET first, so that a restart never depends on how a second POST is treated.
                 found = self._find_or_make(step, run, job, reading or self._read(step, run.name))
                 self._trouble.clear()
+                self._outage.dismiss()
                 return found
             except FabricError as error:
-                if error.transient or error.outage:
-                    self._outage.suspect()
+                self._outage.suspect(error)
                 conflicts += error.fault is FmFault.CONFLICT
                 worth_it = error.transient and conflicts < MAX_CONFLICTS and not step.outage()
                 step.last_error = error
@@ -293,7 +293,11 @@ class Registrar:
         return reading
 
     def _get(self, name: RecordName) -> Record | None:
-        return self.breaker.call(name.job, partial(self._inventory.get, name))
+        try:
+            return self.breaker.call(name.job, partial(self._inventory.get, name))
+        except FabricError as error:
+            self._outage.suspect(error)  # the caller may be reading ahead, and never try again
+            raise
 
 
 def _failure_to_pass_on(step: Step) -> tuple[float, TryAgain] | None:

@@ -144,6 +144,8 @@ class Exchange:
             self.acknowledge()
         if not self._right_to_reply.acquire(blocking=False):
             del self._unfinished[self]
+            if isinstance(answer, Deferred) and answer.on_hang_up:
+                answer.on_hang_up()
         elif isinstance(answer, Deferred):
             self._right_to_reply.release()
             self._deferred, self._check_at = answer, 0

@@ -97,6 +97,8 @@ class Steps:
             # The client comes back, and its last request stands for the step.
             if request.step == NEXT_STEP or (request.will_ask_again and is_passing(outcome)):
                 return reply
+            if request.has_other_daemon and reply.get("code") == Code.PAUSED:
+                return reply  # and so does the next daemon's answer
         elif outcome:
             if (run := self._service.runs.get(request.job)) and (ahead := run.ahead):
                 facts, arrived, run.ahead = facts or ahead[0], arrived - ahead[1], None
