@@ -54,7 +54,9 @@ def test_probing_too_seldom_keeps_a_step_waiting(monkeypatch):
         return await take_turn(self, key) and 60
 
     monkeypatch.setattr(Outage, "_take_turn", slowly)
-    monkeypatch.setattr(Outage, "suspect", lambda self: self._failures or self.timer.add(None, 1))
+    monkeypatch.setattr(
+        Outage, "suspect", lambda self, *_: self._failures or self.timer.add(None, 1)
+    )
     assert_search_breaks("kept waiting")
 
 
