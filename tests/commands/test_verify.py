@@ -137,6 +137,7 @@ def test_fault_at_the_fabric_manager_fails_its_stage(site, fault, options, stage
     assert status == 1
     # On a busy machine, so short a time-out may fail the other release too.
     assert words in failed[stage]
+    assert "waiting up to" not in failed[stage]
     assert live_jobs(site) == []
 
 

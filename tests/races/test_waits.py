@@ -19,7 +19,7 @@ def assert_search_breaks(invariant):
 
 def test_no_schedule_breaks_an_invariant():
     moves = "wait_through_trouble", "change_runs_before_the_step_exists", "interrupt_a_wait"
-    tally = search(20, moves=[*moves, "restart"])
+    tally = search(60, moves=[*moves, "restart"])
     for event in (
         *(f"waits that outlasted {cause}" for cause in ("fm_error", "paused", "no_daemon")),
         "waits in vain: Slurm or the fabric manager was down",

@@ -57,9 +57,10 @@ class Launch:
             raise Killed
         if (step, wait.spent, wait.cause, hold) != self._round:
             self._round = step, wait.spent, wait.cause, hold
-            self._round_began, self._latest = world.now, {}
+            self._round_began, self._latest, self._were_away = world.now, {}, set()
         self._latest[daemon] = None
         if world.now < world.away_until[daemon]:
+            self._were_away.add(daemon)
             return None
         asked = world.send(
             self.step,
@@ -77,6 +78,7 @@ class Launch:
         if not self.is_alive:
             raise Killed
         if asked.task.killed:
+            self._were_away.add(daemon)
             world.tally["holds that a restart broke"] += bool(hold)
             return None
         self._latest[daemon] = asked
@@ -92,7 +94,10 @@ class Launch:
             excuses = [asked.incurable for asked in answers if asked]
             excuse = next(filter(None, excuses), None)
         else:
-            excuses = [asked.excuse if asked else "its daemon was away" for asked in answers]
+            excuses = [
+                asked.excuse if asked and daemon not in self._were_away else "its daemon was away"
+                for daemon, asked in self._latest.items()
+            ]
             excuse = all(excuses) and excuses[0]
         world.tally[f"waits in vain: {excuse}"] += 1
         if not excuse:

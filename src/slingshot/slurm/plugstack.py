@@ -18,6 +18,10 @@ from slingshot.slurm.conf import CACHED_CONF, USUAL_CONF, read_slurm_conf
 from slingshot.slurm.run import run_slurm, show_config
 from slingshot.text import printable
 
+# sbatch and salloc leave their --hwcoll here, and srun takes it from here.
+INHERITED_MODE = "SLURM_SPANK__SLURM_SPANK_OPTION_slingshot_hwcoll"
+INHERITED_ADDRS = f"{INHERITED_MODE}_addrs"
+INHERITED_WAIT = f"{INHERITED_MODE}_wait"
 PLUGIN = "spank_slingshot.so"
 NOTIFY = "slingshot-notify"  # takes the same arguments, from EpilogSlurmctld
 SWITCH_PLUGIN = "switch_slingshot_hwcoll.so"  # reads them from the same line

@@ -32,14 +32,16 @@ from slingshot.protocol import discovery
 from slingshot.protocol.client import Client, Unserved
 from slingshot.protocol.wire import Message, ReplyStatus
 from slingshot.slurm.commands import SlurmCommands
-from slingshot.slurm.plugstack import PluginSettings, parse_wait
+from slingshot.slurm.plugstack import (
+    INHERITED_ADDRS,
+    INHERITED_MODE,
+    INHERITED_WAIT,
+    PluginSettings,
+    parse_wait,
+)
 from slingshot.slurm.source import readable
 from slingshot.text import printable
 
-# sbatch and salloc leave their --hwcoll here, and srun takes it from here.
-_INHERITED_MODE = "SLURM_SPANK__SLURM_SPANK_OPTION_slingshot_hwcoll"
-_INHERITED_ADDRS = f"{_INHERITED_MODE}_addrs"
-_INHERITED_WAIT = f"{_INHERITED_MODE}_wait"
 # The client gives up this much sooner than we do, because it can say more exactly why.
 _CLIENT_MARGIN_SECONDS = 0.05
 _OUTSIDE = "run works only inside an allocation"
@@ -63,16 +65,16 @@ class Step:
         say: Callable[[str], None],
         addrs: int | None = None,
     ) -> None:
-        inherited = os.environ.get(_INHERITED_MODE)
+        inherited = os.environ.get(INHERITED_MODE)
         self._chosen = mode
         self._mode = mode or next((one for one in Mode if one == inherited), None)
         self._wait, self._overrides, self._say = wait, overrides, say
         if wait is None:
             required = self._mode is Mode.REQUIRE
-            wait = parse_wait(os.environ.get(_INHERITED_WAIT, "")) if required else 0
+            wait = parse_wait(os.environ.get(INHERITED_WAIT, "")) if required else 0
         self._waiter = Waiter(wait, say)
         self._key = f"run-{os.urandom(8).hex()}"
-        self._addrs = addrs or parse_addrs(os.environ.get(_INHERITED_ADDRS, ""))
+        self._addrs = addrs or parse_addrs(os.environ.get(INHERITED_ADDRS, ""))
         self._job_id = _job_id()
         self._site: PluginSettings | None = None
         self._job: _Job | None = None
@@ -89,11 +91,11 @@ class Step:
             environment |= grant.environment()
         if self._chosen:
             # Launchers start their helpers through srun, which must not follow another choice.
-            environment[_INHERITED_MODE] = self._chosen
+            environment[INHERITED_MODE] = self._chosen
         if self._addrs:
-            environment[_INHERITED_ADDRS] = str(self._addrs)
+            environment[INHERITED_ADDRS] = str(self._addrs)
         if self._wait is not None:
-            environment[_INHERITED_WAIT] = str(min(math.ceil(self._wait), MAX_WAIT_SECONDS))
+            environment[INHERITED_WAIT] = str(min(math.ceil(self._wait), MAX_WAIT_SECONDS))
         release = partial(self._release, grant) if grant else None
         return launch.supervise(command, environment, afterwards=release)
 

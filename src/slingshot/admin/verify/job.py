@@ -14,6 +14,7 @@ from slingshot.admin.verify.waiting import wait
 from slingshot.errors import SlingshotError, SlurmError
 from slingshot.model import Mode
 from slingshot.slurm import hostlists
+from slingshot.slurm.plugstack import INHERITED_WAIT
 from slingshot.slurm.run import SQUEUE_JOBS, UNKNOWN_JOB, change_slurm, run_slurm, start_slurm
 from slingshot.text import printable
 
@@ -160,10 +161,12 @@ class Job:
         size = f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1"
         srun = "srun", f"--jobid={self.id}", *size, *options, self._mode, "--mpi=none", "--chdir=/"
         argv = *srun, "/bin/sh", "-c", SCRIPT, MARK, *self._arguments
+        # Trouble is to be reported, not waited out. An older plugin would reject --hwcoll-wait.
+        extra = {**ASK_PLUGIN, INHERITED_WAIT: "0"}
         deadline = time.monotonic() + min(timeout, _STEP_MANAGER_SECONDS)
         while True:
             self._srun = start_slurm(
-                argv, acts=True, stdin=stdin, stderr=subprocess.STDOUT, extra=ASK_PLUGIN
+                argv, acts=True, stdin=stdin, stderr=subprocess.STDOUT, extra=extra
             )
             try:
                 return _read_reports(self._srun, nodes, timeout)
