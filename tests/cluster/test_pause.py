@@ -47,9 +47,8 @@ def succeeds(site, *command):
 @pytest.mark.slurm
 def test_maintenance_of_the_fabric_manager_fails_no_job(site):
     site.cluster.plug(daemons=2, timeout_ms=30000)
-    port = free_port()
-    first = site.start_daemon(cleanup_period=4, metrics_listen=f"127.0.0.1:{port}")
-    second = site.start_daemon()
+    first = site.start_daemon(cleanup_period=4, metrics_listen=f"127.0.0.1:{(port := free_port())}")
+    second = site.start_daemon(metrics_listen=f"127.0.0.1:{(last_port := free_port())}")
     running = site.allocate("-N2", "--hwcoll=require")
     token = tasks_in(site.step(running).stdout)[0][TOKEN]
 
@@ -63,6 +62,8 @@ def test_maintenance_of_the_fabric_manager_fails_no_job(site):
     auto = site.run("srun", "-N2", site.show_env)
     assert tasks_in(auto.stdout) == [{}, {}]
     assert [line.endswith(REASON) for line in reasons_in(auto)] == [True]
+    counted = 'slingshot_grants_total{outcome="paused"}'
+    assert (scrape(port)[counted], scrape(last_port)[counted]) == (0, 1)
 
     second.kill()
     second.start()
@@ -73,7 +74,7 @@ def test_maintenance_of_the_fabric_manager_fails_no_job(site):
     assert REASON in site.admin("status").stdout
     assert REASON in site.admin("explain", queued).stdout
     metrics = scrape(port)
-    assert metrics["slingshot_paused"] == metrics['slingshot_grants_total{outcome="paused"}'] == 1
+    assert metrics["slingshot_paused"] == 1
     assert metrics['slingshot_grants_total{outcome="fm_error"}'] == 0
     cleanup = site.admin("cleanup", env={"STATE_DIRECTORY": str(first.state_dir)})
     assert (cleanup.returncode, cleanup.stdout + cleanup.stderr) == (75, "")

@@ -19,15 +19,19 @@ def assert_search_breaks(invariant):
 
 def test_no_schedule_breaks_an_invariant():
     moves = "wait_through_trouble", "change_runs_before_the_step_exists", "interrupt_a_wait"
-    tally = search(60, moves=[*moves, "restart"])
-    for event in (
+    wanted = {
         *(f"waits that outlasted {cause}" for cause in ("fm_error", "paused", "no_daemon")),
         "waits in vain: Slurm or the fabric manager was down",
         "waits that were interrupted",
         "holds that a restart broke",
         "steps that came ready",
-    ):
-        assert tally[event], f"the search never tried {event}"
+    }
+    # One seed favours a few moves, and which ones changes with any edit of the source.
+    for seed in range(20):
+        wanted -= (+search(20, seed_number=seed, moves=[*moves, "restart"])).keys()
+        if seed and not wanted:
+            break
+    assert not wanted, "the search never tried these"
 
 
 def test_taking_a_pause_for_final_fails_a_step_that_could_wait(monkeypatch):

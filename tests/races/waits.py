@@ -22,7 +22,7 @@ class Launch:
         self._srun = Srun(seconds, servers, self._send, self._runtime)
         self._ends = world.now + seconds - MIN_REQUEST_SECONDS
         self._latest = {}  # by daemon: the Asked of the last round, or None if it was away
-        self._round = None
+        self._round, self._causes = None, set()
         self.lacks_room = False
         self.step = job.new_step(0) if gap is None else Step(job, job.run, None, job.id, 0)
         self.task = world.scheduler.start(SRUN, SRUN, self._main)
@@ -46,9 +46,9 @@ class Launch:
                 return
             self.step = job.new_step(0)
         self._srun.ask(str(self.step.number))
-        if self.step.grant and self._srun.cause:
-            world.tally[f"waits that outlasted {self._srun.cause}"] += 1
-        elif self.is_alive and not self.step.grant:
+        if self.step.grant:
+            world.tally.update(f"waits that outlasted {cause}" for cause in self._causes if cause)
+        elif self.is_alive:
             self._judge_failure()
 
     def _send(self, daemon, step, wait, hold, timeout):
@@ -59,6 +59,7 @@ class Launch:
             self._round = step, wait.spent, wait.cause, hold
             self._round_began, self._latest, self._were_away = world.now, {}, set()
         self._latest[daemon] = None
+        self._causes.add(wait.cause)
         if world.now < world.away_until[daemon]:
             self._were_away.add(daemon)
             return None

@@ -1,6 +1,7 @@
 """Everything that can happen at a site, as methods that a schedule calls one at a time."""
 
 import logging
+import math
 import shutil
 from collections import Counter
 from contextlib import ExitStack, suppress
@@ -320,7 +321,7 @@ class World:
 
     def restart(self, process, *, cold=False, ledger_lost=False, away=0):
         """A `cold` daemon gets its first request before it has asked Slurm anything."""
-        self.away_until[process] = self.now + away
+        self.away_until[process] = math.inf  # sruns run on while the new life is being made
         tasks = [task for task in self.tasks if task.process == process]
         self.tally["tasks killed midway"] += sum(task.paused for task in tasks)
         self.scheduler.kill(tasks)
@@ -330,6 +331,7 @@ class World:
             if ledger_lost:
                 shutil.rmtree(self._folder(process))
             self.daemons[process] = self._start_daemon(process, cold)
+        self.away_until[process] = self.now + away
 
     def settle(self, sweeper=CRON):
         """The faults stop, and all that is under way ends. Then two sweeps must tidy up."""

@@ -24,7 +24,7 @@ MODES = {
     "#SCRON --hwcoll=require": None,
     "  true\n#SBATCH --hwcoll=require": None,
     "#SBATCH --hwcoll=require\n#SBATCH hetjob\n#SBATCH --hwcoll=off": "require",
-    "#SBATCH --hwcoll=off\n#SBATCH  HetJob\n#SBATCH --hwcoll=require": "off",
+    "#SBATCH --hwcoll=require\n#SBATCH  HetJob\n#SBATCH --hwcoll=auto": "require",
     "#SBATCH --hwcoll=off\n#SBATCH packjob --hwcoll=require": "off",
 }
 
