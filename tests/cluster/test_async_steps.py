@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -92,7 +93,7 @@ def test_the_threshold_and_off_hold(site, job):
 
 
 def test_without_a_grant_auto_says_so_and_require_submits_nothing(site, job):
-    required = AsyncStep(site, job, "-N2", "--hwcoll=require").result
+    required = AsyncStep(site, job, "-N2", "--hwcoll=require", "--hwcoll-wait=0").result
     assert (required.returncode, required.stdout) == (1, "")
     assert "required but not available" in reasons_in(required)[0]
     auto = AsyncStep(site, job, "-N2")
@@ -103,9 +104,20 @@ def test_without_a_grant_auto_says_so_and_require_submits_nothing(site, job):
     assert AsyncStep(site, job, "-N1", "--hwcoll=require").tasks(1) == [{}]
 
 
+def test_a_required_step_is_submitted_once_the_trouble_has_ended(site, job):
+    daemon = site.start_daemon()
+    daemon.client.ask("pause", reason="new firmware")
+    with ThreadPoolExecutor() as threads:
+        step = threads.submit(AsyncStep, site, job, "-N2", "--hwcoll=require")
+        wait_for(lambda: daemon.status()["waiting"], "the step to wait")
+        daemon.client.ask("resume")
+    assert [len(task) for task in step.result().tasks(2)] == [6, 6]
+    assert steps_asked(site, job) == 1
+
+
 def test_a_batch_scripts_choice_and_size_apply(site):
     script = "srun --async true; echo large $?; srun --async -n1 true; echo small $?"
-    output = site.finish(site.submit(script, "-N2", "--hwcoll=require"))
+    output = site.finish(site.submit(script, "-N2", "--hwcoll=require", "--hwcoll-wait=0"))
     assert {"large 1", "small 0"} <= set(output.splitlines())
 
 
