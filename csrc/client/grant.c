@@ -18,9 +18,13 @@ int slingshot_environment(const struct slingshot_grant *grant, uint32_t step_id,
     const struct {
         const char *name, *value;
     } variables[] = {
-        {"FI_CXI_COLL_JOB_ID", values->name},       {"FI_CXI_COLL_JOB_STEP_ID", step},
-        {"FI_CXI_COLL_MCAST_TOKEN", values->token}, {"FI_CXI_COLL_FABRIC_MGR_URL", values->url},
-        {"FI_CXI_HWCOLL_ADDRS_PER_JOB", addrs},     {"FI_CXI_HWCOLL_MIN_NODES", min_nodes},
+        {"FI_CXI_COLL_JOB_ID", values->name},
+        {"FI_CXI_COLL_JOB_STEP_ID", step},
+        /* The only secret. */
+        {"FI_CXI_COLL_MCAST_TOKEN", values->token},
+        {"FI_CXI_COLL_FABRIC_MGR_URL", values->url},
+        {"FI_CXI_HWCOLL_ADDRS_PER_JOB", addrs},
+        {"FI_CXI_HWCOLL_MIN_NODES", min_nodes},
     };
     int failure = 0;
     for (size_t i = 0; i < SLINGSHOT_COUNT(variables); i++) {

@@ -135,8 +135,7 @@ uint32_t options_most_nodes(void)
     return slurm_option_isset(opt, "nodelist") ? nodes.min : UINT32_MAX;
 }
 
-/* Inside a job, the environment always supplies --nodes, so slurmctld is asked only from outside.
- */
+/* A job's environment supplies --nodes, so slurmctld is asked only from outside. */
 bool options_job_is_below(uint32_t nodes)
 {
     char cluster[2];
