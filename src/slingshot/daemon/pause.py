@@ -16,7 +16,7 @@ from slingshot.config.state import replace_file, sync_folder
 from slingshot.core.context import Pause
 from slingshot.core.service import Service
 from slingshot.daemon.exchange import Deferred, refusal
-from slingshot.errors import Code, ProtocolError, SlingshotError, SlurmError, TryAgain
+from slingshot.errors import Code, ProtocolError, SlingshotError, TryAgain, code_of
 from slingshot.logs import log
 from slingshot.protocol.peers import ask_peers
 from slingshot.protocol.wire import MAX_PAUSE_REASON, Message
@@ -77,8 +77,7 @@ class Pauses:
                 except TimeoutError:
                     return refusal("unavailable", Code.FM_ERROR, "the fabric manager is too slow")
                 except TryAgain as error:
-                    code = Code.SLURM_ERROR if isinstance(error, SlurmError) else Code.FM_ERROR
-                    return refusal("unavailable", code, str(error))
+                    return refusal("unavailable", code_of(error), str(error))
             if service.pause:
                 log.info("resumed by uid %d%s", uid, ", without a check" if is_forced else "")
             # This promises that we would lift the outage's reservation.
