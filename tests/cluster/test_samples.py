@@ -1,10 +1,16 @@
 """The files of slurm-conf/ work as shipped, with only their paths and addresses changed."""
 
 import re
+import shutil
 import subprocess
 
 import pytest
 
+from slingshot.admin.epilog import notify_calls
+from slingshot.admin.install.build import build_plugin
+from slingshot.slurm.conf import CACHED_CONF
+from slingshot.slurm.plugstack import NOTIFY
+from slingshot.slurm.versions import find_srun
 from tests.support.samples import adapted, write_admin
 from tests.support.site import reasons_in, tasks_in, write_script
 from tests.support.waiting import wait_for
@@ -32,7 +38,11 @@ def test_epilog_frees_the_record_and_runs_the_sites_own(site):
     site.start_daemon(cleanup_period=86400)
     seen = site.cluster.workdir / "seen-by-site-epilog"
     theirs = write_script(site.directory / "theirs", f"#!/bin/sh\necho $SLURM_JOB_ID >>{seen}\n")
-    changes = on_cluster(site.cluster) | {"\nsite_epilog=\n": f"\nsite_epilog={theirs}\n"}
+    changes = {
+        "/usr/lib/slurm-slingshot": site.cluster.plugin_dir,
+        "SLURM_CONF=": f"SLURM_CONF={site.cluster.conf}",
+        "\nsite_epilog=\n": f"\nsite_epilog={theirs}\n",
+    }
     write_script(site.cluster.directory / "epilog", adapted("slingshot-epilog", changes))
     job = site.allocate()
     site.step(job)
@@ -40,6 +50,26 @@ def test_epilog_frees_the_record_and_runs_the_sites_own(site):
     site.run("scancel", job)
     site.wait_until_tidy()
     wait_for(lambda: seen.exists() and seen.read_text() == f"{job}\n", "the site's epilog")
+
+
+@pytest.mark.slurm
+def test_notify_is_an_epilog_by_itself(site):
+    # A Slurm that was built to look in this cluster's folder.
+    slurm = site.directory / "built"
+    (slurm / "lib64").mkdir(parents=True)
+    (slurm / "lib64/libslurm.so").write_text(f"\0{CACHED_CONF}\0{site.cluster.conf}\0")
+    (slurm / "include").symlink_to(find_srun(None).parents[1] / "include")
+    build_plugin(slurm / "ours", slurm)
+    epilog = site.cluster.directory / "epilog"
+    shutil.copy(slurm / "ours" / NOTIFY, epilog)
+    site.start_daemon(cleanup_period=86400)
+    job = site.allocate()
+    site.step(job)
+    assert list(site.sim.jobs()) == [f"prod-{job}"]
+    site.run("scancel", job)
+    site.wait_until_tidy()
+    ((_, words),) = notify_calls({"epilogslurmctld": str(epilog)})
+    assert words.split() == site.cluster.plugstack.read_text().split()[2:]
 
 
 @pytest.mark.slurm

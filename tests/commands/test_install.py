@@ -121,10 +121,7 @@ def test_auth_follows_slurms_authtype(
     if config:
         Path(os.environ["SLINGSHOT_CONF"]).write_text(config.format(socket=munged.socket))
     report = json.loads(admin("install", "--json").out)
-    epilog = (prefix / SHARE / "slingshot-epilog").read_text()
-    assert {" auth=slurm" in text for text in (report["plugstack_line"], epilog)} == {
-        auth == "slurm"
-    }
+    assert (" auth=slurm" in report["plugstack_line"]) == (auth == "slurm")
     assert load_config(prefix / SHARE / "slingshot.conf").auth == (auth,)
     warnings = [warning for warning in report["warnings"] if "AuthType" in warning]
     assert [advice in warning for warning in warnings] == ([True] if advice else [])

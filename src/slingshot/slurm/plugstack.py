@@ -23,7 +23,7 @@ INHERITED_MODE = "SLURM_SPANK__SLURM_SPANK_OPTION_slingshot_hwcoll"
 INHERITED_ADDRS = f"{INHERITED_MODE}_addrs"
 INHERITED_WAIT = f"{INHERITED_MODE}_wait"
 PLUGIN = "spank_slingshot.so"
-NOTIFY = "slingshot-notify"  # takes the same arguments, from EpilogSlurmctld
+NOTIFY = "slingshot-notify"  # for EpilogSlurmctld; takes the same arguments, or reads the line
 SWITCH_PLUGIN = "switch_slingshot_hwcoll.so"  # reads them from the same line
 MAX_SERVERS = 8
 _NAME = "plugstack.conf"
@@ -134,12 +134,17 @@ def plugstack_path(settings: Mapping[str, str] | None = None) -> Path:
     conf = _local_slurm_conf(settings or {})
     if settings is None and conf:
         with suppress(ConfigError):
-            named = read_slurm_conf(conf).get("plugstackconfig")
-            return conf.parent / (named.value if named else _NAME)
+            return plugstack_of(conf)
     if settings is None:
         return plugstack_path(show_config())
     name = settings.get("plugstackconfig", "(null)")
     return (conf or CACHED_CONF).parent / (_NAME if name == "(null)" else name)
+
+
+def plugstack_of(conf: Path) -> Path:
+    """The plugstack.conf that goes with a slurm.conf. Raises ConfigError."""
+    named = read_slurm_conf(conf).get("plugstackconfig")
+    return conf.parent / (named.value if named else _NAME)
 
 
 def _local_slurm_conf(settings: Mapping[str, str]) -> Path | None:

@@ -1,11 +1,14 @@
-"""Which Slurm release is installed, and which one a plugin file was built for."""
+"""Which Slurm is installed, and which one a file of ours was built for."""
 
+import os
 import re
 import shutil
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from slingshot.errors import SlingshotError
+from slingshot.slurm.conf import CACHED_CONF, USUAL_CONF
 from slingshot.slurm.run import change_slurm
 
 # The releases whose switch interface csrc/switch/interface.h describes.
@@ -13,6 +16,7 @@ SWITCH_RELEASES = ("24.11", "25.05", "25.11", "26.05")
 _MARKER = re.compile(rb"slingshot-built-for-slurm=(\d+\.\d+)\0")
 _VERSION_MARKER = re.compile(rb"slingshot-plugin-version=([\w.+]+)\0")
 _SWITCH_MARKER = re.compile(rb"slingshot-switch-built-for-slurm=(\d+\.\d+\.\d+)\0")
+_CONF_MARKER = re.compile(rb"slingshot-default-slurm-conf=([^\0]+)\0")
 
 
 def built_for(path: Path) -> str | None:
@@ -44,6 +48,24 @@ def switch_built_for(path: Path) -> str | None:
     except OSError:
         return None
     return found[1].decode() if found else None
+
+
+def slurm_conf_of(notify: bytes) -> Path | None:
+    """What a slingshot-notify reads if SLURM_CONF is unset. None if it needs arguments."""
+    found = _CONF_MARKER.search(notify)
+    return Path(os.fsdecode(found[1])) if found else None
+
+
+def default_slurm_conf(slurm_prefix: Path | None) -> Path:
+    """Where Slurm was built to look. No header or command tells, but its library holds the path."""
+    srun = find_srun(slurm_prefix)
+    prefix = slurm_prefix or (srun.parent.parent if srun else Path("/usr"))
+    for library in *prefix.glob("lib*/libslurm.so*"), *prefix.glob("lib/*/libslurm.so*"):
+        with suppress(OSError):
+            for found in re.findall(rb"\0(/[\w/.+@-]+/slurm\.conf)(?=\0)", library.read_bytes()):
+                if (path := Path(found.decode())) != CACHED_CONF:
+                    return path
+    return USUAL_CONF
 
 
 def installed_slurm_release(slurm_prefix: Path | None = None) -> str | None:

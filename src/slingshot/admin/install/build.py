@@ -18,7 +18,13 @@ from slingshot import __version__
 from slingshot.admin.install.files import DATA, make_directory, publish
 from slingshot.errors import SlingshotError, on_os_error
 from slingshot.slurm.plugstack import NOTIFY, PLUGIN, SWITCH_PLUGIN
-from slingshot.slurm.versions import SWITCH_RELEASES, find_srun, installed_slurm_version, release_in
+from slingshot.slurm.versions import (
+    SWITCH_RELEASES,
+    default_slurm_conf,
+    find_srun,
+    installed_slurm_version,
+    release_in,
+)
 
 LIBRARY = "libslingshot_client.a"
 HEADER = "slingshot_client.h"
@@ -53,7 +59,7 @@ def compile_plugin(slurm_prefix: Path | None = None, *, switch: bool = False) ->
         work = Path(scratch)
         compiler = _find_compiler(work, slurm_prefix)
         version = _check_headers(compiler, slurm_prefix, switch)
-        common = _compile_common(compiler)
+        common = _compile_common(compiler, default_slurm_conf(slurm_prefix))
         compiler.plugin(
             PLUGIN, "spank", f'-DSLINGSHOT_SLURM_RELEASE="{release_in(version)}"', *common
         )
@@ -197,7 +203,7 @@ def _check_headers(compiler: _Compiler, slurm_prefix: Path | None, switch: bool)
     return version
 
 
-def _compile_common(compiler: _Compiler) -> list[str | Path]:
+def _compile_common(compiler: _Compiler, slurm_conf: Path) -> list[str | Path]:
     """Build the C client and slingshot-notify, and return what a plugin is to be linked with."""
     client, work = DATA / "client", compiler.work
     archiver = _tool("AR", "ar", "binutils")
@@ -207,5 +213,5 @@ def _compile_common(compiler: _Compiler) -> list[str | Path]:
 
     common: list[str | Path] = [*compiler.objects("common"), *objects]
     common += [*_words("LDFLAGS"), "-ldl"]
-    compiler.build(NOTIFY, *_sources("notify"), *common)
+    compiler.build(NOTIFY, f'-DSLINGSHOT_SLURM_CONF="{slurm_conf}"', *_sources("notify"), *common)
     return common

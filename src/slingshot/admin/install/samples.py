@@ -1,5 +1,6 @@
 """Fits the files of slurm-conf/, which are written for the packages, to one installation."""
 
+import os
 import re
 import shutil
 import socket
@@ -70,6 +71,8 @@ def render(
         "ListenStream=6825": f"ListenStream={_listen_stream(config)}",
         "min_nodes=64": f"min_nodes={config.hwcoll_num_nodes or 1}",
     }
+    if slurm_conf := os.environ.get("SLURM_CONF"):
+        changes["SLURM_CONF= "] = f"SLURM_CONF={plain(os.path.abspath(slurm_conf), 'SLURM_CONF')} "
     if auth is Auth.SLURM:
         changes["#auth=munge"] = "auth=slurm"
     shipped = re.compile("|".join(map(re.escape, changes)))
