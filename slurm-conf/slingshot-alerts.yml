@@ -92,7 +92,7 @@ groups:
       - alert: SlingshotGrantsFailing
         expr: >-
           (sum without (outcome) (rate(slingshot_grants_total{
-          outcome=~"fm_error|slurm_error|too_slow|busy|internal|impossible|stock_plugin|namesake"}[10m]))
+          outcome=~"fm_error|slurm_error|too_slow|busy|internal|impossible|namesake"}[10m]))
           > 0.1 * sum without (outcome) (rate(slingshot_grants_total{outcome!="skipped"}[10m]))
           or sum without (cause) (max_over_time(slingshot_waiting_steps{
           cause=~"fm_error|slurm_error|too_slow|busy"}[2m]))

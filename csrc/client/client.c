@@ -82,9 +82,10 @@ enum slingshot_status slingshot_ask(const struct slingshot_client *client,
         snprintf(key, sizeof key, "run-%08x%08x", (unsigned)getpid(), (unsigned)slingshot_now_ms());
     int used = snprintf(
         lines, sizeof lines,
-        "op=%s\njob=%" PRIu32 "\nstep=%s\nnodes=%" PRIu32 "\nrestart=%" PRIu32 "\nmode=%s\n%s",
+        "op=%s\njob=%" PRIu32 "\nstep=%s\nnodes=%" PRIu32 "\nrestart=%" PRIu32 "\nmode=%s\n%s%s",
         is_grant ? "grant" : "ready", step->job, key, step->nodes, step->restart,
-        step->require ? "require" : "auto", is_grant && ask->is_ready ? "ready=1\n" : "");
+        step->require ? "require" : "auto", is_grant && ask->is_ready ? "ready=1\n" : "",
+        ask->is_chosen ? "chosen=1\n" : "");
     if (ask->addrs)
         snprintf(lines + used, sizeof lines - (size_t)used, "addrs=%" PRIu32 "\n", ask->addrs);
 
@@ -100,7 +101,9 @@ enum slingshot_status slingshot_ask(const struct slingshot_client *client,
                                   .wait = &ask->wait,
                                   .error = error,
                                   .error_size = error_size};
-    return slingshot_keep_asking(&request, &call, timeout_of(client), ask);
+    enum slingshot_status status = slingshot_keep_asking(&request, &call, timeout_of(client), ask);
+    ask->is_left_to_stock = strcmp(call.code, "stock_plugin") == 0;
+    return status;
 }
 
 enum slingshot_status slingshot_grant(const struct slingshot_client *client,

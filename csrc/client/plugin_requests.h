@@ -13,8 +13,10 @@ struct slingshot_ask {
     uint32_t addrs;
     struct slingshot_wait wait; /* its seconds include waited_ms */
     bool may_be_small;          /* ask once; if no daemon serves this cluster, skip it */
+    bool is_chosen;             /* the job itself said --hwcoll, so a trial may serve it */
 
     /* Zero at first. */
+    bool is_left_to_stock;           /* the last call was refused in favour of Slurm's own plugin */
     bool is_ready;                   /* the last call was for SLINGSHOT_ASK_READY, and succeeded */
     int64_t waited_ms;               /* in all calls so far */
     char cause[SLINGSHOT_CODE_SIZE]; /* the last one that on_cause was told of */

@@ -10,8 +10,9 @@ void carrier_format(enum verdict verdict, const struct slingshot_grant *grant,
                     char text[CARRIER_SIZE])
 {
     if (verdict != VERDICT_GRANTED) {
-        snprintf(text, CARRIER_SIZE, "v=1\nverdict=%s\n",
-                 verdict == VERDICT_FAIL ? "fail" : "without");
+        static const char *const names[] = {
+            [VERDICT_WITHOUT] = "without", [VERDICT_FAIL] = "fail", [VERDICT_STOCK] = "stock"};
+        snprintf(text, CARRIER_SIZE, "v=1\nverdict=%s\n", names[verdict]);
         return;
     }
     snprintf(text, CARRIER_SIZE,
@@ -68,6 +69,8 @@ enum verdict carrier_parse(const char *text, struct slingshot_grant *grant)
         return VERDICT_WITHOUT;
     if (slingshot_has(text, length, "verdict", "fail"))
         return VERDICT_FAIL;
+    if (slingshot_has(text, length, "verdict", "stock"))
+        return VERDICT_STOCK;
     if (slingshot_has(text, length, "verdict", "granted") &&
         slingshot_read_grant(text, length, grant))
         return VERDICT_GRANTED;

@@ -15,7 +15,8 @@
 enum verdict {
     VERDICT_WITHOUT, /* run the tasks without collectives */
     VERDICT_GRANTED,
-    VERDICT_FAIL, /* collectives were required and not granted */
+    VERDICT_FAIL,  /* collectives were required and not granted */
+    VERDICT_STOCK, /* they are required, and Slurm's own plugin must have given them */
 };
 
 /* `grant` is read only for VERDICT_GRANTED. */

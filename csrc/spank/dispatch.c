@@ -51,6 +51,13 @@ int slurm_spank_local_user_init(spank_t spank, int argc, char **argv)
     return ESPANK_SUCCESS;
 }
 
+int slurm_spank_user_init(spank_t spank, int argc, char **argv)
+{
+    if (is_first_copy(argv))
+        stepd_start_step(spank);
+    return ESPANK_SUCCESS;
+}
+
 int slurm_spank_task_init(spank_t spank, int argc, char **argv)
 {
     if (is_first_copy(argv))

@@ -19,6 +19,7 @@ void srun_exit(void);
 /* stepd.c */
 extern struct spank_option carrier_option;
 void stepd_init(spank_t spank);
+void stepd_start_step(spank_t spank);
 void stepd_start_task(spank_t spank, int argc, char **argv);
 void stepd_exit(spank_t spank, int argc, char **argv);
 

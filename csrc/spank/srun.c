@@ -10,6 +10,7 @@
 #include "message.h"
 #include "mpirun.h"
 #include "plugin.h"
+#include "stock.h"
 #include "transport.h"
 #include "wait.h"
 
@@ -164,6 +165,7 @@ static enum slingshot_status ask_daemon(char *reason, size_t size)
         client->timeout_ms = SLINGSHOT_DEFAULT_TIMEOUT_MS;
     slingshot_number(getenv("SLURM_RESTART_COUNT"), &srun.step.restart);
     srun.step.require = srun.mode == MODE_REQUIRE;
+    srun.ask.is_chosen = srun.mode != MODE_UNSET;
 
     int64_t start_ms = slingshot_now_ms();
     enum slingshot_status status =
@@ -174,7 +176,14 @@ static enum slingshot_status ask_daemon(char *reason, size_t size)
 
 static bool is_off(void)
 {
-    return srun.mode == MODE_UNSET ? srun.settings.off_by_default : srun.mode == MODE_OFF;
+    return srun.mode == MODE_UNSET ? srun.settings.off_by_default || stock_is_active()
+                                   : srun.mode == MODE_OFF;
+}
+
+/* Only the nodes can see whether Slurm's own plugin has served the step. */
+static enum verdict leave_to_stock(void)
+{
+    return srun.mode == MODE_REQUIRE ? VERDICT_STOCK : VERDICT_WITHOUT;
 }
 
 /* For the step in srun.step. Of an asynchronous one, only the size need be there. */
@@ -185,6 +194,9 @@ static enum verdict decide(void)
     srun.ask.may_be_small = srun.step.nodes < srun.settings.min_nodes;
     if (is_off() || (srun.ask.may_be_small && srun.mode != MODE_REQUIRE))
         return VERDICT_WITHOUT;
+    bool is_sized = srun.step.nodes != UINT32_MAX;
+    if (is_sized && stock_serves(srun.step.nodes))
+        return leave_to_stock();
 
     enum slingshot_status status = ask_daemon(reason, sizeof reason);
     if (status == SLINGSHOT_OK) {
@@ -196,6 +208,9 @@ static enum verdict decide(void)
     }
     if (status == SLINGSHOT_SKIPPED)
         return VERDICT_WITHOUT;
+    /* As a site switches, slurm.conf loses fm_url before Slurm's daemons do. */
+    if (srun.ask.is_left_to_stock && !(is_sized && stock_is_active()))
+        return leave_to_stock();
     if (srun.mode == MODE_REQUIRE) {
         slurm_error(REQUIRED "%s", reason);
         return VERDICT_FAIL;
@@ -241,7 +256,8 @@ static void start_async_step(void)
     if (verdict == VERDICT_FAIL)
         exit(1);
 
-    uint32_t ours = srun.mode == MODE_REQUIRE ? 1 : srun.settings.min_nodes;
+    bool daemon_decides = srun.mode == MODE_REQUIRE && verdict != VERDICT_STOCK;
+    uint32_t ours = daemon_decides ? 1 : srun.settings.min_nodes;
     uint32_t daemons = srun.grant.min_nodes;
     char text[CARRIER_SIZE];
     carrier_format(verdict, &srun.grant, text);
@@ -263,7 +279,7 @@ static void wait_until_ready(void)
         srun.step.nodes = UINT32_MAX;
     srun.ask.kind = SLINGSHOT_ASK_READY;
     if (srun.mode == MODE_REQUIRE && wait_seconds(&srun.settings) &&
-        srun.step.nodes >= srun.settings.min_nodes &&
+        srun.step.nodes >= srun.settings.min_nodes && !stock_serves(srun.step.nodes) &&
         !options_job_is_below(srun.settings.min_nodes))
         ask_daemon(reason, sizeof reason);
     srun.ask.kind = SLINGSHOT_ASK_GRANT;

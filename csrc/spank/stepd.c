@@ -1,7 +1,7 @@
 /*
  * slurmstepd's side of the plugin: it applies srun's verdict to each task.
- * Its input can be forged, and all but stepd_start_task runs as root. As root it opens no file, and
- * no connection except for the hint that an asynchronous step is ending, which goes to
+ * Its input can be forged, and all but stepd_start_task can act as root. As root it opens no file,
+ * and no connection except for the hint that an asynchronous step is ending, which goes to
  * plugstack.conf's servers.
  */
 #include <stdio.h>
@@ -122,14 +122,25 @@ static bool misses_requirement(spank_t spank, int argc, char **argv)
 }
 
 /* Each node says why, as it cannot know which of the others have the plugin. */
-static void fail_for_want_of_verdict(spank_t spank)
+static void fail_task(spank_t spank, const char *reason)
 {
     int task = 0;
     spank_get_item(spank, S_TASK_ID, &task);
     if (task == 0)
-        slurm_error("slingshot: hardware collectives are required but not available: the host that "
-                    "ran srun lacks the plugin; ask your administrator to install it there");
+        slurm_error("slingshot: hardware collectives are required but not available: %s", reason);
     _exit(1);
+}
+
+/* Removes what the step has inherited. Slurm's own plugin sets its variables after this hook. */
+void stepd_start_step(spank_t spank)
+{
+    slingshot_environment(NULL, 0, set_task_variable, spank);
+}
+
+static bool is_served_by_stock(spank_t spank)
+{
+    char text[2];
+    return spank_getenv(spank, "FI_CXI_COLL_MCAST_TOKEN", text, sizeof text) != ESPANK_ENV_NOEXIST;
 }
 
 /* Runs in each task, and in the batch script, just before exec and with only the user's rights. */
@@ -140,14 +151,21 @@ void stepd_start_task(spank_t spank, int argc, char **argv)
     enum verdict verdict = verdict_for_step(spank, &step_id);
     if (step_id == SLURM_BATCH_SCRIPT)
         obey_header(spank);
-    if (misses_requirement(spank, argc, argv))
-        fail_for_want_of_verdict(spank);
 
     /* Only exiting fails the step and cleans it up on every Slurm release. srun has said why. */
     if (verdict == VERDICT_FAIL)
         _exit(1);
-    if (verdict != VERDICT_GRANTED ||
-        slingshot_environment(&node.grant, step_id, set_task_variable, spank) != 0)
+    if (is_served_by_stock(spank))
+        return;
+    if (verdict == VERDICT_STOCK)
+        fail_task(spank, "Slurm's own plugin is in charge of this job, and gave this step none; "
+                         "ask your administrator, or use --hwcoll=auto");
+    if (misses_requirement(spank, argc, argv))
+        fail_task(spank, "the host that ran srun lacks the plugin; ask your administrator to "
+                         "install it there");
+    if (verdict != VERDICT_GRANTED)
+        return;
+    if (slingshot_environment(&node.grant, step_id, set_task_variable, spank) != 0)
         slingshot_environment(NULL, step_id, set_task_variable, spank);
     else if (node.step[0])
         set_task_variable(spank, CARRIER_STEP_VARIABLE, node.step);

@@ -189,11 +189,24 @@ class Job:
 class Cluster(NamedTuple):
     name: str
     admin_uids: frozenset[int]
-    stock_plugin_active: bool = False
+    stock_plugin_active: bool = False  # Slurm's own plugin has fm_url, so ours is on trial
     source: str = ""  # "slurmrestd", which names the controllers in another way, or empty
     controllers: Mapping[str, str] = {}  # from HOST:PORT, as Slurm has it, to ADDRESS:PORT
     issued_ids: range | None = None  # from FirstJobId up to NEXT_JOB_ID
     kill_seconds: float = 0  # how long tasks may outlive their job's end
+    stock_threshold: int = 0  # hwcoll_num_nodes in SwitchParameters
+
+    def leaves_to_stock(self, nodes: int) -> bool:
+        """Whether Slurm's own plugin could serve a step of a job of this size."""
+        return self.stock_plugin_active and 0 < self.stock_threshold <= nodes
+
+
+def describe_trial(stock_threshold: int) -> str:
+    small = f" and have fewer than {stock_threshold} nodes" if stock_threshold else ""
+    return (
+        "on trial beside Slurm's own plugin: serving only jobs that say --hwcoll=auto or "
+        f"--hwcoll=require{small}"
+    )
 
 
 class Ending(NamedTuple):
@@ -237,6 +250,7 @@ class StepRequest(NamedTuple):
     addrs: int = 0  # --hwcoll-addrs, or 0 to leave the quota to the site
     wait: Wait | None = None  # None unless it may wait
     has_other_daemon: bool = False  # its client would turn to that, if this one gave up
+    is_chosen: bool = False  # the job itself said --hwcoll=auto or require
 
     @property
     def will_ask_again(self) -> bool:

@@ -99,6 +99,7 @@ def test_good_arguments_count_beside_a_bad_one(settings):
         CARRIER,
         CARRIER | {k: "x" * n for k, n in LONGEST.items()} | {"addrs": 2**32 - 1},
         {"v": 1, "verdict": "fail"},
+        {"v": 1, "verdict": "stock"},
     ],
 )
 def test_good_carrier_arrives_whole(parse, fields):

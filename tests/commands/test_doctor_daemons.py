@@ -91,8 +91,8 @@ def test_stock_plugin_too_many_licences_and_a_foreign_daemon(site, make_site):
 
     result = other.run("srun", "-N2", other.show_env)
     assert tasks_in(result.stdout) == [{}, {}]
-    assert "take fm_url out of SwitchParameters" in reasons_in(result)[0]
-    assert "granting nothing until fm_url is taken out" in daemon.log()
+    assert reasons_in(result) == []
+    assert "on trial beside Slurm's own plugin" in daemon.log()
     assert other.writes() == []
 
     report = doctor(site, f"--server={daemon.address}")

@@ -1,4 +1,4 @@
-"""The core beside Slurm's own plugin, and just after it. tests/stock runs the real one."""
+"""The core as a site switches from Slurm's own plugin. tests/stock runs the real one."""
 
 import threading
 from types import SimpleNamespace
@@ -100,4 +100,4 @@ def test_the_plain_name_stays_while_slurms_plugin_may_use_it(it, active, older, 
 
     it.slurm.set(1, "COMPLETED", restarts=2)
     it.core.sweeper.sweep()
-    assert not it.sim.jobs()
+    assert set(it.sim.jobs()) == ({"prod-1"} if active else set())

@@ -157,7 +157,7 @@ def test_readiness_from_the_start_to_a_stuck_daemon(service, slurm, monkeypatch)
     assert list(readiness.problems()) == [Check.AUTH]
     slurm.stock_plugin_active = True
     service.sweeper.sweep()
-    assert "SwitchParameters" in readiness.problems()[Check.SETTINGS]
+    assert list(readiness.problems()) == [Check.AUTH], "a trial is no fault"
     later = time.monotonic() + 121
     monkeypatch.setattr(time, "monotonic", lambda: later)
     assert "restart it" in readiness.why_not_alive()

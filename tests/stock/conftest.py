@@ -21,10 +21,10 @@ def make_stock_site(stock_rig):
     rig = stock_rig
     with ExitStack() as stack:
 
-        def make(collectives=False, kind=stock.StockCluster, plugins=None, **options):
+        def make(collectives=False, kind=stock.StockCluster, plugins=None, threshold=2, **options):
             sim = stack.enter_context(Rig(pki=rig.pki)).simulator(**stock.SIMULATOR)
             if collectives:
-                options |= {"parameters": stock.with_collectives(sim), "stepmgr": True}
+                options |= {"parameters": stock.with_collectives(sim, threshold), "stepmgr": True}
             cluster = kind(rig.folder(), rig.munged, plugins or rig.plugin_dir, **options)
             site = Site(stack.enter_context(cluster), rig.folder(), rig.pki)
             site.sim = sim

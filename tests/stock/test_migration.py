@@ -1,4 +1,4 @@
-"""The migration and the way back, step by step as docs/install.md gives them, while jobs run."""
+"""A switch with no trial before it, and the way back, while jobs run."""
 
 import json
 
@@ -24,7 +24,7 @@ def requeued_job(site):
 
 
 def import_and_serve(site, **settings):
-    """Steps 2 and 3. Returns the daemon, and the SwitchParameters that the import printed."""
+    """Returns the daemon, and the SwitchParameters that the import printed."""
     cluster, config = site.cluster, site.directory / "slingshot.conf"
     config.touch()
     imported = site.admin("config", "import", "--output", config.with_name("new.conf"), "--json")
@@ -59,9 +59,7 @@ def test_a_running_job_keeps_its_token_and_addresses(make_stock_site):
     _, parameters = import_and_serve(site, cleanup_period=3600)
     assert parameters == stock.ONLY_VNIS
     assert grant_of(site, job)[TOKEN] == before[TOKEN]
-    # A step manager has few VNIs, and the restart must not catch a step that is giving one back.
-    steps = "scontrol", "show", "step", job
-    wait_for(lambda: f"StepId={job}.2 " not in site.run(*steps).stdout, "that step's end")
+    cluster.wait_for_steps(job, 1)
     cluster.restart_with(parameters)
     between = site.allocate()
     assert grant_of(site, between) == {}
@@ -92,13 +90,14 @@ def test_a_job_that_was_requeued_before_keeps_the_plain_name(make_stock_site):
     daemon, parameters = import_and_serve(site, cleanup_period=0.3)
     cluster.restart_with(parameters)
     cluster.plug()
-    assert grant_of(site, job)[NAME] == f"prod-{job}-r1"
+    assert grant_of(site, job)[TOKEN] == plain[TOKEN]
+    assert f"prod-{job}-r1" in site.sim.jobs()
     daemon.wait_for_sweeps()
     assert site.sim.jobs()[f"prod-{job}"]["sessionToken"] == plain[TOKEN]
 
     # The step manager would fail this step if it had to make its record again.
     site.sim.pool = 8
-    assert grant_of(site, job, "--hwcoll=require")[NAME] == f"prod-{job}-r1"
+    assert grant_of(site, job, "--hwcoll=require")[TOKEN] == plain[TOKEN]
     site.run("scancel", job)
     site.wait_until_tidy()
 

@@ -116,7 +116,9 @@ class MemorySlurm(Slurm):
         self.queries = 0
         self.down = False
         self.stock_plugin_active = False
+        self.stock_threshold = 0
         self.older_than_settings = set()
+        self.resized = set()
         self.controllers = {"ctl:6817": "10.0.0.1:6817"}
         self.issued = range(1, 10_000)
         self.kill_seconds = 90
@@ -129,6 +131,9 @@ class MemorySlurm(Slurm):
     def may_predate_settings(self, part):
         return part.id in self.older_than_settings
 
+    def may_have_shrunk(self, part):
+        return part.id in self.resized
+
     def _read_cluster(self):
         self.cluster_reads += 1
         return Cluster(
@@ -138,6 +143,7 @@ class MemorySlurm(Slurm):
             controllers=self.controllers,
             issued_ids=self.issued,
             kill_seconds=self.kill_seconds,
+            stock_threshold=self.stock_threshold,
         )
 
     def _read_licences(self):

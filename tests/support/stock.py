@@ -1,6 +1,7 @@
 """A cluster on the Slurm that `make test-stock` builds, which has switch/hpe_slingshot."""
 
 import os
+import re
 import shutil
 import signal
 from contextlib import contextmanager
@@ -44,7 +45,7 @@ def on_path():
         slurm_release.cache_clear()
 
 
-def with_collectives(sim):
+def with_collectives(sim, threshold=2):
     """The SwitchParameters with which Slurm's own plugin serves collectives."""
     settings = sim.settings()
     # slurmctld reads the password as SlurmUser.
@@ -52,7 +53,7 @@ def with_collectives(sim):
     for path in secrets, *secrets.iterdir():
         shutil.chown(path, "slurm")
     keys = [f"{key}={settings[key]}" for key in ("fm_url", "fm_auth", "fm_authdir")]
-    return ",".join([ONLY_VNIS, *keys, "hwcoll_addrs_per_job=4", "hwcoll_num_nodes=2"])
+    return ",".join([ONLY_VNIS, *keys, "hwcoll_addrs_per_job=4", f"hwcoll_num_nodes={threshold}"])
 
 
 def vni_and_grant(output, tasks=2):
@@ -85,6 +86,16 @@ class StockCluster(PluggedCluster):
             else:
                 del services[service]
         return list(services.values())
+
+    def wait_for_steps(self, job, count):
+        """A step manager has few VNIs, and a restart must not catch a step that gives one back."""
+
+        def numbered():
+            return re.findall(
+                rf"StepId={job}\.[0-9]", self.run("scontrol", "show", "step", job).stdout
+            )
+
+        wait_for(lambda: len(numbered()) == count, f"job {job} to have {count} step(s)")
 
     def restart_with(self, parameters):
         """Changes SwitchParameters, and restarts every slurmd and then slurmctld. Jobs run on."""

@@ -12,7 +12,7 @@ from slingshot.config import Config
 from slingshot.config.state import state_path
 from slingshot.core.bulk import Bulk
 from slingshot.core.context import Context
-from slingshot.core.deletion import Fate, Verdict, Why
+from slingshot.core.deletion import LEFT_TO_STOCK, Fate, Verdict, Why
 from slingshot.core.reconcile import Reconciler, Survey
 from slingshot.errors import (
     ConfigError,
@@ -117,8 +117,13 @@ class ManualRelease:
             cluster = named
             if isinstance(target, OddRecord):
                 return cluster, self._plan_odd(target, _UNCHECKED.reason)
-            verdicts = dict.fromkeys(self._list_unchecked(target, cluster), _UNCHECKED)
-        return cluster, [self._decide(name, verdicts[name]) for name in sorted(verdicts)]
+            names, may_be_stocks = (
+                self._list_unchecked(target, cluster),
+                self._core.ledger.may_be_stocks,
+            )
+            verdicts = {n: LEFT_TO_STOCK if may_be_stocks(n) else _UNCHECKED for n in names}
+        decisions = [self._decide(name, verdicts[name]) for name in sorted(verdicts)]
+        return cluster, [one for one in decisions if target or one.code is not Why.STOCK_PLUGIN]
 
     def apply(self, decisions: list[Decision], progress: Progress) -> None:
         """A delete that fails leaves its `error` in the decision."""
@@ -186,8 +191,8 @@ class ManualRelease:
 
     def _decide(self, name: RecordName, verdict: Verdict) -> Decision:
         guarded = verdict.fate is not Fate.DELETE
-        action = Action.REFUSE if guarded and not self._force else Action.DELETE
-        forced = guarded and self._force
+        forced = guarded and self._force and verdict != LEFT_TO_STOCK
+        action = Action.REFUSE if guarded and not forced else Action.DELETE
         return Decision(str(name), name.job, action, forced, verdict.code, verdict.reason)
 
 

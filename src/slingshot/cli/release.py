@@ -133,6 +133,12 @@ def _raise_unless_done(decisions: list[Decision]) -> None:
             remedy="change ClusterName on the copy; add --force only if no other cluster has this "
             "name, as after a wipe of Slurm's state",
         )
+    if any(decision.code is Why.STOCK_PLUGIN for decision in refused):
+        raise Refused(
+            Code.STOCK_PLUGIN,
+            "in a trial, not even --force deletes a record that Slurm's own plugin may have made",
+            remedy="that plugin deletes it when the job ends",
+        )
     if refused:
         raise Refused(
             "in_use",

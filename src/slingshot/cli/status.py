@@ -19,7 +19,7 @@ from rich.text import Text
 
 from slingshot import slurm
 from slingshot.admin.status.gather import Status, gather
-from slingshot.admin.status.records import OurRecord
+from slingshot.admin.status.records import OurRecord, Usage
 from slingshot.cli import options
 from slingshot.cli.output import console, print_json, print_table
 from slingshot.cli.progress import progress_bar
@@ -115,6 +115,8 @@ def _show_pool(status: Status, config: Config) -> None:
             out.print(f"The sums leave out {missing} that could not be read.", style="red")
         if pool.reserved > pool.size:
             out.print("More is reserved than pool_size allows; check that key.", style="yellow")
+    if status.trial:
+        out.print(f"This software is {status.trial}.")
     if status.pool_share:
         ours = next((usage.reserved for usage in status.clusters or () if usage.ours), None)
         held = "" if ours is None else f", and has {ours:,}"
@@ -132,13 +134,19 @@ def _show_clusters(status: Status) -> None:
         ["CLUSTER", "RECORDS", "RESERVED", "IN USE", "OF POOL"],
         (
             [
-                (usage.cluster or "other") + (" (ours)" if usage.ours else ""),
+                _owner(usage, status.cluster),
                 *(f"{number:,}" for number in (usage.records, usage.reserved, usage.in_use)),
                 f"{usage.reserved / status.pool.size:.1%}",
             ]
             for usage in status.clusters
         ),
     )
+
+
+def _owner(usage: Usage, our_cluster: str | None) -> str:
+    if usage.cluster and usage.cluster == our_cluster:
+        return f"{usage.cluster} (ours)" if usage.ours else f"{usage.cluster} (Slurm's plugin)"
+    return usage.cluster or "other"
 
 
 def _show_records(status: Status, has_rules: bool) -> None:

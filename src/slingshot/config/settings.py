@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, NamedTuple
@@ -160,6 +160,11 @@ class Config:
     def names_users(self) -> bool:
         """Whether a rule needs the name of a job's owner, and not just its uid. Internal."""
         return any(not user.isdecimal() for rule in self.rules for user in rule.users)
+
+    @cached_property
+    def for_trial(self) -> "Config":
+        """Slurm's own plugin fails steps if the pool is full, so we leave it most. Internal."""
+        return replace(self, pool_share=self.pool_share or max(self.pool_size // 10, 1))
 
     @property
     def management_url(self) -> str | None:

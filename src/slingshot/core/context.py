@@ -44,7 +44,7 @@ class Context:
         progress: Progress | None = None,
         leave_stragglers: bool = False,
     ) -> None:
-        self.config = config  # a reload replaces it, so read it once for each decision
+        self.settings = config  # as they are written
         self.pause: Pause | None = None
         self.runtime = runtime
         self.events = Events()
@@ -55,6 +55,15 @@ class Context:
         self.runs = Runs(lambda: self.config, runtime.now)
         self.ledger = Ledger(state_dir, runtime)
         self.inventory = Inventory(fabric, self.bulk, self.ledger, self.runs, runtime)
+
+    @property
+    def is_trial(self) -> bool:
+        return bool((cluster := self.slurm.known_cluster) and cluster.stock_plugin_active)
+
+    @property
+    def config(self) -> Config:
+        """The settings in force. A reload replaces them, so read them once for each decision."""
+        return self.settings.for_trial if self.is_trial else self.settings
 
     def threshold(self, job: int, run: int) -> int:
         """Raising hwcoll_num_nodes takes nothing from a run that has its record."""

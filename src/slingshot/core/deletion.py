@@ -37,6 +37,7 @@ class Why(StrEnum):
     COMPLETING = auto()
     UNKNOWN = auto()
     NAMESAKE = auto()
+    STOCK_PLUGIN = auto()
 
 
 class Claim(Enum):
@@ -46,12 +47,16 @@ class Claim(Enum):
     UNPROVEN = auto()  # a namesake has records, and the ledger lacks this one
     UNTESTED = auto()  # Slurm has not shown whether this record, or another, is a stranger's
     STRANGER = auto()
+    STOCK = auto()  # in a trial, the ledger lacks a name that Slurm's own plugin uses too
 
 
 class Verdict(NamedTuple):
     fate: Fate
     code: Why
     reason: str
+
+
+LEFT_TO_STOCK = Verdict(Fate.KEEP, Why.STOCK_PLUGIN, "it is left to Slurm's own plugin")
 
 
 def cannot_have_run(number: int, job: Job, issued: range | None) -> bool:
@@ -89,6 +94,8 @@ def judge(
     subject = f"job {name.job}"
     if claim is Claim.UNTESTED:
         return Verdict(Fate.KEEP, Why.UNKNOWN, "Slurm has not shown that this cluster made it")
+    if claim is Claim.STOCK:
+        return LEFT_TO_STOCK
     if claim is not Claim.OURS:
         maybe = "was" if claim is Claim.STRANGER else "may have been"
         reason = f"it {maybe} made by another cluster that is also called {name.cluster}"

@@ -19,7 +19,7 @@ from slingshot.core.context import Context
 from slingshot.core.outage import Outage
 from slingshot.core.queue import Queue
 from slingshot.core.quota import JobFacts, choose_quota, quota_for_new_record, shortfall
-from slingshot.core.registrar import Registrar
+from slingshot.core.registrar import Registrar, left_to_stock
 from slingshot.core.run import FRESH_SECONDS, Denial, Identity
 from slingshot.core.step import Step
 from slingshot.errors import Code, FabricError, Refused, SlurmError, SlurmSetupError
@@ -137,7 +137,7 @@ class Grants:
 
     async def _grant(self, step: Step) -> Grant | None:
         request, run = step.request, step.run
-        await self._refuse_beside_stock_plugin()
+        await self._check_trial(request)
         # A confirmation that began long ago is stuck, or has read the record too early.
         is_recent = self._runtime.now() - run.confirming_since < FRESH_SECONDS
         if step.had_lease and is_recent and run.confirmation and not run.confirmation.done():
@@ -153,8 +153,11 @@ class Grants:
         job, identity = await self._confirm(step)
         name, config = identity.name, self._core.config
         entry = self._core.ledger.entries.get(name)
-        if job.nodes < config.hwcoll_num_nodes and not (entry and entry.is_for(name, job)):
-            return None
+        if not (entry and entry.is_for(name, job)):
+            if job.nodes < config.hwcoll_num_nodes:
+                return None
+            if (cluster := self._core.cluster()).leaves_to_stock(job.nodes):
+                raise left_to_stock(cluster)
         if self._core.pause:
             self._runs.renew(name.job, since)  # the fabric manager may be away
         quota = choose_quota(config, JobFacts.of(job), request.addrs)
@@ -212,7 +215,7 @@ class Grants:
                 continue
             cluster = self._core.cluster()
             check_cluster(cluster, request.cluster)
-            _check_settings(cluster)
+            _check_choice(cluster, request)
             if self._runs.identify(number, identity := Identity.of(cluster.name, job), asked):
                 break
         check_asker(request, job)
@@ -239,12 +242,12 @@ class Grants:
                 if not step.run.waiting:
                     step.run.reading = step.run.confirmation = None
 
-    async def _refuse_beside_stock_plugin(self) -> None:
-        if (cluster := self._core.slurm.known_cluster) and cluster.stock_plugin_active:
+    async def _check_trial(self, request: StepRequest) -> None:
+        if self._core.is_trial:
             # fm_url may have left slurm.conf since the last sweep.
             with suppress(RuntimeError):  # with no thread to ask, the last answer stands
                 await done(self._core.slurm.recheck_cluster())
-            _check_settings(self._core.slurm.cluster())
+            _check_choice(self._core.slurm.cluster(), request)
 
     def _refuse_if_denied(self, request: StepRequest) -> None:
         """So that not every step of a job that gets nothing asks Slurm."""
@@ -265,7 +268,7 @@ class Grants:
         self, request: StepRequest, slot: Slot | None, failure: Exception | None = None
     ) -> Grant | None:
         cluster = self._core.slurm.known_cluster
-        if not (slot and cluster) or cluster.stock_plugin_active:
+        if not (slot and cluster) or (cluster.stock_plugin_active and not request.is_chosen):
             return None
         # Its tasks must reach the fabric manager themselves, so a token alone is no use.
         is_down = self._outage.error or (isinstance(failure, FabricError) and failure.outage)
@@ -281,10 +284,10 @@ class Grants:
         return make_grant(self._core.config, name, step, token, addrs, why_fewer, threshold)
 
 
-def _check_settings(cluster: Cluster) -> None:
-    if cluster.stock_plugin_active:
+def _check_choice(cluster: Cluster, request: StepRequest) -> None:
+    if cluster.stock_plugin_active and not request.is_chosen:
         raise Refused(
             Code.STOCK_PLUGIN,
-            "Slurm's own plugin also manages collectives here",
-            remedy="take fm_url out of SwitchParameters in slurm.conf",
+            "Slurm's own plugin is in charge here, and ours serves only jobs that ask for it",
+            remedy="give --hwcoll=auto or --hwcoll=require",
         )

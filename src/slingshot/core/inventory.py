@@ -52,10 +52,14 @@ class Inventory:
         return bool((item := self._items.get(cast(Name, name))) and not item.is_gone)
 
     def others(self) -> list[Name]:
-        """Other clusters' records, a namesake's too. Those read longest ago come first."""
+        """Other clusters' records, a namesake's and those of Slurm's own plugin too.
+
+        Those read longest ago come first.
+        """
         items = sorted(self._items.copy().items(), key=lambda pair: pair[1].asked)
         names = (name for name, item in items if not item.is_gone)
-        return [name for name in names if isinstance(name, str) or name in self._ledger.strangers]
+        strangers, may_be_stocks = self._ledger.strangers, self._ledger.may_be_stocks
+        return [n for n in names if isinstance(n, str) or n in strangers or may_be_stocks(n)]
 
     def limit(self, name: Name) -> int:
         """0 if it is not known."""

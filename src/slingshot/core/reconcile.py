@@ -33,6 +33,7 @@ class Survey:
     strangers: Collection[RecordName] = ()
     untested: Collection[RecordName] = ()  # Slurm has not shown whether these are strangers'
     stock_may_use: Collection[RecordName] = ()  # earlier runs' names that Slurm's own plugin keeps
+    is_trial: bool = False
 
     def find_suspects(self, names: set[RecordName], issued: range | None) -> None:
         jobs = self.jobs
@@ -55,6 +56,8 @@ class Survey:
     def claim(self, name: RecordName, is_proven: bool) -> Claim:
         if name in self.strangers:
             return Claim.STRANGER
+        if self.is_trial and not (name.run or is_proven):
+            return Claim.STOCK
         if is_proven or not (self.strangers or self.untested or name in self.suspects):
             return Claim.OURS
         return Claim.UNPROVEN if self.strangers else Claim.UNTESTED
@@ -63,7 +66,7 @@ class Survey:
 @dataclass
 class Report:
     survey: Survey
-    kept: set[RecordName] = field(default_factory=set)  # without strangers'
+    kept: set[RecordName] = field(default_factory=set)  # without strangers' and Slurm's own
     done: list[Action] = field(default_factory=list)
     failed: list[tuple[Action, FabricError]] = field(default_factory=list)
     errors: list[TryAgain] = field(default_factory=list)  # those of `failed` too
@@ -105,6 +108,7 @@ class Reconciler:
             self.asking_slurm.discard(mark)
         if self._core.cluster().name != cluster:
             raise SlurmError(f"the cluster is no longer called {cluster}")
+        survey.is_trial = self._core.is_trial
         jobs, found = survey.jobs, outside.intersection(survey.suspects)
         absent = {name for name in found if issued is None and not jobs[name.job]}
         untested = survey.untested = absent | {name for name in found if jobs[name.job].unreadable}
@@ -131,6 +135,12 @@ class Reconciler:
             stock_may_use=name in survey.stock_may_use,
         )
 
+    def is_stocks(self, survey: Survey, name: RecordName) -> bool:
+        """For counting. A small job's record may be another daemon's, so it counts as ours."""
+        job = survey.jobs[name.job]
+        is_small = job.holds_nodes and not self._slurm.cluster().leaves_to_stock(job.nodes)
+        return self.judge(survey, name, True).code is Why.STOCK_PLUGIN and not is_small
+
     def reclaim(self, survey: Survey, only: int | None = None, *, hurried: bool = False) -> Report:
         """Deletes the records of ended runs, or of that job's."""
         report, actions = Report(survey), []
@@ -144,7 +154,7 @@ class Reconciler:
             elif fate is Fate.WATCH:
                 report.completing.add(name)
         self._apply("DELETE", actions, report, hurried)
-        report.kept = {name for name in names if name in self._inventory}
+        report.kept = {n for n in names if n in self._inventory and not self.is_stocks(survey, n)}
         report.kept.difference_update(survey.strangers, (action.name for action in report.done))
         return report
 

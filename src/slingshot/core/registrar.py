@@ -28,7 +28,7 @@ from slingshot.errors import (
 )
 from slingshot.events import Reclaimed, Registered
 from slingshot.logs import Trouble
-from slingshot.model import Job, Record, RecordName
+from slingshot.model import Cluster, Job, Record, RecordName
 from slingshot.slurm.source import readable
 
 MAX_CONFLICTS = 3
@@ -147,6 +147,8 @@ class Registrar:
         self, step: Step, run: Identity, job: Job, reading: Reading
     ) -> tuple[Record, float]:
         name, record, sent = run.name, reading.outcome, reading.sent
+        if isinstance(record, Record) and not self._ledger.has(name, record.token):
+            self._refuse_if_stocks(name, job)
         for _ in range(MAX_CONFLICTS):
             if not isinstance(record, Record):
                 sent, record = self._runtime.now(), self._create(step, run, job)
@@ -188,6 +190,14 @@ class Registrar:
                 remedy="an administrator should run `slingshot-admin doctor`",
             )
         step.run.is_surveying = False
+
+    def _refuse_if_stocks(self, name: RecordName, job: Job) -> None:
+        """The job is too small for Slurm's own plugin now, but may not always have been."""
+        slurm, is_possible = self._core.slurm, self._core.is_trial and not name.run
+        if is_possible and (
+            slurm.may_have_shrunk(job.leader) or slurm.may_predate_settings(job.leader)
+        ):
+            raise left_to_stock(slurm.cluster())
 
     def _refuse_if_over(self, step: Step, run: Identity) -> None:
         known = self._core.runs.get(run.name.job)
@@ -298,6 +308,15 @@ class Registrar:
         except FabricError as error:
             self._outage.suspect(error)  # the caller may be reading ahead, and never try again
             raise
+
+
+def left_to_stock(cluster: Cluster) -> Refused:
+    return Refused(
+        Code.STOCK_PLUGIN,
+        "Slurm's own plugin is in charge of this job, and serves only srun's steps of "
+        f"{cluster.stock_threshold} nodes or more",
+        remedy="ours serves new jobs that are smaller than that",
+    )
 
 
 def _failure_to_pass_on(step: Step) -> tuple[float, TryAgain] | None:

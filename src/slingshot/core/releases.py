@@ -126,7 +126,7 @@ class Releases:
         self._trouble.clear()
 
     def _is_its_record(self, release: Release, name: RecordName) -> bool:
-        """False for a namesake's, and for one that was made since, for a new job with that id."""
+        """False for a namesake's, one of Slurm's own plugin, and a new job's with that id."""
         core, ledger, entry = self._core, self._core.ledger, release.entry
         # While a release waits, another daemon may replace the record without our knowing.
         heard = run.heard if (run := core.runs.named(name)) else release.queued_at
@@ -136,8 +136,10 @@ class Releases:
         record = core.bulk.breaker.call(name, partial(core.inventory.get, name))
         if not record or (entry and not entry.has_token(token_of(record))):
             return False
-        if ledger.has(name, record.token) or ledger.strangers:
-            return ledger.has(name, record.token)
+        if ledger.has(name, record.token):
+            return True
+        if ledger.strangers or ledger.may_be_stocks(name):
+            return False
         return not core.runtime.result(self._reconciler.surveys.ask(NO_JOB)).has_strangers()
 
     def _may_release(self, release: Release, name: RecordName, is_admin: bool) -> bool:

@@ -79,8 +79,8 @@ class Service:
 
     @property
     def config(self) -> Config:
-        """The settings in force. A reload replaces them, so do not keep the answer."""
-        return self._core.config
+        """The settings as last read. A reload replaces them, so do not keep the answer."""
+        return self._core.settings
 
     def reload(self, config: Config) -> list[str]:
         """May read files. Returns the changed keys that keep their old value until a restart."""
@@ -92,7 +92,7 @@ class Service:
         # Another daemon may just have registered a job that the new rules would turn away.
         self._core.inventory.doubt_absence()
         self._core.slurm.needs_user_names = config.names_users
-        self._core.config = config
+        self._core.settings = config
         if config.cleanup_period != before.cleanup_period:
             # The leases, and the next sweep that renews them, were timed by the old period.
             self.sweeper.timer.add(None)

@@ -15,7 +15,7 @@ from slingshot.core.run import Identity
 from slingshot.errors import FabricError, Namesake, SlurmError
 from slingshot.events import Sighting, Swept
 from slingshot.logs import Trouble, log
-from slingshot.model import Job, RecordName
+from slingshot.model import Job, RecordName, describe_trial
 
 # A name can be used again between two listings, with another quota.
 REREADS_PER_SWEEP = 4
@@ -36,7 +36,7 @@ class Sweeper:
         self._reconciler, self._queue, self._outage = reconciler, queue, outage
         self._trouble = Trouble("the sweep", core.runtime.now)
         self._failures = 0
-        self._warned_of_stock_plugin = self._warned_of_namesake = False
+        self._was_trial = self._warned_of_namesake = False
         self.timer = WorkQueue[None](self._take_turn, core.runtime)  # add None to sweep now
         self.health = SweepHealth()
         self.ours: set[RecordName] = set()  # the records that the last sweep kept
@@ -76,9 +76,10 @@ class Sweeper:
 
     def _sweep(self, errors: list[Exception]) -> None:
         began, cluster = self._runtime.wall_time(), self._core.cluster(fresh=True)
-        if cluster.stock_plugin_active and not self._warned_of_stock_plugin:
-            log.error("granting nothing until fm_url is taken out of Slurm's SwitchParameters")
-        self._warned_of_stock_plugin = cluster.stock_plugin_active
+        if cluster.stock_plugin_active != self._was_trial:
+            self._was_trial = cluster.stock_plugin_active
+            trial = describe_trial(cluster.stock_threshold)
+            log.info("%s", trial if self._was_trial else "the trial is over: serving every job")
         try:
             self._core.slurm.licences(fresh=True)
         except SlurmError as error:
@@ -95,7 +96,7 @@ class Sweeper:
         self._warned_of_namesake = bool(strangers)
         errors += report.errors
         self._learn_of_runs(report, since)
-        self._count_others()
+        self._count_others(report)
         self._publish(report, began)
 
     def _identify(self, cluster: str, number: int, job: Job, asked: int) -> Identity | None:
@@ -115,9 +116,8 @@ class Sweeper:
             if identity and identity.name == name and record:
                 self._runs.renew(name.job, since)
                 self._runs.note_record(name, record, since)
-                if record.token and not (
-                    name in ledger.entries or survey.strangers or survey.untested
-                ):
+                is_open = survey.strangers or survey.untested or ledger.may_be_stocks(name)
+                if record.token and not (name in ledger.entries or is_open):
                     unknown[identity] = record.token
         with suppress(SlurmError):  # the next sweep tries again
             self._adopt(unknown)
@@ -135,9 +135,9 @@ class Sweeper:
             if is_free and not core.ledger.strangers and Identity.of(name.cluster, job) == run:
                 core.ledger.add(name, job, token, core.config.hwcoll_num_nodes)
 
-    def _count_others(self) -> None:
+    def _count_others(self, report: Report) -> None:
         inventory = self._core.inventory
-        names = inventory.others()
+        names = [name for name in inventory.others() if name not in report.kept]
         known = [name for name in names if inventory.limit(name)]
         inventory.read({*names}.difference(known[REREADS_PER_SWEEP:]))
         self.others = inventory.usage(names)

@@ -138,6 +138,7 @@ def _read(uid: int, message: Message) -> StepRequest:
         wire.number(message, "addrs", 0),
         wait,
         message.get("progress") == "1",
+        message.get("chosen") == "1" or message.get("mode") == "require",
     )
 
 

@@ -92,13 +92,6 @@ def ask_all(client: Client, op: str, **fields: object) -> list[Answer]:
     return list(fan_out(ask, dict.fromkeys(client.servers), MAX_SERVERS).values())
 
 
-def why_not_granting(document: Document) -> str | None:
-    if document["stock_plugin_active"]:
-        return "Slurm's own plugin still has fm_url in SwitchParameters"
-    reason: str | None = document["disabled"]
-    return reason
-
-
 def describe_pause(pause: Document) -> str:
     since = time.strftime("%Y-%m-%d %H:%M", time.localtime(pause["since"]))
     return printable(f"paused since {since} by {user_name(pause['uid'])}: {pause['reason']}", 600)
@@ -180,7 +173,7 @@ def pending_changes(document: Document) -> Iterator[tuple[str, str]]:
 
 def _problems(document: Document) -> Iterator[str]:
     yield from (problem for problem, _ in pending_changes(document))
-    if reason := why_not_granting(document):
+    if reason := document["disabled"]:
         yield f"it grants nothing: {reason}"
     if namesake := namesake_of(document):
         yield str(namesake)

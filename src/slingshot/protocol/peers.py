@@ -7,7 +7,7 @@ from slingshot.config import Address, Config
 from slingshot.model import Cluster
 from slingshot.protocol.client import Client
 from slingshot.protocol.discovery import local_daemon
-from slingshot.protocol.health import Answer, ask_all, why_not_granting
+from slingshot.protocol.health import Answer, ask_all
 
 
 def ask_peers(config: Config, cluster: Cluster | None, servers: Sequence[Address]) -> list[Answer]:
@@ -20,4 +20,4 @@ def ask_peers(config: Config, cluster: Cluster | None, servers: Sequence[Address
 def is_serving(answer: Answer) -> bool:
     """Whether that daemon knows of nothing that would keep it from registering a job."""
     told = answer.document
-    return bool(told) and not (told.get("pause") or told.get("fm_error") or why_not_granting(told))
+    return bool(told) and not (told.get("pause") or told.get("fm_error") or told["disabled"])

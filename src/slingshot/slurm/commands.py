@@ -77,6 +77,9 @@ class SlurmCommands(Slurm):
                 return start <= self._boot_time
         return True
 
+    def may_have_shrunk(self, part: Component) -> bool:
+        return describe_job(part.id).was_resized
+
     def _read_cluster(self) -> Cluster:
         settings = self.known_settings = show_config()
         slurm_user = re.fullmatch(r".*\(([0-9]+)\)", settings.get("slurmuser", ""))
@@ -93,15 +96,17 @@ class SlurmCommands(Slurm):
         self._lists_given_licences = release >= _FIRST_WITH_GIVEN_LICENCES
         # Since 23.11, `scontrol reconfigure` restarts slurmctld too.
         self._boot_time = _number(settings, "boot_time")
-        stock = re.search(r"(?i)(?:^|,)\s*fm_url=", settings.get("switchparameters", ""))
+        pairs = (one.partition("=") for one in settings.get("switchparameters", "").split(","))
+        stock = {key.strip().lower(): value for key, _, value in pairs}
         next_id = _number(settings, "next_job_id")
         return Cluster(
             checked_cluster_name(settings.get("clustername", "")),
             admins,
-            bool(stock),
+            "fm_url" in stock,
             controllers=_controllers(settings),
             issued_ids=range(_number(settings, "firstjobid"), next_id) if next_id else None,
             kill_seconds=_number(settings, "killwait") + _number(settings, "unkillablesteptimeout"),
+            stock_threshold=_number(stock, "hwcoll_num_nodes"),
         )
 
     def _read_licences(self) -> int:
@@ -141,8 +146,8 @@ class SlurmCommands(Slurm):
 
 def _number(settings: Mapping[str, str], key: str) -> int:
     """0 if Slurm does not show it. A unit may follow, as in "30 sec"."""
-    number = settings.get(key, "").partition(" ")[0]
-    return int(number) if number.isdecimal() else 0
+    number = re.match(r"\+?[0-9]+", settings.get(key, ""))
+    return int(number[0]) if number else 0
 
 
 def _controllers(settings: Mapping[str, str]) -> dict[str, str]:

@@ -27,6 +27,7 @@ class JobDetails(NamedTuple):
     stepmgr: bool  # true in case of doubt
     records: int  # its own, and those of its other components or of the rest of its array
     start_time: int | None = None
+    was_resized: bool = False
 
     @property
     def continuity(self) -> tuple[object, ...]:
@@ -57,4 +58,5 @@ def describe_job(job: int) -> JobDetails:
         ),
         records=len(tails),
         start_time=int(started[1]) if started else None,
+        was_resized=bool(re.search(f" ResizeTime=[0-9]+{mark}", tails[0])),
     )

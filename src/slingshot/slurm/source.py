@@ -147,6 +147,9 @@ class Slurm(ABC):
         """Whether this run may have begun before slurmctld last read slurm.conf."""
         return True
 
+    def may_have_shrunk(self, part: Component) -> bool:
+        return True
+
     @abstractmethod
     def _read_cluster(self) -> Cluster: ...
 

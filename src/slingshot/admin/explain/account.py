@@ -6,13 +6,12 @@ from enum import StrEnum, auto
 
 from slingshot.admin.explain.evidence import SlurmView, Step, merge_steps
 from slingshot.admin.explain.runs import RunAccount, merge_run_accounts
-from slingshot.model import PENDING_STATES, Mode, RecordName
+from slingshot.model import PENDING_STATES, Mode, RecordName, describe_trial
 from slingshot.protocol.health import (
     Answer,
     WaitingStep,
     describe_pause,
     waiting_in,
-    why_not_granting,
 )
 from slingshot.slurm.plugstack import PluginSettings
 from slingshot.text import counted, user_name
@@ -24,6 +23,7 @@ class Topic(StrEnum):
     PLUGIN_UNUSABLE = auto()
     DISABLED = auto()
     PAUSED = auto()
+    TRIAL = auto()
     PENDING = auto()
     TOO_SMALL = auto()
     NO_QUOTA = auto()
@@ -122,10 +122,16 @@ def _summary(steps: list[Step], waiting: int, answers: list[Answer]) -> str:
 def _obstacles(view: SlurmView, answers: list[Answer], plugin: PluginSettings) -> Iterator[Note]:
     """What would keep every step of the job from collectives, as things are set now."""
     for answer in answers:
-        if not answer.error and (reason := why_not_granting(answer.document)):
+        if reason := answer.document.get("disabled"):
             yield Note(Topic.DISABLED, f"The daemon at {answer.server} grants nothing: {reason}.")
         if pause := answer.document.get("pause"):
             yield Note(Topic.PAUSED, f"The daemon at {answer.server} is {describe_pause(pause)}.")
+    if view.stock_threshold is not None:
+        yield Note(
+            Topic.TRIAL,
+            f"This software is {describe_trial(view.stock_threshold)}. "
+            "What Slurm's own plugin gave the job is not shown here.",
+        )
     if not view.listed:
         return
     if view.listed.leader.state in PENDING_STATES:

@@ -23,6 +23,7 @@ class SlurmView:
     element: str | None = None
     started: float | None = None
     error: str | None = None
+    stock_threshold: int | None = None  # in a trial
 
 
 @dataclass
@@ -56,6 +57,7 @@ def ask_slurm(written: WrittenJob) -> SlurmView:
     try:
         cluster = slurm.cluster()
         view.cluster = cluster.name
+        view.stock_threshold = cluster.stock_threshold if cluster.stock_plugin_active else None
         if located := locate(written):
             view.job, view.element, view.started = located
             view.listed = slurm.job(view.job)

@@ -158,6 +158,7 @@ class Step:
     ) -> Grant | None:
         mode, holder = self._mode or Mode.AUTO, self._waiter.holder
         step = {"job": job.leader, "step": self._key, "nodes": job.nodes, "mode": mode}
+        step["chosen"] = int(bool(self._mode))
         asked = site._replace(server=(holder,)) if holder else site
         reply, server = _exchange(
             asked,

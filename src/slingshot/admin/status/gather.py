@@ -11,12 +11,13 @@ from slingshot.config.state import state_path
 from slingshot.core.context import Context
 from slingshot.core.reconcile import Reconciler
 from slingshot.errors import FabricError, SlurmError
-from slingshot.model import Record, RecordName
+from slingshot.model import Record, RecordName, describe_trial
 from slingshot.protocol.client import Client
 from slingshot.protocol.health import DaemonHealth, ask_all, health_of
 from slingshot.slurm import Slurm, nodes
 
-Describe = Callable[[RecordName, Record | FabricError], OurRecord]
+# None for a record of Slurm's own plugin.
+Describe = Callable[[RecordName, Record | FabricError], OurRecord | None]
 
 
 @dataclass
@@ -53,6 +54,7 @@ class Status:
     daemons: list[DaemonHealth] = field(default_factory=list)
     errors: Errors = field(default_factory=Errors)
     pool_share: int | None = None  # None also if it is not set
+    trial: str | None = None  # which jobs are served, while Slurm's own plugin has fm_url
 
 
 def gather(
@@ -68,6 +70,9 @@ def gather(
     named_by_daemons = (daemon.cluster for daemon in status.daemons if daemon.cluster)
     known = slurm.known_cluster
     status.cluster = known.name if known else next(named_by_daemons, None)
+    if known and known.stock_plugin_active:
+        status.trial = describe_trial(known.stock_threshold)
+        status.pool_share = config.for_trial.pool_share
     if found:
         _sum_up(status, config.pool_size, *found)
     return status
@@ -100,8 +105,10 @@ def _read_records(
         errors.fabric_manager = str(error)
         return None
 
-    def row(name: RecordName, reading: Record | FabricError) -> OurRecord:
+    def row(name: RecordName, reading: Record | FabricError) -> OurRecord | None:
         record = reading if isinstance(reading, Record) else None
+        if reconciler.is_stocks(survey, name) if survey else core.ledger.may_be_stocks(name):
+            return None
         if not survey:
             return describe(config, name, record, None, None)
         verdict = reconciler.judge(survey, name, survey.proves(name, record))
@@ -118,10 +125,13 @@ def _sum_up(status: Status, size: int, readings: Readings, row: Describe) -> Non
     failures = [error for error in readings.values() if isinstance(error, FabricError)]
     if failures:
         status.errors.fabric_manager = str(failures[0])
-    status.clusters = usage_by_cluster(readings, status.cluster)
+    stocks = set()
+    if cluster := status.cluster:
+        names = sorted(filter(None, (RecordName.parse(name, cluster) for name in readings)))
+        rows = {str(name): row(name, readings[str(name)]) for name in names}
+        status.records = list(filter(None, rows.values()))
+        stocks = {name for name in rows if not rows[name]}
+    status.clusters = usage_by_cluster(readings, status.cluster, stocks)
     reserved = sum(usage.reserved for usage in status.clusters)
     in_use = sum(usage.in_use for usage in status.clusters)
     status.pool = Pool(size, reserved, in_use, max(size - reserved, 0), len(failures))
-    if cluster := status.cluster:
-        ours = sorted(filter(None, (RecordName.parse(name, cluster) for name in readings)))
-        status.records = [row(name, readings[str(name)]) for name in ours]

@@ -1,6 +1,6 @@
 """Sums up the fabric's records, and sets ours beside what Slurm says of their jobs."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from slingshot.config import Config
@@ -65,19 +65,24 @@ def describe(
         row.licensed = job.licensed
         row.rule = choose_quota(config, JobFacts.of(job)).rule
     if verdict:
-        row.orphan = (
-            None if verdict.code in (Why.UNKNOWN, Why.NAMESAKE) else verdict.fate is Fate.DELETE
-        )
+        is_unknown = verdict.code in (Why.UNKNOWN, Why.NAMESAKE)
+        row.orphan = None if is_unknown else verdict.fate is Fate.DELETE
         row.reason = verdict.reason
     return row
 
 
-def usage_by_cluster(readings: Readings, ours: str | None) -> list[Usage]:
-    """Ours comes first, even if it has no records, and then the largest."""
-    usages: dict[str | None, Usage] = {ours: Usage(ours, True)} if ours else {}
+def usage_by_cluster(
+    readings: Readings, ours: str | None, stocks: Collection[str] = ()
+) -> list[Usage]:
+    """Ours comes first, even if it has no records, and then the largest.
+
+    `stocks` are the records of Slurm's own plugin. They bear our cluster's name, but are not ours.
+    """
+    usages: dict[object, Usage] = {(ours, True): Usage(ours, True)} if ours else {}
     for name, record in readings.items():
         cluster = cluster_of(name)
-        usage = usages.setdefault(cluster, Usage(cluster, False))
+        key = cluster, bool(ours) and cluster == ours and name not in stocks
+        usage = usages.setdefault(key, Usage(*key))
         usage.records += 1
         if isinstance(record, Record):
             usage.reserved += record.limit

@@ -77,8 +77,6 @@ class Readiness:
         )
 
     def _settings_problem(self) -> str | None:
-        if (cluster := self._service.cluster) and cluster.stock_plugin_active:
-            return "nothing is granted until fm_url is taken out of Slurm's SwitchParameters"
         if (ledger := self._service.ledger).strangers and not ledger.is_established:
             return f"nothing is granted while another cluster has our ClusterName; {_SEE_STATUS}"
         reason = self._service.config.why_disabled

@@ -54,8 +54,9 @@ class Silence:
         requests, records = self._requests(), self._service.sweeper.ours
         # A new record shows that a step has asked some daemon, if not this one.
         heard = requests != self._requests_before or records - self._records_before
-        # slurmrestd lists no steps.
-        if heard or config.why_disabled or config.slurmrestd_url or plugin.default is Mode.OFF:
+        is_trial = (cluster := self._service.cluster) and cluster.stock_plugin_active
+        is_off = config.why_disabled or is_trial or plugin.default is Mode.OFF
+        if heard or is_off or config.slurmrestd_url:  # which lists no steps
             self._users, self._quiet_since = {}, math.inf
         elif self._quiet_since == math.inf:
             # A whole period after the last request, so slurmctld's clock may be that far ahead.
