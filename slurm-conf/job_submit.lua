@@ -4,22 +4,23 @@
 --     JobSubmitPlugins=lua
 --     Licenses=hwcoll:N
 --
--- If you have no job_submit.lua, put this file beside slurm.conf and set min_nodes below.
--- If you have one, put this file beside it as hwcoll.lua, and add this after your functions:
+-- If you have no job_submit.lua, copy or link this file beside slurm.conf. If you have one, put
+-- this file beside it as hwcoll.lua, and add this after your functions:
 --
---     dofile("/etc/slurm/hwcoll.lua").chain({min_nodes = 64})
+--     dofile("/etc/slurm/hwcoll.lua").chain()
 --
 -- Ours then run after yours, wherever yours return, unless they have rejected the job.
+--
+-- It needs no editing: for each such job, it takes the threshold, the quota and the caps from
+-- $SLINGSHOT_CONF, else from slingshot.conf beside slurm.conf, beside this file or in /etc/slurm.
 
+-- Only for a controller that has no slingshot.conf. What is set here overrides that file.
 local hwcoll = {
-    -- Set this to hwcoll_num_nodes. A job that cannot get so many nodes takes no licence.
-    min_nodes = 1,
-    -- hwcoll_addrs_per_job, which one licence stands for. If nil, it is read from a slingshot.conf
-    -- beside this file. It is needed only for jobs with --hwcoll-addrs.
-    addrs_per_job = nil,
+    min_nodes = nil, -- hwcoll_num_nodes. A job that cannot get so many nodes takes no licence
+    addrs_per_job = nil, -- hwcoll_addrs_per_job, which one licence stands for
 }
 
-local OPTION = "^_SLURM_SPANK_OPTION_slingshot_%s=(.*)"
+local OPTION = "^_SLURM_SPANK_OPTION_slingshot_([%w_]+)=(.*)"
 local INHERITED = "SLURM_SPANK__SLURM_SPANK_OPTION_slingshot_"
 local HEADER_OPTIONS = {
     {name = "--hwcoll", shortest = #"--hwcoll", key = "hwcoll"},
@@ -30,9 +31,19 @@ local HEADER_OPTIONS = {
     {name = "-J", shortest = #"-J", key = "other"},
 }
 local MAX_HEADER = 65536 -- bytes. slurmctld holds its locks while we read
+local MAX_CONF = 2 * 1024 * 1024 -- bytes in a file and all that it includes
+local MAX_INCLUDE_DEPTH, MAX_INCLUDES = 16, 2000 -- as for the daemon
+local ENOENT = 2
 local UNSET = 4294967294 -- Slurm's NO_VAL
 local UNSET_16 = 65534 -- and NO_VAL16
 local FOLDER = debug.getinfo(1, "S").source:match("^@(.*/)") or ""
+local SLURM_CONF = os.getenv("SLURM_CONF") or FOLDER .. "slurm.conf"
+local RULE_KEYS = " rulename partition qos account user minnodes addrs maxaddrs "
+-- What else the daemon takes for a blank, in UTF-8.
+local BLANKS = {
+    "[\28-\31]", "\194[\133\160]", "\225\154\128", "\226\128[\128-\138\168\169\175]",
+    "\226\129\159", "\227\128\128",
+}
 
 -- Slurm shows us a heterogeneous job one component at a time. By user: did the first one
 -- settle the matter, with --hwcoll or with a licence?
@@ -40,6 +51,10 @@ local first_component_chose = {}
 
 local function given(number)
     return number and number < UNSET and number or nil
+end
+
+local function positive(number)
+    return given(number) and number > 0 and number or nil
 end
 
 -- The words of an #SBATCH line, unquoted. As for sbatch, an empty one ends the line.
@@ -107,25 +122,20 @@ local function header_of(script, component)
     return found
 end
 
-local function option_of(job, name)
+-- Returns --hwcoll and --hwcoll-addrs.
+local function options_of(job)
+    local passed, script = {}, job.script
     for _, entry in pairs(job.spank_job_env or {}) do
-        local value = entry:match(OPTION:format(name))
-        if value then
-            return value
-        end
+        local name, value = entry:match(OPTION)
+        passed[name or "other"] = value
     end
     -- slurmrestd and scrontab pass on no option of ours, so the nodes look in these two places.
-    local script = job.script
-    return script and (job.environment and job.environment[INHERITED .. name]
-        or header_of(script, given(job.het_job_offset) or 0)[name])
-end
-
-local function mode_of(job)
-    return option_of(job, "hwcoll")
-end
-
-local function requires(job)
-    return mode_of(job) == "require"
+    local environment = script and job.environment or {}
+    local header = header_of(script or "", given(job.het_job_offset) or 0)
+    local function option(name)
+        return passed[name] or environment[INHERITED .. name] or header[name]
+    end
+    return option("hwcoll"), tonumber((option("hwcoll_addrs") or ""):match("^%d+$") or "")
 end
 
 local function count_in(entry)
@@ -152,58 +162,272 @@ local function has_licence(list)
     return licences_in(list) > 0
 end
 
--- The last value of a key in a file like slurm.conf, or in one that it includes.
-local function setting_in(path, key, depth)
-    local file = (depth or 0) < 8 and io.open(path)
-    if not file then
-        return nil
-    end
-    local text = (file:read("*a") or ""):gsub("#[^\n]*", ""):gsub("\\%s*\n", "")
-    file:close()
-    local found
-    for line in text:gmatch("[^\r\n]+") do
-        local word, rest = line:match("^%s*(%a+)[%s=]+(.-)%s*$")
-        local _, equals = line:lower():find("%f[%w_]" .. key .. "%s*=")
-        if word and word:lower() == "include" then
-            local name = rest:gsub('"', "")
-            local included = name:find("^/") and name or path:gsub("[^/]*$", "", 1) .. name
-            found = setting_in(included, key, (depth or 0) + 1) or found
-        elseif equals then
-            found = line:sub(equals + 1):gsub('[%s"]+', " ")
-        end
-    end
-    return found
+local function tell(format, ...)
+    slurm.log_user("slingshot: %s", (format:format(...):gsub("%c", "?")))
 end
 
-local function licences_needed(job)
-    local addrs = tonumber(option_of(job, "hwcoll_addrs") or "")
-    if not addrs then
-        return 1
-    end
-    local each = hwcoll.addrs_per_job or tonumber(
-        (setting_in(FOLDER .. "slingshot.conf", "hwcoll_addrs_per_job") or ""):match("%d+") or "")
-    if not each or each < 1 then
-        slurm.log_user("slingshot: %s", "the job takes one licence, which may not cover "
-            .. "--hwcoll-addrs; ask your administrator to set addrs_per_job in job_submit.lua")
-        return 1
-    end
-    return math.max(math.ceil(math.min(addrs, UNSET) / each), 1)
-end
-
-local function refuse(reason)
-    slurm.log_user("slingshot: %s", reason)
+local function refuse(...)
+    tell(...)
     return slurm.ESLURM_INVALID_LICENSES
 end
 
-local function add_licences(job_desc, list, needed)
-    list = list or ""
-    if list:find("|", 1, true) then
+local function check(condition, place, problem)
+    return condition or error(place .. ": " .. problem, 0)
+end
+
+local function folder_of(path)
+    return path:match("^.*/") or ""
+end
+
+-- Returns the text, or false, the reason and perhaps errno.
+local function text_of(path)
+    local file, problem, errno = io.open(path, "rb")
+    if not file then
+        return false, problem:sub(#path + 3), errno
+    end
+    local size = file:seek("end") or 0
+    file:seek("set")
+    local text, failure = file:read(math.min(size, MAX_CONF) + 1)
+    file:close()
+    return not failure and (text or ""), failure
+end
+
+local function is_missing(path)
+    return select(3, text_of(path)) == ENOENT
+end
+
+-- Calls `visit` with each line, less comments and with continuations joined, and its number.
+-- The line ends in one blank. No pattern in this file may take quadratic time on a long one.
+local function each_line(text, visit)
+    local parts, number = {}, 0
+    for line in (text:gsub("\r\n?", "\n") .. "\n\n"):gmatch("([^\n]*)\n") do
+        local comment = (" " .. line):find("[^\\]#") or 0
+        line, number = line:sub(1, comment - 1):gsub("\\#", "#"):match("^.*%S") or "", number + 1
+        if line:sub(-1) == "\\" then
+            parts[#parts + 1] = line:sub(1, -2)
+        elseif line ~= "" or parts[1] then
+            line = (table.concat(parts) .. line):match("^.*%S")
+            if line then
+                visit(line .. " ", number - #parts)
+            end
+            parts = {}
+        end
+    end
+end
+
+-- Calls `visit` with each line of a file and of those that it includes, its place, and `found`.
+-- `texts` is given what was read. This follows the daemon's config/lines.py.
+local function walk(main, visit, found, texts)
+    local bytes, includes = 0, 0
+    local function read(path, depth)
+        local text, problem = text_of(path)
+        texts[path] = text or problem
+        bytes = bytes + #check(text, path, problem)
+        check(bytes <= MAX_CONF, main, "it has more than 2 MiB, with what it includes")
+        check(not text:find("\0", 1, true), path, "it is not UTF-8 text")
+        text = text:gsub("^\239\187\191", "")
+        for _, blank in ipairs(BLANKS) do
+            text = text:gsub(blank, " ")
+        end
+        if not text:find("%S") then
+            found.empty = path
+        end
+        each_line(text, function(line, number)
+            local place, lower = path .. ":" .. number, line:lower()
+            local start = lower:match("^%s*include%s*=()") or lower:match("^%s*include()%s")
+            if not start then
+                return visit(line, place, found)
+            end
+            local name = line:match('^%s*"([^"]*)"%s*$', start)
+                or line:match('^%s*([^%s"]+)%s*$', start) or ""
+            name = check(name:match("%S.*%S") or name:match("%S"), place, "Include needs one name")
+            name = name:gsub("%%(c)", {c = found.cluster})
+            includes = includes + 1
+            check(depth < MAX_INCLUDE_DEPTH and includes <= MAX_INCLUDES, place,
+                "the includes make a loop, or are too many")
+            -- Even a nested Include starts from the main file's folder, except in Slurm 22.05.
+            local is_old = main == SLURM_CONF and is_missing(folder_of(main) .. name)
+            read(name:find("^/") and name or folder_of(is_old and path or main) .. name, depth + 1)
+        end)
+    end
+    read(main, 0)
+end
+
+-- Makes a function that returns what `visit` finds in a file, or nil and the reason.
+-- It parses a file again only if that, or one that it includes, has changed.
+local function reader(visit)
+    local readings = {}
+    return function(main)
+        local last = readings[main]
+        for path, before in pairs(last and last.texts or {}) do
+            local text, problem = text_of(path)
+            if (text or problem) ~= before then
+                last = nil
+                break
+            end
+        end
+        if not last then
+            local found, texts = {}, {}
+            local ok, problem = pcall(walk, main, visit, found, texts)
+            last = {texts = texts, found = ok and found or nil, problem = problem}
+            readings[main] = last
+        end
+        return last.found, last.problem
+    end
+end
+
+local function number_in(text, place, key)
+    local digits = text:match("^%s*(%d+)%s*$")
+    local is_valid = digits and #digits <= 10 and tonumber(digits) <= UNSET + 1
+    return tonumber(check(is_valid and digits, place, key .. " needs a whole number"))
+end
+
+local function cap_of_rule(text, place)
+    local values = {}
+    text = text:gsub('"[^"]*"', function(quoted) return (quoted:gsub('["=]', " ")) end)
+    for key, value in (" " .. text):gsub("%s([^%s=]+)%s*=", "\n%1="):gmatch("\n(.-)=([^\n]*)") do
+        check(RULE_KEYS:find(" " .. key .. " ", 1, true) and not values[key], place,
+            "a key of the rule is unknown or repeated")
+        values[key] = value:match("^.*[^%s,]") or ""
+    end
+    local addrs = number_in(values.addrs or "", place, "Addrs")
+    local cap = values.maxaddrs and number_in(values.maxaddrs, place, "MaxAddrs") or addrs
+    check(cap == addrs or cap > addrs and addrs > 0, place, "MaxAddrs does not go with Addrs")
+    return cap
+end
+
+-- This follows config/reader.py, but leaves it to the daemon to judge the keys that we do not use.
+local read_slingshot_conf = reader(function(line, place, found)
+    local at = 1
+    line = line:lower()
+    while at < #line do
+        if line:find("^%s*rulename%s*=", at) then
+            found.rules_cap = math.max(found.rules_cap or 0, cap_of_rule(line:sub(at), place))
+            return
+        end
+        local key, value, rest = line:match('^%s*([^%s="]+)%s*=%s*"([^"]*)"()%s', at)
+        if not key then
+            key, value, rest = line:match('^%s*([^%s="]+)%s*=%s*([^%s"]*)()%s', at)
+        end
+        at, value = check(rest, place, "this is not Key=Value"), value:find("%S") and value
+        if key == "hwcoll_num_nodes" or key == "hwcoll_addrs_per_job"
+            or key == "hwcoll_max_addrs_per_job" then
+            found[key] = value and number_in(value, place, key)
+        elseif key == "fm_url" then
+            found[key] = value
+        else
+            check(not (key:find("^hwcoll") or RULE_KEYS:find(" " .. key .. " ", 1, true)), place,
+                "a key is unknown, or outside its rule")
+        end
+    end
+end)
+
+local read_slurm_conf = reader(function(line, _, found)
+    line = " " .. line:lower()
+    found.cluster = line:match('%sclustername%s*=%s*"?([^%s"]+)') or found.cluster
+    found.licences = line:match('%slicenses%s*=%s*"([^"]*)') or line:match("%slicenses%s*=%s*(%S*)")
+        or found.licences
+end)
+
+-- Returns its path, and whether it exists.
+local function find_slingshot_conf()
+    local named, ours = os.getenv("SLINGSHOT_CONF") or "", FOLDER .. "slingshot.conf"
+    local usual = {folder_of(SLURM_CONF) .. "slingshot.conf", ours, "/etc/slurm/slingshot.conf"}
+    local paths = named ~= "" and {named} or usual
+    for position, path in ipairs(paths) do
+        if not is_missing(path) then
+            -- Where this script is installed, the sample lies beside it.
+            local found = position == 2 and read_slingshot_conf(path)
+            if not found or next(found) then
+                return path, true
+            end
+        end
+    end
+    return paths[1], false
+end
+
+-- Returns what is known of the settings, and what is wrong with the file, if anything is.
+local function settings_in(path)
+    local found, problem = read_slingshot_conf(path)
+    if not found then
+        return {}, problem
+    end
+    local threshold, quota = found.hwcoll_num_nodes, found.hwcoll_addrs_per_job or 0
+    local most = found.hwcoll_max_addrs_per_job
+    local cap = math.max(most or quota, found.rules_cap or 0)
+    if found.empty then
+        -- The daemon starts with such a file, but does not reload it: something may be lost.
+        return {threshold = positive(threshold), quota = quota}, found.empty .. ": it is empty"
+    elseif not (threshold or found.fm_url) then
+        -- No daemon works with this file, but it may be here just to give us the quota.
+        return {quota = quota}, quota == 0 and path .. ": it does not set hwcoll_num_nodes" or nil
+    elseif most and (quota == 0 or quota > most) or cap == 0 and positive(threshold) then
+        return {}, path .. ": hwcoll_addrs_per_job is unset, or above its cap"
+    end
+    return {threshold = threshold or 0, quota = quota, cap = positive(threshold) and cap}
+end
+
+local last_good
+
+-- Returns the threshold (nil if collectives are off), the quota (0 if unknown) and the highest cap.
+local function settings_for(addrs)
+    local path, exists = find_slingshot_conf()
+    local settings, problem = settings_in(path)
+    if not problem then
+        last_good = settings
+    elseif not hwcoll.min_nodes or addrs and not hwcoll.addrs_per_job then
+        problem = problem:sub(1, #path + 1) == path .. ":" and problem or path .. ": " .. problem
+        tell("job_submit.lua cannot read %s, so %s; ask your administrator to %s",
+            problem:sub(1, 900),
+            last_good and "it goes by its last reading" or "the job's licences are a guess",
+            exists and "let SlurmUser read it, and to run `slingshot-admin config check`"
+                or "put it there, or to set min_nodes and addrs_per_job in job_submit.lua")
+    end
+    settings = last_good or settings
+    local threshold = hwcoll.min_nodes or settings.threshold ~= 0 and (settings.threshold or 1)
+    return threshold or nil, hwcoll.addrs_per_job or settings.quota or 0, settings.cap
+end
+
+-- Gives a job that requires collectives its licences, if so many nodes reach the threshold.
+local function add_licences(job_desc, list, nodes, addrs)
+    local threshold, quota, cap = settings_for(addrs)
+    if not threshold then
+        tell("collectives are switched off (hwcoll_num_nodes=0), so the job takes no licence, and "
+            .. "may fail unless they are back when it runs; use --hwcoll=auto to do without them")
+    end
+    if not threshold or nodes < threshold then
+        return slurm.SUCCESS
+    end
+    -- `slingshot-admin doctor` reads the start and the end of this.
+    local too_many = "--hwcoll-addrs=%.0f is too many: %s; ask for at most %.0f "
+        .. "(hwcoll_num_nodes=%.0f, hwcoll_addrs_per_job=%.0f)"
+    if addrs and cap and addrs > cap then
+        return refuse(too_many, addrs, "no job here may have so many", cap, threshold, quota)
+    end
+    if (list or ""):find("|", 1, true) then
         return refuse("--hwcoll=require needs the licence hwcoll, which Slurm cannot add to a "
             .. "choice of licences (a|b); name one of them, or use --hwcoll=auto")
+    end
+    local needed = 1
+    if addrs and quota > 0 then
+        needed = math.max(math.ceil(math.min(addrs, UNSET) / quota), 1)
+    elseif addrs and cap then
+        tell("the job takes one licence, which does not cover --hwcoll-addrs; ask your "
+            .. "administrator to set hwcoll_addrs_per_job")
     end
     local others, found = without_licence(list)
     if found < needed then
         job_desc.licenses = (others == "" and "" or others .. ",") .. ("hwcoll:%d"):format(needed)
+    end
+    -- Lua cannot ask Slurm which licences exist. The files are only a guess, and decide nothing.
+    local conf = read_slurm_conf(SLURM_CONF)
+    local total = conf and licences_in((conf.licences or ""):gsub("%s", ","))
+    if total == 0 then
+        tell("--hwcoll=require needs the licence hwcoll, which slurm.conf does not seem to define; "
+            .. "ask your administrator to add Licenses=hwcoll:N, or use --hwcoll=auto")
+    elseif total and total < needed then
+        local reason = "it needs %d hwcoll licences, and the cluster has only %d"
+        tell(too_many, addrs, reason:format(needed, total), total * quota, threshold, quota)
     end
     return slurm.SUCCESS
 end
@@ -257,10 +481,6 @@ local function nodes_in_partitions(names, part_list)
     return nodes
 end
 
-local function positive(number)
-    return given(number) and number > 0 and number or nil
-end
-
 -- When in doubt, too many: a spare licence costs less than a job that fails for want of one.
 -- For an update, job_desc has only what changes, and job_rec the rest.
 local function most_nodes(job_desc, part_list, job_rec)
@@ -280,23 +500,9 @@ local function most_nodes(job_desc, part_list, job_rec)
     return math.min(wanted, job_rec and positive(job_rec.max_nodes) or math.huge)
 end
 
--- Lua cannot ask Slurm which licences exist. The files are only a guess, so they decide nothing.
-local function warn_unless_defined(needed)
-    local defined = setting_in(os.getenv("SLURM_CONF") or FOLDER .. "slurm.conf", "licenses")
-    local total = licences_in((defined or ""):gsub(" ", ","))
-    if total == 0 then
-        slurm.log_user("slingshot: %s", "--hwcoll=require needs the licence hwcoll, which "
-            .. "slurm.conf does not seem to define; ask your administrator to add "
-            .. "Licenses=hwcoll:N, or use --hwcoll=auto")
-    elseif total < needed then
-        slurm.log_user("slingshot: %s", ("--hwcoll-addrs needs %d hwcoll licences, and the cluster "
-            .. "has only %d; ask for fewer addresses"):format(needed, total))
-    end
-end
-
 -- A heterogeneous job has one record, and Slurm wants its licences on the first component.
 local function submit_later_component(job_desc)
-    if not requires(job_desc) then
+    if options_of(job_desc) ~= "require" then
         return slurm.SUCCESS
     end
     if first_component_chose[job_desc.user_id] == false then
@@ -313,17 +519,15 @@ function hwcoll.submit(job_desc, part_list, submit_uid)
     if component and component > 0 then
         return submit_later_component(job_desc)
     end
-    local status, mode = slurm.SUCCESS, mode_of(job_desc)
+    local status, mode, addrs = slurm.SUCCESS, options_of(job_desc)
     if mode and mode ~= "auto" and mode ~= "off" and mode ~= "require" then
-        slurm.log_user("slingshot: %s", "--hwcoll takes auto, off or require")
+        tell("--hwcoll takes auto, off or require")
         return slurm.ERROR
     end
-    -- The size of a heterogeneous job is not known yet.
-    if mode == "require"
-        and (component or most_nodes(job_desc, part_list) >= hwcoll.min_nodes) then
-        local needed = licences_needed(job_desc)
-        status = add_licences(job_desc, job_desc.licenses, needed)
-        warn_unless_defined(needed)
+    if mode == "require" then
+        -- The size of a heterogeneous job is not known yet.
+        local nodes = component and math.huge or most_nodes(job_desc, part_list)
+        status = add_licences(job_desc, job_desc.licenses, nodes, addrs)
     end
     if component then
         local chose = mode ~= nil or has_licence(job_desc.licenses)
@@ -353,10 +557,12 @@ function hwcoll.modify(job_desc, job_rec, part_list, modify_uid)
         return slurm.SUCCESS
     end
     -- An update that leaves the size alone counts as one node, which is no growth.
-    local grown = not held
-        and most_nodes(job_desc, part_list, job_rec) >= math.max(hwcoll.min_nodes, 2)
-    if (held and list or grown) and requires(job_rec) then
-        return add_licences(job_desc, list or job_rec.licenses, licences_needed(job_rec))
+    local nodes = held and (list and math.huge or 1) or most_nodes(job_desc, part_list, job_rec)
+    if nodes > 1 then
+        local mode, addrs = options_of(job_rec)
+        if mode == "require" then
+            return add_licences(job_desc, list or job_rec.licenses, nodes, addrs)
+        end
     end
     return slurm.SUCCESS
 end

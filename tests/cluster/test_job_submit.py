@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.headers import MODES, script_with
+from tests.support.sandbox import slurm_release
 from tests.support.site import PluggedCluster, tasks_in
 from tests.support.users import USER
 
@@ -27,7 +28,6 @@ function slurm_job_modify(job_desc, job_rec, part_list, uid)
     return hwcoll.modify(job_desc, job_rec, part_list, uid)
 end
 hwcoll = dofile("%s/hwcoll.lua")
-hwcoll.min_nodes = 2
 """
 EARLY_RETURNS = """
 function slurm_job_submit(job_desc, part_list, uid)
@@ -46,11 +46,19 @@ def shared_cluster(make_public_dir, munged, plugin_dir, stepmgr):
     home = make_public_dir()
     shutil.copy(SCRIPT, home / "hwcoll.lua")
     (home / "job_submit.lua").write_text(SITE_SCRIPT % home)
-    (home / "slingshot.conf").write_text("hwcoll_addrs_per_job=1 # old\r\nInclude quota.conf\r\n")
-    (home / "quota.conf").write_text('pool_size=9 HWCOLL_Addrs_Per_Job = "4" hwcoll_num_nodes=2')
-    (home / "more.conf").write_text('licenses = "cad:9,hwcoll:4,hwcoll2:1,fem:9" # ours\n')
-    conf = ["JobSubmitPlugins=lua", "Include more.conf", "PartitionName=big Nodes=ALL MinNodes=2"]
-    conf.append("ScronParameters=enable")
+    (home / "sub").mkdir()
+    nested = "sub/prod.conf" if slurm_release() < (23, 2) else "prod.conf"
+    for name, text in {
+        "slingshot.conf": "hwcoll_addrs_per_job=1 # old\r\nInclude sub/first.conf\r\n",
+        "sub/first.conf": "RuleName=large MinNodes=4 Addrs=8 MaxAddrs=20\nInclude quota.conf",
+        "quota.conf": 'pool_size=9 HWCOLL_Addrs_Per_Job = "4" hwcoll_num_nodes=2',
+        "sub/quota.conf": "hwcoll_addrs_per_job=8",
+        "sub/more.conf": "Include %c.conf\n",
+        nested: 'licenses = "cad:9,hwcoll:4,hwcoll2:1,fem:9" # ours\n',
+    }.items():
+        (home / name).write_text(text)
+    conf = ["JobSubmitPlugins=lua", "Include sub/more.conf", "ScronParameters=enable"]
+    conf.append("PartitionName=big Nodes=ALL MinNodes=2")
     with PluggedCluster(home, munged, plugin_dir, stepmgr=stepmgr, extra_conf=conf) as cluster:
         for nodes, feature in ("n[1-3]", "a"), ("n4", "b"):
             features = f"AvailableFeatures={feature}", f"ActiveFeatures={feature}"
@@ -91,6 +99,7 @@ def test_takes_one_licence_only_where_it_is_needed(site):
         "-N2 --hwcoll=require --array=1-2": ["hwcoll:1", "hwcoll:1"],
         "--hwcoll=require": [""],
         "--hwcoll=require -N1 -n8 -L cad": ["cad"],
+        "--hwcoll=require -N1 --hwcoll-addrs=4000000": [""],
         "--hwcoll=require -N1-2": ["hwcoll:1"],
         "--hwcoll=require -n2": ["hwcoll:1"],
         "--hwcoll=require -w n[1-2]": ["hwcoll:1"],
@@ -214,6 +223,11 @@ def test_any_update_that_can_reach_the_threshold_adds_the_licence(site):
         ("-N2 --hwcoll=require -L cad|fem", "name one of them"),
         ("-N2 --hwcoll=require -L cad|hwcoll", "name one of them"),
         ("-N2 --hwcoll=require --hwcoll-addrs=17", "needs 5 hwcoll licences, and the cluster has"),
+        (
+            "-N2 --hwcoll=require --hwcoll-addrs=4000000 --test-only",
+            "slingshot: --hwcoll-addrs=4000000 is too many: no job here may have so many; "
+            "ask for at most 20 (hwcoll_num_nodes=2, hwcoll_addrs_per_job=4)\n",
+        ),
     ],
 )
 def test_what_cannot_be_licensed_is_refused_with_a_remedy(site, options, remedy):
@@ -276,7 +290,7 @@ def test_chained_as_documented_it_runs_when_the_sites_script_returns_early(
 ):
     manual = SCRIPT.parents[1].joinpath("docs/policy.md").read_text()
     line = re.search(r"(?m)^dofile.*", manual)[0].replace("/etc/slurm", str(public_dir))
-    settings = line.replace("min_nodes = 64", "min_nodes = 1, addrs_per_job = 2")
+    settings = line.replace("chain()", "chain({min_nodes = 1, addrs_per_job = 2})")
     shutil.copy(SCRIPT, public_dir / "hwcoll.lua")
     (public_dir / "job_submit.lua").write_text(EARLY_RETURNS + settings)
     conf = ["JobSubmitPlugins=lua", "Licenses=hwcoll:4,cad:1"]
@@ -290,13 +304,23 @@ def test_chained_as_documented_it_runs_when_the_sites_script_returns_early(
         assert licences(cluster, jobs["early"]) == ["cad,hwcoll:2"]
 
 
-def test_an_undefined_licence_is_explained(public_dir, munged, plugin_dir):
-    shutil.copy(SCRIPT, public_dir)
+def test_a_link_to_the_script_says_what_is_missing_and_follows_a_change(
+    public_dir, munged, plugin_dir
+):
+    shutil.copy(SCRIPT, public_dir / "shipped.lua")
+    (public_dir / "job_submit.lua").symlink_to("shipped.lua")
+    file = public_dir / "slingshot.conf"
+    file.write_text("hwcoll_num_nodes=2 hwcoll_addrs_per_job=4")
+    file.chmod(0)
     conf = ["JobSubmitPlugins=lua", "Licenses=hwcoll2:1 # hwcoll:1"]
     with PluggedCluster(public_dir, munged, plugin_dir, nodes=1, extra_conf=conf) as cluster:
         result = sbatch(cluster, "--hwcoll=require", check=False)
         assert result.returncode == 1
+        assert f"slingshot: job_submit.lua cannot read {file}: Permission denied" in result.stderr
         assert "ask your administrator to add Licenses=hwcoll:N" in result.stderr
-        unsized = sbatch(cluster, "--hwcoll=require --hwcoll-addrs=9", check=False)
-        assert "set addrs_per_job in job_submit.lua" in unsized.stderr
         assert sbatch(cluster, "--hwcoll=auto").stderr == ""
+        file.chmod(0o644)
+        assert sbatch(cluster, "--hwcoll=require").stderr == ""
+        file.write_text("hwcoll_num_nodes=1 hwcoll_addrs_per_job=5")
+        result = sbatch(cluster, "--hwcoll=require --hwcoll-addrs=6", check=False)
+        assert "at most 5 (hwcoll_num_nodes=1, hwcoll_addrs_per_job=5)" in result.stderr

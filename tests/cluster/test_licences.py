@@ -18,6 +18,8 @@ NEVER = 86400
 def shared_cluster(make_public_dir, munged, plugin_dir, stepmgr):
     home = make_public_dir()
     shutil.copy(Path(__file__).parents[2] / "slurm-conf/job_submit.lua", home)
+    settings = "hwcoll_num_nodes=2 hwcoll_addrs_per_job=4 hwcoll_max_addrs_per_job=8"
+    (home / "slingshot.conf").write_text(settings)
     conf = ["JobSubmitPlugins=lua", "Licenses=hwcoll:2"]
     with PluggedCluster(home, munged, plugin_dir, stepmgr=stepmgr, extra_conf=conf) as cluster:
         yield cluster
@@ -163,7 +165,6 @@ def test_a_requeued_job_that_restarts_before_any_cleanup_finds_room(site):
 
 
 def test_a_job_waits_for_enough_licences_and_gets_the_addresses_that_it_asked_for(site):
-    (site.cluster.directory / "slingshot.conf").write_text("hwcoll_addrs_per_job=4\n")
     start(site, pool=8, hwcoll_max_addrs_per_job=8)
     small = submit_held_open(site, *REQUIRE)
     records_given(site, small)

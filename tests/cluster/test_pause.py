@@ -21,6 +21,7 @@ TOKEN = "FI_CXI_COLL_MCAST_TOKEN"
 def shared_cluster(make_public_dir, munged, plugin_dir, stepmgr):
     home = make_public_dir()
     shutil.copy(SAMPLES / "job_submit.lua", home)
+    (home / "slingshot.conf").write_text("hwcoll_num_nodes=2 hwcoll_addrs_per_job=4")
     conf = ["JobSubmitPlugins=lua", "Licenses=hwcoll:2,cad:1"]
     with PluggedCluster(home, munged, plugin_dir, stepmgr=stepmgr, extra_conf=conf) as cluster:
         yield cluster

@@ -91,6 +91,25 @@ def test_a_bad_file_changes_nothing_until_a_good_one_comes(it, pki):
     assert it.reloader.state.error is None
 
 
+def test_an_empty_included_file_is_refused_unless_it_holds_a_comment(it):
+    rules = it.file.with_name("rules.conf")
+    rules.write_text("RuleName=a Addrs=1\n")
+    assert it.reload(Include=rules).endswith("changed the rules")
+    for text in "", "\ufeff \r\n":
+        rules.write_text(text)
+        assert f"Include: {rules} is empty; restore it" in it.reload(Include=rules)
+        assert it.service.config.rules
+    rules.write_text("# none yet\n")
+    assert it.reload(Include=rules).endswith("changed the rules")
+
+
+def test_a_daemon_starts_with_an_empty_included_file_and_says_so(it, caplog):
+    it.file.with_name("rules.conf").touch()
+    it.write(Include="rules.conf")
+    it.reloader.start(Service(load_config(it.file), slurm=it.slurm), print)
+    wait_for(lambda: "rules.conf is empty; restore it" in caplog.text, "the warning")
+
+
 def test_keys_that_need_a_restart_are_named_while_they_differ(it):
     for _ in range(2):
         outcome = it.reload(listen="127.0.0.1:1", pool_size=50)

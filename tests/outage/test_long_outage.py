@@ -12,6 +12,7 @@ OUTAGE_SECONDS = 180  # longer than a step's credential lasts
 class LicensedCluster(PluggedCluster):
     def __init__(self, directory, munged, *rest, **options):
         shutil.copy(Path(__file__).parents[2] / "slurm-conf/job_submit.lua", directory)
+        (directory / "slingshot.conf").write_text("hwcoll_num_nodes=2 hwcoll_addrs_per_job=4")
         conf = ["JobSubmitPlugins=lua", "Licenses=hwcoll:2", f"AuthInfo=socket={munged.socket}"]
         super().__init__(directory, munged, *rest, extra_conf=conf, **options)
 

@@ -112,6 +112,7 @@ def test_check_exits_0_or_78_and_calls_nobody(check, write, make_sim, monkeypatc
     assert check(file.with_name("absent"))[0] == 78
     for line, words in {
         "pool_size=0": "pool_size: bad value",
+        "Include empty": "empty is empty; restore it; if it is empty on purpose, write a comment",
         "RuleName=x": "Addrs: rule x lacks it",
         "fm_mtls_ca=/nonexistent": "fm_mtls_ca: cannot read",
         f"fm_mtls_key={sim.pki.issue_client('other').key}": "do not belong together",

@@ -14,9 +14,10 @@ def check_config(file: Path, meant_as: Path | None, main: Path | None) -> Config
 
     Raises ConfigError.
     """
-    source = Source(main or meant_as or file, {meant_as: file} if meant_as else None)
+    drafts = {meant_as: file} if meant_as else None
+    source = Source(main or meant_as or file, drafts, may_be_empty=False)
     try:
-        config = read_config(source, check_files=True, may_be_empty=False)
+        config = read_config(source, check_files=True)
     except UnreadableRelativePath as error:
         if meant_as:
             raise

@@ -1,4 +1,7 @@
-"""Turns slingshot.conf and the files that it includes into one run of lines. Internal."""
+"""Turns slingshot.conf and the files that it includes into one run of lines. Internal.
+
+slurm-conf/job_submit.lua reads them in the same way.
+"""
 
 import os
 import re
@@ -40,10 +43,16 @@ def logical_lines(text: str, file: Path | str) -> Iterator[tuple[int, str]]:
 
 
 class Source:
-    """One reading of the main file. `drafts` maps a file to another that is read in its place."""
+    """One reading of the main file. `drafts` maps a file to another that is read in its place.
 
-    def __init__(self, file: Path, drafts: Mapping[Path, Path] | None = None) -> None:
+    A full disk, or a copy that is still under way, leaves an empty file: hence `may_be_empty`.
+    """
+
+    def __init__(
+        self, file: Path, drafts: Mapping[Path, Path] | None = None, *, may_be_empty: bool = True
+    ) -> None:
         self.file = file
+        self._may_be_empty = may_be_empty
         self.included: list[Path] = []
         self._drafts = {os.path.realpath(path): draft for path, draft in (drafts or {}).items()}
 
@@ -52,6 +61,9 @@ class Source:
 
     def lines(self, text: str) -> Iterator[tuple[str, str]]:
         """Each line of the main file's `text` and of what it includes, after its FILE:LINE."""
+        if not (self._may_be_empty or text.strip()):
+            remedy = "restore it; to grant nothing, write hwcoll_num_nodes=0"
+            raise ConfigError(f"{self.stand_in(self.file)} is empty", remedy=remedy)
         return self._lines(text, [self.file])
 
     def _lines(self, text: str, chain: list[Path]) -> Iterator[tuple[str, str]]:
@@ -65,7 +77,12 @@ class Source:
                 file = self.file.parent / name
                 self._admit(file, chain, place)
                 kind = ConfigError if name.is_absolute() else UnreadableRelativePath
-                yield from self._lines(_read(self.stand_in(file), place, kind), [*chain, file])
+                included = _read(self.stand_in(file), place, kind)
+                if not (self._may_be_empty or included.strip()):
+                    problem = f"{place}: {printable(str(self.stand_in(file)))} is empty"
+                    remedy = "restore it; if it is empty on purpose, write a comment (#) in it"
+                    raise ConfigError(problem, remedy=remedy)
+                yield from self._lines(included, [*chain, file])
             else:
                 yield place, line
 

@@ -37,7 +37,7 @@ def load_config(path: str | os.PathLike[str] | None = None, *, check_files: bool
     return read_config(Source(config_path(path)), check_files=check_files)
 
 
-def read_config(source: Source, *, check_files: bool = False, may_be_empty: bool = True) -> Config:
+def read_config(source: Source, *, check_files: bool = False) -> Config:
     file = source.stand_in(source.file)
     remedy = (
         "name the file with --config or SLINGSHOT_CONF, "
@@ -45,10 +45,6 @@ def read_config(source: Source, *, check_files: bool = False, may_be_empty: bool
     )
     with on_os_error(ConfigError, f"cannot read {file}", remedy):
         text = read_text(file)
-    if not (may_be_empty or text.strip()):
-        # A full disk, or a copy that is still under way, leaves such a file.
-        remedy = "restore it; to grant nothing, write hwcoll_num_nodes=0"
-        raise ConfigError(f"{file} is empty", remedy=remedy)
     return _parse(text, source, check_files)
 
 

@@ -39,6 +39,10 @@ class Reloader:
         """`announce` is given one line on the outcome of each reload."""
 
         def work() -> None:
+            try:  # an empty file does not stop the daemon from starting, so say it here
+                read_config(Source(self._file, may_be_empty=False))
+            except ConfigError as error:
+                log.warning("a reload would be refused: %s", printable(str(error), 900))
             while True:
                 self._requests.get()
                 while not self._requests.empty():
@@ -68,7 +72,7 @@ class Reloader:
         return outcome
 
     def _read(self, running: Config) -> Config:
-        wanted = read_config(Source(self._file), check_files=True, may_be_empty=False)
+        wanted = read_config(Source(self._file, may_be_empty=False), check_files=True)
         check_pair(wanted)
         merged, waiting = keep_restart_keys(running, wanted)
         for key, problem, _ in conflicts(merged):
