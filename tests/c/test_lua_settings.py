@@ -141,8 +141,8 @@ def test_both_read_the_same_settings(start, file):
         answer = controller.submit(99, MANY)
         try:
             config = load_config(file)
-        except ConfigError as error:
-            assert answer[1].startswith(f"{CANNOT_READ}{file}"), (error, texts)
+        except ConfigError:
+            assert answer[1].startswith(f"{CANNOT_READ}{file}"), texts
             outcomes.append("refused")
             continue
         threshold, quota = config.hwcoll_num_nodes, config.hwcoll_addrs_per_job
