@@ -100,7 +100,7 @@ class Network:
             by_process.pop(process, None)
 
     def request(
-        self, method, url, headers=(), body=None, role=None, *, max_idle=math.inf, patience=math.inf
+        self, method, url, headers=(), body=None, peer=None, *, max_idle=math.inf, patience=math.inf
     ):
         """Stands in for Rest.request."""
         kind, record = self._fabric.kind_of(method, url), self._fabric.name_in(method, url, body)

@@ -51,14 +51,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="another answer that a real fabric manager may give, such as paged-list; "
         "may be repeated",
     )
+    add("--like", metavar="FILE", help="take the quirks that `verify --fabric --json` reported")
 
 
 def run(args: argparse.Namespace) -> int:
-    from slingshot.sim import faults, options, process  # needs the [sim] extra
+    from slingshot.sim import faults, likeness, options, process  # needs the [sim] extra
 
     directory = args.directory.absolute()
     try:
         wanted_faults = [faults.parse_fault(spec) for spec in args.fault]
+        args.quirks += [] if args.like is None else likeness.quirks_of(args.like)
         names = {field.name for field in fields(options.Options)}
         chosen = options.Options(**{name: getattr(args, name) for name in names if name in args})
     except options.SimulatorError as error:

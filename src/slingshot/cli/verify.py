@@ -10,7 +10,13 @@ With --nodelist or --all-nodes it first runs a task on each of those nodes that
 is idle, and names the ones whose plugin is missing, stale or set up unlike
 this host's, and the ones that it could not check. That reserves no addresses.
 
+With --fabric it runs no job, and needs only the fabric manager's address and
+credentials. It tests what we assume of the fabric manager, on one scratch
+record at a time. It exits 1 if something that we rely on fails, and 75 if the
+fabric manager is away or has no room.
+
 examples:
+  slingshot-admin verify --fabric
   slingshot-admin verify --partition debug --wait 600
   slingshot-admin verify --nodelist 'nid[001-064]'
 """
@@ -30,17 +36,23 @@ from slingshot.admin.verify.survey import Survey
 from slingshot.cli.findings import report
 from slingshot.cli.options import add_daemon_options, add_number, overrides, whole_number
 from slingshot.cli.progress import progress_bar
+from slingshot.cli.verify_fabric import verify_fabric
 from slingshot.config import load_config
 from slingshot.errors import ConfigError, UsageError
 
 _PLACEMENT = ("partition", "constraint", "account", "qos", "reservation")
+_WAIT, _TIMEOUT = 120, 60
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print a JSON document")
-    add_number(parser, "--wait SECONDS", (0, 7 * 86400), 120, "how long to wait for nodes")
+    parser.add_argument(
+        "--fabric", action="store_true", help="test only the fabric manager, with no job"
+    )
+    add_number(parser, "--wait SECONDS", (0, 7 * 86400), _WAIT, "how long to wait for nodes")
     patience = "how long a release may take, or a launch if this is over 60"
-    add_number(parser, "--timeout SECONDS", (1, 3600), 60, patience)
+    add_number(parser, "--timeout SECONDS", (1, 3600), _TIMEOUT, patience)
+    parser.set_defaults(wait=None, timeout=None)  # so that --fabric can tell if they were given
     fleet = parser.add_argument_group("checking each node's plugin").add_mutually_exclusive_group()
     fleet.add_argument(
         "--nodelist", metavar="LIST", help="these nodes; exit 75 if one is unchecked"
@@ -72,6 +84,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.fabric:
+        for name, value in vars(args).items():
+            if name not in ("config", "json", "fabric") and not (value is None or value is False):
+                flag = f"--{name.replace('_', '-')}"
+                raise UsageError(f"--fabric runs no job, so it takes no {flag}", remedy="drop one")
+        return verify_fabric(args.config, args.json)
     if not args.multicast and (args.members or args.vni is not None):
         raise UsageError("--members and --vni describe the multicast", remedy="add --multicast")
     config = load_config(args.config, check_files=True)
@@ -81,9 +99,8 @@ def run(args: argparse.Namespace) -> int:
         )
     placement = {name: getattr(args, name) for name in _PLACEMENT if getattr(args, name)}
     vni = 1 if args.vni is None else args.vni
-    request = Request(
-        args.nodes, placement, args.wait, args.timeout, args.multicast, args.members, vni
-    )
+    wait, timeout = _WAIT if args.wait is None else args.wait, args.timeout or _TIMEOUT
+    request = Request(args.nodes, placement, wait, timeout, args.multicast, args.members, vni)
     if args.all_nodes or args.nodelist is not None:
         survey = Survey(args.nodelist, placement)
         request = request._replace(survey=survey, whole_survey=not args.all_nodes)

@@ -16,7 +16,7 @@ from slingshot.errors import FabricError, FmFault
 from slingshot.fabric.connections import Connections
 from slingshot.fabric.replies import json_object, own_words
 from slingshot.logs import log
-from slingshot.native.rest import Response, host_of
+from slingshot.native.rest import Peer, Response, host_of
 
 _RENEW_AT = 0.75  # of the token's lifetime
 
@@ -121,10 +121,9 @@ class OAuth(Auth):
         return bearer
 
     def _send(self, endpoint: str, form: bytes) -> Response:
+        peer = Peer("the token endpoint", str(self._directory / "endpoint"))
         try:
-            return self._connections.request(
-                "login", "POST", endpoint, (), form, "the token endpoint"
-            )
+            return self._connections.request("login", "POST", endpoint, (), form, peer)
         except FabricError as error:
             error.unsent = True
             raise
@@ -134,10 +133,11 @@ class OAuth(Auth):
         if response.status >= 300:
             problem = f"HTTP {response.status} {own_words(response, self.secrets())}".strip()
         ours = response.status < 500 and response.status != 429
+        files = "client-id and client-secret" if response.status in (400, 401, 403) else "endpoint"
         return FabricError(
             f"cannot log in at the token endpoint {host_of(endpoint)}: {problem}",
             FmFault.AUTH,
-            remedy=f"check the files in {self._directory}" if ours else None,
+            remedy=f"check {files} in {self._directory}" if ours else None,
             unsent=True,
             transient=not ours or response.status == 200,  # a garbled reply is no rejection
             retry_after=response.retry_after,

@@ -16,7 +16,7 @@ from slingshot.fabric.replies import JOBS_PATH, malformed, own_words, read_page,
 from slingshot.fabric.tls import TlsClient
 from slingshot.logs import log
 from slingshot.model import Record
-from slingshot.native.rest import Response, Rest
+from slingshot.native.rest import FM_URL, Response, Rest
 
 MAX_PAGES = 1000
 # Jobs being registered at once. One user may have 64: enough for 750 jobs within srun's wait.
@@ -36,7 +36,7 @@ class Fabric:
         config: Config,
         events: Events | None = None,
         runtime: Runtime = SYSTEM,
-        rest: Rest | None = None,
+        rest: Rest | TlsClient | None = None,
     ) -> None:
         self._base = config.management_url or ""
         self._events = events or Events()
@@ -125,7 +125,7 @@ class Fabric:
             response = self._send(kind, path, body, header)
         if 200 <= response.status < 300 or response.status in also:
             return response
-        raise self._failure(_method(kind), response, header)
+        raise self._failure(kind, response, header)
 
     def _send(self, kind: str, path: str, body: str | None, header: str | None) -> Response:
         method, headers = _method(kind), ["Content-Type: application/json"]
@@ -149,16 +149,18 @@ class Fabric:
                 (time.monotonic() - started) * 1000,
             )
 
-    def _failure(self, method: str, response: Response, header: str | None) -> FabricError:
+    def _failure(self, kind: str, response: Response, header: str | None) -> FabricError:
         status = response.status
         words = own_words(response, [*self._auth.secrets(), (header or "").partition(" ")[2]])
-        message = f"the fabric manager answered {method} with HTTP {status}"
+        message = f"the fabric manager answered {_method(kind)} with HTTP {status}"
         message += f": {words}" if words else ""
         fault, remedy = _FAULTS.get(status, FmFault.HTTP), None
         if fault is FmFault.AUTH:
             remedy = f"it does not accept our credentials: {self._auth.remedy}"
-        elif status == 404 or 300 <= status < 400:
-            remedy = "check fm_url and fm_mtls_url (redirects are not followed)"
+        elif 300 <= status < 400:
+            remedy = f"check {FM_URL} (redirects are not followed)"
+        elif status == 404 or (kind == "LIST" and status in (400, 405)):
+            remedy = f"check the scheme, port and path in {FM_URL}: we add {JOBS_PATH} to it"
         return FabricError(
             message,
             fault,

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from slingshot.concurrency.runtime import Runtime
 from slingshot.errors import DeadConnection
 from slingshot.fabric.tls import TlsClient
-from slingshot.native.rest import Response, Rest
+from slingshot.native.rest import FABRIC_MANAGER, Peer, Response, Rest
 
 _MIN_PATIENCE_SECONDS = 1
 _TIMES_THE_USUAL = 3
@@ -50,7 +50,7 @@ class Connections:
         url: str,
         headers: Sequence[str] = (),
         body: bytes | None = None,
-        role: str = "the fabric manager",
+        peer: Peer = FABRIC_MANAGER,
     ) -> Response:
         """Repeats a request that met a dead connection, except for a POST of a record.
 
@@ -59,7 +59,7 @@ class Connections:
 
         def send(**connection: float) -> Response:
             started = self._runtime.now()
-            response = self._rest.request(method, url, headers, body, role, **connection)
+            response = self._rest.request(method, url, headers, body, peer, **connection)
             self._note(kind, url, self._runtime.now() - started)
             return response
 

@@ -8,11 +8,12 @@ from urllib.parse import unquote
 
 from slingshot.errors import FabricError, FmFault
 from slingshot.model import MAX_ID, Record
-from slingshot.native.rest import Response
+from slingshot.native.rest import FM_URL, Response
 from slingshot.text import printable
 
 JOBS_PATH = "/fabric/collectives/jobs"
 
+_IS_IT_THE_API = f"check that {FM_URL} leads to its API"
 _TOKEN = re.compile(r"[ -~]{1,4096}")
 _LABELLED_SECRET = re.compile(
     r"""(?i)((?:token|secret|passw(?:or)?d)\\?["']?\s*[:=]\s*\\?["']?"""
@@ -51,7 +52,7 @@ def malformed(what: str, problem: str, remedy: str | None = None) -> FabricError
 def read_record(name: str, response: Response) -> Record:
     document = json_object(response)
     if document is None:
-        raise malformed("reply", "is not a JSON object", "does the URL lead to its API?")
+        raise malformed("reply", "is not a JSON object", _IS_IT_THE_API)
     if document.get("jobID", name) != name:
         raise malformed("reply", "is about another job")
     steps = document.get("jobSteps") or {}
@@ -71,7 +72,7 @@ def read_page(response: Response, base_url: str) -> tuple[list[str], str | None]
     document = json_object(response) or {}
     links = document.get("documentLinks")
     if not isinstance(links, list) or not all(isinstance(link, str) for link in links):
-        raise malformed("listing", "has no documentLinks that is a list of strings")
+        raise malformed("listing", "has no documentLinks that is a list of strings", _IS_IT_THE_API)
     prefix = f"{JOBS_PATH}/"
     names = [_name_in(link.partition(prefix)[2]) for link in links if prefix in link]
     following = document.get("nextPageLink")

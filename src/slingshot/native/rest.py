@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from slingshot._native import ffi, lib
 from slingshot.errors import DeadConnection, FabricError, FmFault
@@ -23,12 +23,12 @@ _IDLE_SECONDS = 60
 
 _CHECK_CERT = "check fm_mtls_cert and fm_mtls_key"
 _IF_ALWAYS = f"if it always does, it has rejected our client certificate: {_CHECK_CERT}"
-# rest.h's failures by kind, each with its problem and remedy.
+# rest.h's failures by kind. A problem names the peer, and a remedy the place of its URL.
 _FAILURES: dict[FmFault, dict[str, tuple[str, str | None]]] = {
     FmFault.NETWORK: {
-        "name_not_found": ("cannot find {}: no such host name", "check the URL and DNS"),
-        "refused": ("{} refused the connection", "is it running?"),
-        "unreachable": ("cannot reach {}", "check the route and firewalls"),
+        "name_not_found": ("cannot find {}: no such host name", "check {}, and DNS"),
+        "refused": ("{} refused the connection", "check the port in {}, and that it is running"),
+        "unreachable": ("cannot reach {}", "check {}, the route and firewalls"),
         "dropped": ("{} dropped the connection before its reply was complete", None),
     },
     FmFault.TLS: {
@@ -40,12 +40,15 @@ _FAILURES: dict[FmFault, dict[str, tuple[str, str | None]]] = {
         ),
         "server_cert_wrong_name": (
             "{} has a certificate for another host name",
-            "put that in the URL",
+            "put that name in {}",
         ),
         "client_cert_rejected": ("{} rejected our client certificate ({detail})", _CHECK_CERT),
         "client_cert_unusable": ("cannot use our client certificate ({detail})", _CHECK_CERT),
         "ca_unusable": ("cannot load the CA certificates ({detail})", "check fm_mtls_ca"),
-        "handshake": ("the TLS handshake with {} failed ({detail})", "is that an https port?"),
+        "handshake": (
+            "the TLS handshake with {} failed ({detail})",
+            "is that an https port? Check {}",
+        ),
         "closed_after_handshake": ("{} closed the connection without a reply", _IF_ALWAYS),
     },
     FmFault.TIMEOUT: {"timed_out": ("{} timed out after {timeout:g} s", None)},
@@ -54,6 +57,15 @@ _FAILURES: dict[FmFault, dict[str, tuple[str, str | None]]] = {
 }
 # Only the handshake itself can fail by chance, as when the server restarts.
 _LASTING = {"too_large", *_FAILURES[FmFault.TLS]} - {"handshake", "closed_after_handshake"}
+
+
+class Peer(NamedTuple):
+    role: str
+    setting: str  # where its URL is written
+
+
+FM_URL = "fm_url (or fm_mtls_url, if set)"
+FABRIC_MANAGER = Peer("the fabric manager", FM_URL)
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,7 +108,7 @@ class Rest:
         url: str,
         headers: Sequence[str] = (),
         body: bytes | None = None,
-        role: str = "the fabric manager",
+        peer: Peer = FABRIC_MANAGER,
         *,
         max_idle: float = math.inf,
         patience: float = math.inf,
@@ -129,15 +141,17 @@ class Rest:
             problem, remedy = _FAILURES[fault][cause]
             if cause == "timed_out" and timeout < self._timeout:  # which is not fm_timeout's doing
                 problem = "{} did not answer within {timeout:.1f} s on an open connection"
-            peer, mib = f"{role} at {host_of(url)}", MAX_REPLY_BYTES >> 20
-            problem = problem.format(peer, detail=detail, timeout=timeout, mib=mib)
+            if cause == "dropped" and url.startswith("http:"):
+                remedy = "if that is an https port, write https:// in {}"
+            who, mib = f"{peer.role} at {host_of(url)}", MAX_REPLY_BYTES >> 20
+            problem = problem.format(who, detail=detail, timeout=timeout, mib=mib)
             if reused and cause in ("timed_out", "dropped"):
                 self._idle.clear()  # a firewall that has forgotten one has forgotten them all
                 raise DeadConnection(problem, fault, outage=False)
             raise FabricError(
                 problem,
                 fault,
-                remedy=remedy,
+                remedy=remedy and remedy.format(peer.setting),
                 outage=cause != "too_large",
                 unsent=fault in (FmFault.NETWORK, FmFault.TLS) and cause != "dropped",
                 transient=cause not in _LASTING,

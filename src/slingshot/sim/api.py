@@ -40,6 +40,8 @@ class Api:
     def __init__(self, records: Records, auth: Authenticator, options: Options) -> None:
         self.quirks = set(options.quirks)
         self.deleted_names: set[str] = set()
+        self._unlisted: set[str] = set()
+        self._freed_token: str | None = None
         self._records = records
         self._auth = auth
         self._page_size = options.page_size
@@ -76,7 +78,11 @@ class Api:
         )
 
     def _list(self, after: str) -> Response:
-        names = list(self._records.jobs)
+        if "list-malformed" in self.quirks:
+            return json_reply({})
+        names = [name for name in self._records.jobs if name not in self._unlisted]
+        if "list-keeps-deleted" in self.quirks:
+            names += self.deleted_names - self._records.jobs.keys()
         listing: dict[str, Any] = {}
         if "paged-list" in self.quirks:
             # A cursor, not an offset: deleting while paging skips nothing.
@@ -84,6 +90,8 @@ class Api:
             if len(names) > self._page_size:
                 names.pop()
                 listing["nextPageLink"] = f"{_JOBS}/?after={quote(names[-1], safe='')}"
+        if not listing:  # its last page
+            self._unlisted.clear()
         links = [f"{_JOBS}/{quote(name, safe='')}" for name in names]
         return json_reply({"documentLinks": links, "documentCount": len(links), **listing})
 
@@ -93,44 +101,93 @@ class Api:
             return self._create(_json_object(request, body))
         job = self._records.jobs.get(name)
         if job is None:
-            if request.method == "DELETE" and "delete-missing-200" in self.quirks:
-                return Response()
-            raise Refusal(404, f"there is no job {name}")
+            return self._missing(request.method, name)
         if request.method == "PATCH":
             return self._patch(job, _json_object(request, body))
-        if request.method == "DELETE":
+        if request.method == "GET":
+            return self._show(job, sessionToken="read-no-token", mcastLimit="limit-hidden")
+        if "delete-ignored" not in self.quirks:
             self._records.remove(name)
-            if "deleted-name-409" in self.quirks:
+            self._freed_token = job.token
+            if self.quirks & {"deleted-name-409", "list-keeps-deleted"}:
                 self.deleted_names.add(name)
-        return json_reply(job.document())
+        return self._show(job)
+
+    def _show(self, job: Job, **hidden_by: str) -> Response:
+        """Each keyword is a field, with the quirk that hides it."""
+        fields = job.document().items()
+        return json_reply({k: value for k, value in fields if hidden_by.get(k) not in self.quirks})
+
+    def _refuse_if(self, quirk: str, status: int, text: str) -> None:
+        if quirk in self.quirks:
+            raise Refusal(status, text)
+
+    def _missing(self, method: str, name: str) -> Response:
+        if method == "GET":
+            if (job_id := re.search(r"-([0-9]{10})\Z", name)) and int(job_id[1]) >= 2**31:
+                self._refuse_if("high-id-500", 500, "the job id is out of range")
+                self._refuse_if("high-id-400", 400, "the job id is out of range")
+            if "missing-200" in self.quirks:
+                return json_reply({})
+        if method == "DELETE":
+            self._refuse_if("delete-missing-400", 400, f"there is no job {name}")
+            if "delete-missing-200" in self.quirks:
+                return Response()
+        if method == "PATCH" and "patch-creates" in self.quirks:
+            return self._show(self._records.add(name, 0))
+        raise Refusal(404, f"there is no job {name}")
 
     def _create(self, body: dict[str, Any]) -> Response:
+        self._refuse_if("create-403", 403, "this client may only read")
         name, limit = _field(body, "jobID", str), _field(body, "mcastLimit", int)
         if not name or not name.isprintable() or limit < 0:
             raise Refusal(400, "jobID must be a printable name, and mcastLimit at least 0")
-        if job := self._records.jobs.get(name):
-            if "duplicate-200" in self.quirks:
-                return json_reply(job.document())
+        if re.search(r"-r[0-9]+\Z", name):
+            self._refuse_if("requeue-name-400", 400, f"{name} is not a valid jobID")
+        job = self._records.jobs.get(name)
+        if job is None:
+            job = self._add(name, limit + ("limit-changed" in self.quirks))
+        elif "duplicate-replaces" in self.quirks:
+            self._records.set_token(job)
+        elif "duplicate-200" not in self.quirks:
             raise Refusal(409, f"job {name} already exists")
+        return self._show(job, sessionToken="create-no-token")
+
+    def _add(self, name: str, limit: int) -> Job:
         if "deleted-name-409" in self.quirks and name in self.deleted_names:
             raise Refusal(409, f"job {name} was deleted, and its name cannot be used again")
-        free = max(self._records.pool - self._records.reserved, 0)
+        free = (
+            0 if "no-room" in self.quirks else max(self._records.pool - self._records.reserved, 0)
+        )
         if limit > free:
             raise Refusal(
                 400 if "pool-full-400" in self.quirks else 507,
                 f"not enough multicast addresses: {limit} wanted, "
                 f"{free} of {self._records.pool} free",
             )
-        return json_reply(self._records.add(name, limit).document())
+        job = self._records.add(name, limit)
+        if "token-reused" in self.quirks:
+            self._records.set_token(job, self._freed_token)
+        self._freed_token = None
+        if "list-lags" in self.quirks:
+            self._unlisted.add(name)
+        return job
 
     def _patch(self, job: Job, body: dict[str, Any]) -> Response:
         steps = _field(body, "jobSteps", dict)
         if any(value is not None for value in steps.values()):
             raise Refusal(400, "a step can only be set to null")
+        if not all(step.isdecimal() for step in steps):
+            self._refuse_if("numeric-steps", 400, "a step's id must be a number")
         changes = [self._records.release_step(job, step) for step in steps]
-        if not any(changes) and "patch-noop-304" in self.quirks:
-            return Response(status=304)
-        return json_reply(job.document())
+        if "patch-new-token" in self.quirks:
+            self._records.set_token(job)
+        if not any(changes):
+            self._refuse_if("patch-noop-400", 400, "there is no such step")
+            self._refuse_if("patch-noop-404", 404, "there is no such step")
+            if "patch-noop-304" in self.quirks:
+                return Response(status=304)
+        return self._show(job)
 
     def _multicast(self, request: BaseRequest, number: str, body: Any) -> Response:
         _allow(request.method == ("DELETE" if number else "POST"))

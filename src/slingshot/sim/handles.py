@@ -14,6 +14,7 @@ from typing import Any, Self
 
 from slingshot.sim import process
 from slingshot.sim.controls import Controls, perform
+from slingshot.sim.likeness import quirks_of
 from slingshot.sim.listener import new_loop
 from slingshot.sim.manager import Manager
 from slingshot.sim.options import Options, SimulatorError
@@ -32,14 +33,16 @@ class Handle(ABC):
         pki: Pki | None = None,
         server_cert: Identity | None = None,
         quirks: Iterable[str] = (),
+        like: str | os.PathLike[str] | None = None,
         **options: Any,
     ) -> None:
+        """`like` is a file from `verify --fabric --json`, whose quirks are added."""
         self.directory = Path(directory).absolute()
         self._create(
             Options(
                 pki=str(pki.directory) if pki else None,
                 server_cert=[str(path) for path in server_cert] if server_cert else None,
-                quirks=list(quirks),
+                quirks=[*quirks, *([] if like is None else quirks_of(like))],
                 **options,
             )
         )

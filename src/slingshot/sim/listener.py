@@ -52,6 +52,8 @@ class _AlertingTls(ssl.SSLObject):
         except ssl.SSLWantReadError:
             raise
         except ssl.SSLError as failure:
+            if failure.reason == "HTTP_REQUEST":  # no alert is sent, so no next call would come
+                raise
             self._failure = failure
             raise ssl.SSLWantReadError from None
 

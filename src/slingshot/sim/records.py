@@ -46,6 +46,11 @@ class Records:
         self.peak = max(self.peak, len(self.jobs))
         return job
 
+    def set_token(self, job: Job, token: str | None = None) -> None:
+        del self.by_token[job.token]
+        job.token = token or secrets.token_hex(16)
+        self.by_token[job.token] = job
+
     def remove(self, name: str) -> None:
         if job := self.jobs.pop(name, None):
             del self.by_token[job.token]

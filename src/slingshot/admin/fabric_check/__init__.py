@@ -1,0 +1,1 @@
+"""`verify --fabric`: tests what our code assumes of the fabric manager. Internal."""
