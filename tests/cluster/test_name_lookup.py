@@ -11,5 +11,5 @@ from tests.support.core import config_for
 def test_unknown_host_name_has_its_own_message(make_sim):
     assert only_loopback_is_up()
     config = config_for(make_sim(), fm_mtls_url="https://fm.invalid", fm_timeout=60)
-    with pytest.raises(FabricError, match="no such host name"):
+    with pytest.raises(FabricError, match="no such host name; check fm_url"):
         Fabric(config).names()

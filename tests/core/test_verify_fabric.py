@@ -200,6 +200,13 @@ def test_passing_trouble_is_no_failure(make_sim, check, method, fault):
     assert (status, having("failed", report), sim.jobs()) == (0, [], {})
 
 
+@pytest.mark.parametrize("method", ["GET", "PATCH", "DELETE"])
+def test_one_409_is_no_failure(make_sim, check, method):
+    sim = make_sim()
+    sim.add_fault("status", status=409, method=method, times=1)
+    assert check(sim)[0] == 0
+
+
 @pytest.mark.parametrize(
     ("fault", "expected", "failed"),
     [
@@ -239,7 +246,7 @@ def test_post_that_is_carried_out_late_is_waited_for(make_sim, check, monkeypatc
 def test_post_that_never_shows_is_named(make_sim, check):
     sim = make_sim()
     sim.add_fault("drop", method="POST")
-    status, report, err = check(sim, fm_timeout=1)
+    status, report, err = check(sim, fm_timeout=2)
     assert status == 75
     assert f"{report['left'][0]} may be left" in err
 

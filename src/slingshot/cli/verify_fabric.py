@@ -83,7 +83,7 @@ def _print_results(test: Examination) -> None:
     rows = [_row(check, result) for check, result in test.results.items()]
     print_table(("Result", "Check", "Assumption"), rows)
     counts = Counter(label.plain for label, _, _ in rows)
-    print("\n" + ", ".join(f"{count} {label}" for label, count in counts.items()))
+    print("\n" + "; ".join(f"{count} {label}" for label, count in counts.items()))
     print(_SUMMARIES[test.exit_status])
 
 

@@ -52,7 +52,7 @@ ASSUMPTIONS = {
     ),
     "listing.new": Assumption(
         "the listing shows a new record at once",
-        "the pool would be undercounted, and a short job's record would outlast it",
+        "the pool would be undercounted, and an ended job's addresses freed late",
         "list-lags",
     ),
     "duplicate": Assumption(

@@ -69,7 +69,7 @@ class Scratch:
         return record
 
     def post(self, name: str) -> Record:
-        return self._wire.ask(self._post_once, name)
+        return self._wire.ask(self._post_once, name, is_post=True)
 
     def _post_once(self, name: str) -> Record:
         self.left[name] = "it was not deleted"

@@ -53,7 +53,7 @@ class Wire(TlsClient):
             body = body.replace(token.encode(errors="replace"), b"***")
         return replace(response, body=body)
 
-    def ask(self, request: Callable[..., T], *arguments: object) -> T:
+    def ask(self, request: Callable[..., T], *arguments: object, is_post: bool = False) -> T:
         """Raises FabricError for what the fabric manager really answers, and otherwise Away."""
         tries = 0
         while True:
@@ -61,14 +61,16 @@ class Wire(TlsClient):
                 return request(*arguments)
             except FabricError as error:
                 is_dead, tries = isinstance(error, DeadConnection), tries + 1
-                if not (error.transient and (error.outage or is_dead or error.status >= 500)):
+                is_away = error.outage or is_dead
+                # A POST's 409 or garbled reply is an answer: the record may well be there.
+                if not error.transient or (is_post and not is_away and error.status < 500):
                     raise
                 is_slow = error.retry_after > _LONGEST_RETRY_AFTER or error.timed_out
                 if tries < _TRIES and (is_dead or not is_slow):
                     time.sleep(delay_after(tries, PAUSE_SECONDS, error.retry_after))
                     continue
-                if error.status and not error.outage and self._is_up():
-                    raise  # a 500 for this request alone
+                if not is_away and (error.status < 500 or self._is_up()):
+                    raise  # it is this request alone that fails
                 raise Away(error.problem, remedy=error.remedy or _CHECK_FM) from None
 
     def _is_up(self) -> bool:
