@@ -8,6 +8,8 @@ from contextlib import closing
 import pytest
 
 from slingshot.cli.main import main
+from slingshot.concurrency.runtime import Runtime
+from slingshot.sandbox.munged import Munged
 from slingshot.sim import Pki
 from slingshot.slurm.versions import installed_slurm_release
 from tests.support.doctor import IDS, Report
@@ -16,6 +18,8 @@ from tests.support.site import Site
 from tests.support.users import USER
 
 pytestmark = pytest.mark.slurm
+
+UNLIKE = {"daemon.settings": "warning"}  # the daemon keeps the healthy settings
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +69,7 @@ def test_healthy_site_passes_every_check_and_is_left_alone(healthy, doctor):
     report = doctor()
     assert (report.status, report.ids("ok")) == (0, set(IDS))
     assert list(report.data("fm.timing")) == ["dns_ms", "connect_ms", "tls_ms", "reply_ms"]
-    assert report.data("pool.sizing") == {"nodes": 4, "max_addrs_per_job": 2043}
+    assert report.data("pool.sizing") == {"nodes": 4, "max_addrs_per_job": 2043, "advised_quota": 1}
     assert "slingshot simulator CA" in report.text("cert.server")
     assert {request["method"] for request in healthy.sim.requests()} == {"GET"}
     assert set(healthy.run("squeue", "-h", "-t", "all", "-o", "%i").stdout.split()) <= set(jobs)
@@ -131,8 +135,12 @@ def test_missing_secret_is_one_failure(doctor, tmp_path):
             "set hwcoll_num_nodes",
         ),
         ({"hwcoll_addrs_per_job": 5}, {"daemon.settings": "warning"}, "=4 (the file has 5)"),
-        ({"pool_size": 3}, {"pool.quota": "failure"}, "above pool_size=3"),
-        ({"pool_size": 7}, {"pool.sizing": "warning"}, "to 3, or raise hwcoll_num_nodes to 3"),
+        ({"pool_size": 3}, {"pool.quota": "failure"} | UNLIKE, "above pool_size=3"),
+        (
+            {"pool_size": 7},
+            {"pool.sizing": "warning"} | UNLIKE,
+            "1, or raise hwcoll_num_nodes to 3",
+        ),
         (
             {"hwcoll_num_nodes": 5},
             {"pool.sizing": "warning", "plugin.agrees": "warning", "daemon.settings": "warning"},
@@ -140,7 +148,7 @@ def test_missing_secret_is_one_failure(doctor, tmp_path):
         ),
         ({"listen": "127.0.0.1:1"}, {"plugin.agrees": "warning"}, "listen=127.0.0.1:1"),
         ({"fm_mtls_ca": None}, {"fm.api": "failure"}, "untrusted certificate"),
-        ({"task_cacert": "yes"}, {"fm.task_url": "warning"}, "untrusted certificate"),
+        ({"task_cacert": "yes"}, {"fm.task_url": "warning"} | UNLIKE, "untrusted certificate"),
     ],
 )
 def test_setting_is_found(doctor, settings, problems, words):
@@ -150,17 +158,17 @@ def test_setting_is_found(doctor, settings, problems, words):
 
 
 def test_sizing_counts_jobs_that_share_a_node(doctor):
-    assert doctor(pool_size=8).problems == {}
-    assert doctor("--jobs-per-node=2", pool_size=8).problems == {"pool.sizing": "warning"}
+    assert doctor(pool_size=8).problems == UNLIKE
+    assert doctor("--jobs-per-node=2", pool_size=8).problems == {"pool.sizing": "warning"} | UNLIKE
 
 
 def test_http_url_is_a_warning(healthy, doctor):
     report = doctor(fm_url=f"http://127.0.0.1:{healthy.cluster.ports[1]}")
-    assert report.problems == {"config.tls": "warning", "fm.task_url": "warning"}
+    assert report.problems == {"config.tls": "warning", "fm.task_url": "warning"} | UNLIKE
 
 
 def test_tasks_cannot_use_a_url_that_wants_a_client_certificate(healthy, doctor):
-    assert doctor(fm_url=healthy.sim.url).problems == {"fm.task_url": "warning"}
+    assert doctor(fm_url=healthy.sim.url).problems == {"fm.task_url": "warning"} | UNLIKE
 
 
 @pytest.mark.parametrize("mode", [0o644, 0o660])
@@ -204,17 +212,17 @@ def test_client_certificate_of_another_ca(doctor, tmp_path):
 @pytest.mark.parametrize(("days", "more"), [(9.5, {}), (-1, {"fm.api": "failure"})])
 def test_server_certificate_runs_out(doctor, make_sim, pki, days, more):
     report = doctor(**make_sim(server_cert=pki.issue_server("doctor", days=days)).settings())
-    assert report.problems == {"cert.server": "warning", **more}
+    assert report.problems == {"cert.server": "warning", **more} | UNLIKE
     assert report.data("cert.server") == {"days_left": days}
 
 
 @pytest.mark.parametrize("auth", ["BASIC", "OAUTH"])
 def test_wrong_secret_fails_the_login(doctor, make_sim, auth):
     sim = make_sim(auth=auth)
-    assert doctor(**sim.settings()).problems == {}
+    assert doctor(**sim.settings()).problems == UNLIKE
     sim.rotate_secret("another", write=False)
     report = doctor(**sim.settings())
-    assert (report.status, report.problems) == (1, {"fm.login": "failure"})
+    assert (report.status, report.problems) == (1, {"fm.login": "failure"} | UNLIKE)
     assert str(sim.authdir) in report.text("fm.login")
 
 
@@ -223,7 +231,7 @@ def test_stopped_fabric_manager_is_one_failure(doctor, make_sim):
     settings = sim.settings()
     sim.stop()
     report = doctor(**settings)
-    assert (report.status, report.problems) == (1, {"fm.api": "failure"})
+    assert (report.status, report.problems) == (1, {"fm.api": "failure"} | UNLIKE)
     assert "did not complete" in report.text("fm.timing")
     assert report.ids("skipped") == {"fm.login", "fm.pool", "fm.namesake", "cert.server"}
 
@@ -256,7 +264,8 @@ def test_munge_down_is_one_failure(healthy, doctor, public_dir):
     healthy.cluster.plug(munge_socket=socket)
     assert doctor(munge_socket=socket).problems == {"munge": "failure"}
     report = doctor()
-    assert report.problems == {"daemon.answers": "failure"}
+    assert report.problems == {"daemon.answers": "failure", "munge": "warning"}
+    assert f"{socket} by the plugin's line" in report.text("munge")
     assert "munge_socket= in plugstack.conf" in report.text("daemon.answers")
 
 
@@ -264,6 +273,17 @@ def test_missing_epilog_hint_is_only_information(healthy, doctor):
     healthy.cluster.plug(hint=False)
     report = doctor()
     assert (report.problems, report.ids("info")) == ({}, {"slurm.epilog"})
+    notify = healthy.cluster.plugin_dir / "slingshot-notify"
+    assert f"set EpilogSlurmctld={notify} in slurm.conf" in report.text("slurm.epilog")
+
+
+def test_munge_socket_is_compared_with_slurms(healthy, doctor, public_dir):
+    socket = healthy.cluster.munged.settings["munge_socket"]
+    (link := public_dir / "link").symlink_to(socket)
+    assert doctor(munge_socket=link).problems == {}
+    with Munged(public_dir) as other:
+        healthy.cluster.plug(**other.settings)
+        assert f"{socket} by Slurm's AuthInfo" in doctor(**other.settings).text("munge")
 
 
 @pytest.mark.parametrize(
@@ -271,7 +291,8 @@ def test_missing_epilog_hint_is_only_information(healthy, doctor):
     [
         ("server=127.0.0.1", "server=DAEMON-HOST", "set server=127.0.0.1:"),
         (" munge_socket=", " auth=slurm munge_socket=", "set auth=munge"),
-        (" munge_socket=", " # munge_socket=", "add munge_socket=/"),
+        (" munge_socket=", " # munge_socket=", "set munge_socket=/"),
+        (" munge_socket=", " munge_socket=/other", "set munge_socket=/"),
         ("server=127.0.0.1", "server=$host", None),
         (" munge_socket=", " \\\n munge_socket=", None),
     ],
@@ -301,6 +322,29 @@ def test_plugstack_line_is_judged(doctor, replug, old, new, problems, words):
     report = doctor()
     assert (report.status, report.problems) == ("failure" in problems.values(), problems)
     assert words in report.text(next(iter(problems)))
+
+
+def test_notify_without_arguments_must_find_the_line(healthy, doctor, tmp_path):
+    cluster = healthy.cluster
+    for conf, problems in (
+        (cluster.conf, {}),
+        (tmp_path / "slurm.conf", {"slurm.epilog": "warning"}),
+    ):
+        call = f"SLURM_CONF={conf} {cluster.plugin_dir}/slingshot-notify"
+        (cluster.directory / "epilog").write_text(f"#!/bin/sh\n{call}\n")
+        report = doctor()
+        assert report.problems == problems
+    assert "does not find the plugin's line" in report.text("slurm.epilog")
+
+
+def test_want_of_threads_is_one_line(healthy, monkeypatch, capsys):
+    def spawn(*_):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(Runtime, "spawn", spawn)
+    assert main(["--config", str(healthy.daemons[0].config), "doctor"]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "ulimit -u" in line
 
 
 def test_plugin_listed_twice(healthy, doctor):
@@ -350,7 +394,7 @@ def test_task_cacert_must_be_open_to_users_as_a_file_or_a_hashed_folder(doctor, 
     shutil.copy(pki.ca, ca)
     ca.chmod(0o600)
     report = doctor(task_cacert=ca)
-    assert report.problems == {"config.task_cacert": "failure"}
+    assert report.problems == {"config.task_cacert": "failure"} | UNLIKE
     assert f"chmod o+r {ca}" in report.text("config.task_cacert")
     assert "openssl rehash" in doctor(task_cacert=public_dir).text("config.task_cacert")
     subprocess.run(["openssl", "rehash", public_dir], check=True)
@@ -358,7 +402,7 @@ def test_task_cacert_must_be_open_to_users_as_a_file_or_a_hashed_folder(doctor, 
     ca.chmod(0o644)
     assert {"config.task_cacert", "fm.task_url"} <= doctor(task_cacert=public_dir).ids("ok")
     ca.write_bytes(Pki(public_dir / "other").ca.read_bytes())
-    assert doctor(task_cacert=public_dir).problems == {"fm.task_url": "warning"}
+    assert doctor(task_cacert=public_dir).problems == {"fm.task_url": "warning"} | UNLIKE
 
 
 def test_quota_that_no_job_of_its_size_can_use_is_a_warning(healthy, doctor, tmp_path):
@@ -385,6 +429,7 @@ def test_ordinary_user_cannot_see_all_jobs(healthy, public_admin):
     assert report.ids("failure") == {"slurm.jobs"}
     assert "as root or as SlurmUser" in report.text("slurm.jobs")
     assert "daemon.sweeps" in report.ids("skipped")
+    assert "were not compared" in report.text("daemon.settings")
 
 
 def test_slurmrestd_on_a_host_without_slurms_commands(healthy, doctor, monkeypatch, tmp_path):

@@ -38,6 +38,22 @@ def test_daemon_older_than_the_file_is_pointed_out(site):
     assert (report.problems, report.ids("info")) == ({}, {"daemon.settings"})
 
 
+def test_second_daemon_with_other_settings_is_named_with_the_keys(site):
+    site.cluster.plug(daemons=2)
+    first = site.start_daemon(RuleName="a Partition=main,hidden Addrs=1")
+    second = site.start_daemon(
+        RuleName="a Partition=main,hidden Addrs=2", pool_size=2000, fm_connections=3
+    )
+    report = doctor(site)
+    assert report.problems == {"daemon.settings": "warning"}
+    words = f"{second.address} runs with pool_size=2000 (%s has 4086), rules=1 rule with digest"
+    assert words % "the file" in report.text("daemon.settings")
+    assert f"{first.address} has the file's rules" in report.text("daemon.settings")
+    assert "fm_connections" not in report.text("daemon.settings")
+    site.config(pool_size="many")
+    assert words % str(first.address) in doctor(site).text("daemon.settings")
+
+
 def test_failing_sweeps_are_blamed_on_their_cause_if_we_share_it(site, tmp_path):
     (tmp_path / "passwd").write_text("wrong")
     (tmp_path / "passwd").chmod(0o600)
@@ -86,7 +102,12 @@ def test_stock_plugin_too_many_licences_and_a_foreign_daemon(site, make_site):
     other = make_site(name="other", nodes=2, extra_conf=[switch, "Licenses=hwcoll:3"])
     daemon = other.start_daemon(pool_size=8)
     report = doctor(other)
-    assert report.problems == {"slurm.stock_plugin": "failure", "pool.licences": "warning"}
+    assert report.problems == {
+        "slurm.stock_plugin": "failure",
+        "pool.licences": "warning",
+        "slurm.job_submit": "warning",
+    }
+    assert "JobSubmitPlugins lacks lua" in report.text("slurm.job_submit")
     assert "Licenses=hwcoll:2" in report.text("pool.licences")
 
     result = other.run("srun", "-N2", other.show_env)

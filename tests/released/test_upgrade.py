@@ -131,6 +131,8 @@ def test_commands_work_with_the_other_releases_daemon(mixed_site):
     assert json_of(site, commands, "report")["jobs"]["granted"] == 1
     checks = {check["id"]: check["status"] for check in json_of(site, commands, "doctor")["checks"]}
     assert [checks[f"daemon.{check}"] for check in ("answers", "sweeps", "history")] == ["ok"] * 3
+    if commands == ADMIN:
+        assert "were not compared" in run_admin(site, commands, "doctor").stdout
 
 
 def test_a_program_built_against_the_released_header_works_with_todays_library(

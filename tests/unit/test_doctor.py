@@ -8,7 +8,9 @@ import pytest
 from slingshot.admin.doctor.daemons import history_finding
 from slingshot.admin.doctor.examine import CHECKS
 from slingshot.admin.doctor.rules import hidden_by
-from slingshot.config import Address, parse_config
+from slingshot.config import Address, Config, parse_config
+from slingshot.config.settings import PARSERS
+from slingshot.config.shared import shared_settings
 from slingshot.daemon.history import HistoryHealth
 from slingshot.errors import SlingshotError
 from slingshot.fabric import certificates
@@ -65,3 +67,27 @@ def test_trouble_with_the_history_is_no_failure(history, status, words):
     document = {"history": HistoryHealth(None, 0, 0, True)._asdict() | history}
     finding = history_finding(Address("host", 1), document)
     assert (finding.status, words in finding.detail) == (status, True)
+
+
+def test_every_key_is_compared_or_may_differ_by_host():
+    by_host = {key for key in PARSERS if key.startswith(("fm_", "slurm"))} - {"fm_url"}
+    by_host |= {
+        "listen",
+        "metrics_listen",
+        "munge_socket",
+        "lock_file",
+        "state_dir",
+        "history_days",
+    }
+    assert set(shared_settings(Config())) == {*PARSERS, "rules"} - by_host
+
+
+def test_rules_are_compared_by_what_they_mean():
+    def digest(*lines):
+        config = parse_config("\n".join(lines), Path("slingshot.conf"))
+        return shared_settings(config)["rules"]
+
+    one, two = "RuleName=one Partition=a,b,c,d Addrs=1", "RuleName=two Addrs=2"
+    assert digest(one, two) == digest("# moved", one.replace("a,b,c,d", "D,c,b,a"), two)
+    others = [one], [two, one], [one.replace("Partition", "QOS"), two], [f"{one} MaxAddrs=2", two]
+    assert digest(one, two) not in [digest(*lines) for lines in others]

@@ -4,8 +4,8 @@ from collections import Counter
 
 import pytest
 
-from slingshot.admin.doctor.cluster import preemption_findings
 from slingshot.admin.doctor.hold import judge_hold
+from slingshot.admin.doctor.pool import preemption_findings
 from slingshot.slurm.reservation import OUTAGE, PAUSE, Reservations
 
 ALL = Counter(hwcoll=2)

@@ -1,9 +1,10 @@
 """Check the installation, and say how to fix what is wrong.
 
-It changes nothing and starts no job. Run it on the daemon's host, as the
-daemon's user. It exits 1 if something stops grants or sweeps, 78 if
-slingshot.conf is at fault, and 0 if there are at most warnings. A check that
-could not be made is shown as skipped.
+It changes nothing and starts no job, though its test of job_submit.lua may
+use up two job ids. Run it on the daemon's host, as the daemon's user.
+It exits 1 if something stops grants or sweeps, 78 if slingshot.conf is at
+fault, and 0 if there are at most warnings. A check that could not be made is
+shown as skipped.
 
 example:
   slingshot-admin doctor
@@ -18,6 +19,7 @@ from slingshot.admin.findings import Status
 from slingshot.cli.findings import report
 from slingshot.cli.options import add_daemon_options, add_number, overrides
 from slingshot.cli.progress import progress_bar
+from slingshot.errors import SlingshotError
 from slingshot.protocol.discovery import server_option
 
 
@@ -33,8 +35,12 @@ def run(args: argparse.Namespace) -> int:
     if args.server:
         server_option(args.server)  # a mistake in it is a usage error, not a finding
     chosen = Options(args.config, args.timeout, args.jobs_per_node, overrides(args))
-    with progress_bar("Checking") as show:
-        findings = examine(chosen, show)
+    try:
+        with progress_bar("Checking") as show:
+            findings = examine(chosen, show)
+    except RuntimeError as error:  # as Python says that a thread cannot start
+        remedy = "free some memory, or raise the limit on processes (ulimit -u, TasksMax)"
+        raise SlingshotError(f"cannot run the checks: {error}", remedy=remedy) from None
     report(findings, as_json=args.json)
     failed = {finding.check for finding in findings if finding.status is Status.FAILURE}
     return os.EX_CONFIG if "config" in failed else int(bool(failed))

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 
-from slingshot.admin.plan.candidates import SPARE_SHARE
 from slingshot.admin.plan.outlook import Document
 from slingshot.admin.plan.replay import MAX_REFUSALS_LISTED
-from slingshot.admin.sizing import TYPICAL_MAX_ADDRS
+from slingshot.admin.sizing import SPARE_SHARE, TYPICAL_MAX_ADDRS
 from slingshot.cli.period import shown
 from slingshot.cli.sections import BarChart, Listing, Section, TimeChart, percent
 from slingshot.text import counted

@@ -12,6 +12,7 @@ from slingshot import __version__
 from slingshot.concurrency.deadline import Deadline
 from slingshot.concurrency.runtime import SYSTEM
 from slingshot.config import Config
+from slingshot.config.shared import shared_settings
 from slingshot.config.state import pause_file
 from slingshot.core.quota import JobFacts, choose_quota
 from slingshot.core.service import Service
@@ -170,6 +171,7 @@ class Handler:
     def _status(self, uid: int, request: Message) -> Message:
         document = self._settings()
         if self._service.is_admin(uid):
+            document["settings"] = shared_settings(self._config)
             document["reload"] = self._reloader.state._asdict()
             document["certificate_error"] = self._service.certificate_error
         if self._config.fm_url and self._service.is_admin(uid):

@@ -1,13 +1,18 @@
 """Checks that what proves a caller's uid works here, and that all the settings agree on it."""
 
+import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 
 from slingshot.admin.doctor.facts import Facts, Unavailable
-from slingshot.admin.findings import Finding, Status, failure, ok
+from slingshot.admin.findings import Finding, Status, failure, ok, warning
 from slingshot.errors import SlingshotError
 from slingshot.model import Auth
 from slingshot.slurm.auth_type import auth_for
+
+_USUAL_SOCKET = "/var/run/munge/munge.socket.2"
 
 
 def check_munge(facts: Facts) -> Iterator[Finding]:
@@ -18,8 +23,24 @@ def check_munge(facts: Facts) -> Iterator[Finding]:
     except SlingshotError as error:
         remedy = "start munged, or name its socket in munge_socket"
         yield failure("munge", str(error), _follow_slurm(facts, Auth.MUNGE) or remedy)
+        return
+    sockets = {"slingshot.conf": real_socket(facts.config.munge_socket)}
+    with suppress(Unavailable):
+        if (line := facts.plugin_settings()).auth is Auth.MUNGE:
+            sockets["the plugin's line"] = real_socket(line.munge_socket)
+    with suppress(Unavailable):
+        if named := re.search(r"socket=([^,]+)", facts.slurm_settings().get("authinfo", "")):
+            sockets["Slurm's AuthInfo"] = real_socket(named[1])
+    if len(set(sockets.values())) > 1:
+        places = ", ".join(f"{socket} by {place}" for place, socket in sockets.items())
+        remedy = "name the same one in each munge_socket=, unless they are meant to differ"
+        yield warning("munge", f"MUNGE's socket is {places}", remedy)
     else:
         yield ok("munge", "munged makes and reads a credential")
+
+
+def real_socket(setting: Path | str | None) -> str:
+    return os.path.realpath(setting or _USUAL_SOCKET)
 
 
 def check_auth(facts: Facts) -> Iterator[Finding]:
@@ -63,4 +84,6 @@ def _follow_slurm(facts: Facts, ours: Auth) -> str | None:
 
 
 def _set_everywhere(auth: Auth) -> str:
-    return f"set auth={auth} in slingshot.conf, on the plugin's line and in the epilog"
+    return (
+        f"set auth={auth} in slingshot.conf, on the plugin's line and in any epilog that gives it"
+    )

@@ -1,16 +1,14 @@
 """Asks each daemon how it is, as srun would ask."""
 
 import os
-import time
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
 
-from slingshot import __version__
 from slingshot.admin.doctor.background import Background
 from slingshot.admin.doctor.facts import Facts, Unavailable
 from slingshot.admin.doctor.hold import hold_finding
 from slingshot.admin.doctor.pause import pause_findings
+from slingshot.admin.doctor.settings import settings_findings
 from slingshot.admin.findings import (
     Finding,
     Status,
@@ -26,11 +24,10 @@ from slingshot.errors import AuthError, SlingshotError, TryAgain
 from slingshot.model import Auth
 from slingshot.protocol import discovery
 from slingshot.protocol.client import Client
-from slingshot.protocol.health import Document, Sweeps, judge_sweeps, namesake_of, pending_changes
+from slingshot.protocol.health import Document, Sweeps, judge_sweeps, namesake_of
 from slingshot.slurm.plugstack import PluginSettings
 
 _START = "start `slingshot-admin serve` there, or check listen, server= and firewalls"
-_ALIGN = "{} that daemon; if it is on another host, give it the same slingshot.conf"
 
 
 def check_daemons(facts: Facts) -> Iterator[Finding]:
@@ -60,7 +57,7 @@ def check_daemons(facts: Facts) -> Iterator[Finding]:
         checks = "settings", "sweeps", "namesake", "history", "pause"
         yield from skipped("needs an answer from a daemon", *(f"daemon.{one}" for one in checks))
         return
-    yield from (_settings(facts, *pair) for pair in documents.items())
+    yield from settings_findings(facts, documents)
     yield from _one_is_enough([sweep_finding(*pair) for pair in documents.items()])
     yield from (_namesake(*pair) for pair in documents.items())
     yield from (history_finding(*pair) for pair in documents.items())
@@ -94,40 +91,6 @@ def _one_is_enough(findings: list[Finding]) -> list[Finding]:
     """While one daemon does the work, another's failure stops nothing."""
     one_works = any(finding.status is Status.OK for finding in findings)
     return [*map(as_warning, findings)] if one_works else findings
-
-
-def _settings(facts: Facts, server: Address, document: Document) -> Finding:
-    check, config = "daemon.settings", facts.valid_config
-    if not config:
-        return Finding(check, Status.SKIPPED, "needs a valid slingshot.conf")
-    with suppress(TryAgain):
-        if document["cluster"] not in (None, ours := facts.cluster().name):
-            detail = f"{server} serves cluster {document['cluster']}, not {ours}"
-            return failure(check, detail, "name this cluster's daemon in server=")
-    for problem, remedy in pending_changes(document):
-        return warning(check, f"{server}: {problem}", remedy)
-    differences = [
-        f"{key}={document[key]:.10g} (the file has {getattr(config, key):.10g})"
-        for key in ("hwcoll_num_nodes", "hwcoll_addrs_per_job", "cleanup_period")
-        if document[key] != getattr(config, key)
-    ]
-    # A reload changes neither fm_url nor the version.
-    reloads = differences and document["version"] == __version__
-    if not differences and document["disabled"] != config.why_disabled:
-        differences.append("no fm_url" if config.fm_url else "an fm_url that the file lacks")
-    if document["version"] != __version__:
-        differences.append(f"version {document['version']} (this is {__version__})")
-    if differences:
-        remedy = _ALIGN.format("reload" if reloads else "restart")
-        return warning(check, f"{server} runs with {', '.join(differences)}", remedy)
-    # The daemon does not report its other settings, so go by when the file was written.
-    # Ages are compared, not times, because the two clocks may differ.
-    loaded = document.get("reload", {}).get("loaded", document["started"])
-    for file in facts.config_files:
-        if time.time() - file.stat().st_mtime < document["now"] - loaded:
-            detail = f"{server} read its settings before {file} was last written"
-            return Finding(check, Status.INFO, detail, "reload it if a setting has changed")
-    return ok(check, f"{server} has the file's threshold, quota and period")
 
 
 def sweep_finding(server: Address, document: Document) -> Finding:

@@ -8,9 +8,11 @@ from slingshot.admin.doctor import (
     cluster,
     daemons,
     files,
+    job_submit,
     manager,
     occupancy,
     plugin,
+    pool,
     rules,
     switch,
     task_ca,
@@ -39,6 +41,7 @@ CHECKS: dict[Check, tuple[str, ...]] = {
     cluster.check_jobs: ("slurm.jobs",),
     cluster.check_stock_plugin: ("slurm.stock_plugin",),
     cluster.check_epilog: ("slurm.epilog",),
+    job_submit.check_job_submit: ("slurm.job_submit",),
     plugin.check_listed: ("plugin.listed",),
     plugin.check_optional: ("plugin.optional",),
     plugin.check_file: ("plugin.file",),
@@ -57,9 +60,9 @@ CHECKS: dict[Check, tuple[str, ...]] = {
     ),
     rules.check_order: ("rules.order",),
     rules.check_names: ("rules.names",),
-    cluster.check_quota: ("pool.quota",),
-    cluster.check_sizing: ("pool.sizing",),
-    cluster.check_licences: ("pool.licences",),
+    pool.check_quota: ("pool.quota",),
+    pool.check_sizing: ("pool.sizing",),
+    pool.check_licences: ("pool.licences",),
 }
 
 # A check that fails along with one of its causes is shown only as information.

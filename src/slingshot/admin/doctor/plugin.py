@@ -45,7 +45,7 @@ def check_optional(facts: Facts) -> Iterator[Finding]:
 
 
 def check_file(facts: Facts) -> Iterator[Finding]:
-    path = _plugin_file(facts)
+    path = plugin_file(facts)
     if chmod := how_to_open(path):
         yield failure("plugin.file", f"ordinary users' srun cannot read {path}", chmod)
     elif not os.path.isfile(path):
@@ -56,7 +56,7 @@ def check_file(facts: Facts) -> Iterator[Finding]:
 
 
 def check_release(facts: Facts) -> Iterator[Finding]:
-    path = _plugin_file(facts)
+    path = plugin_file(facts)
     if not os.path.isfile(path) or not os.access(path, os.R_OK):
         raise Unavailable("needs the plugin's file")
     built, installed = built_for(path), installed_slurm_release()
@@ -109,7 +109,7 @@ def check_agreement(facts: Facts) -> Iterator[Finding]:
     yield from findings or [ok("plugin.agrees", "threshold and port are as in slingshot.conf")]
 
 
-def _plugin_file(facts: Facts) -> Path:
+def plugin_file(facts: Facts) -> Path:
     path = facts.plugin_line().path
     return path if path.is_absolute() else find_plugin(path, facts.slurm_settings())
 

@@ -9,14 +9,11 @@ from operator import mul, not_
 from typing import NamedTuple
 
 from slingshot.admin.plan.replay import Tally
-from slingshot.admin.sizing import TYPICAL_MAX_ADDRS, most_useful_addrs
+from slingshot.admin.sizing import advised_quota
 from slingshot.config import Config
 from slingshot.core.quota import Quota
 from slingshot.core.shares import capacity
 from slingshot.slurm.sacct import PastJob
-
-# The future will be busier than the past at some point.
-SPARE_SHARE = 0.2
 
 
 class Candidate(NamedTuple):
@@ -108,7 +105,5 @@ def _candidate(threshold: int, events: _Events, pool: int) -> Candidate:
             return 0
         return min(((room - by_rule) // jobs for by_rule, jobs in moments if jobs), default=None)
 
-    advised = largest_within(pool - int(pool * SPARE_SHARE))
-    if advised:
-        advised = min(advised, TYPICAL_MAX_ADDRS, most_useful_addrs(threshold))
+    advised = advised_quota(threshold, pool, largest_within)
     return Candidate(threshold, events.tally(), peak_jobs, largest_within(pool), advised)

@@ -1,0 +1,84 @@
+"""Compares each daemon's settings with slingshot.conf, and so with the other daemons'."""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+
+from slingshot import __version__
+from slingshot.admin.doctor.facts import Facts
+from slingshot.admin.findings import Finding, Status, failure, ok, skipped, warning
+from slingshot.config import Address
+from slingshot.config.settings import RESTART_KEYS
+from slingshot.config.shared import shared_settings
+from slingshot.errors import TryAgain
+from slingshot.protocol.health import Document, pending_changes
+from slingshot.text import printable
+
+_CHECK = "daemon.settings"
+_ALIGN = "{} that daemon; if it is on another host, give it the same slingshot.conf"
+
+
+def settings_findings(facts: Facts, documents: dict[Address, Document]) -> Iterator[Finding]:
+    if facts.valid_config:
+        source, wanted = "the file", shared_settings(facts.config)
+    else:
+        yield from skipped("needs a valid slingshot.conf", _CHECK)
+        told = (
+            (str(server), one["settings"]) for server, one in documents.items() if "settings" in one
+        )
+        source, wanted = next(told, ("", {}))
+    for server, document in documents.items():
+        if foreign := _of_another_cluster(facts, server, document):
+            yield foreign
+        elif problems := list(_problems(server, document, source, wanted)):
+            yield from problems
+        elif facts.valid_config:
+            yield _agreement(facts, server, document)
+
+
+def _of_another_cluster(facts: Facts, server: Address, document: Document) -> Finding | None:
+    with suppress(TryAgain):
+        if facts.valid_config and document["cluster"] not in (None, ours := facts.cluster().name):
+            detail = f"{server} serves cluster {document['cluster']}, not {ours}"
+            return failure(_CHECK, detail, "name this cluster's daemon in server=")
+    return None
+
+
+def _problems(
+    server: Address, document: Document, source: str, wanted: Mapping[str, object]
+) -> Iterator[Finding]:
+    for problem, remedy in pending_changes(document):
+        yield warning(_CHECK, f"{server}: {problem}", remedy)
+    # Every daemon tells everybody its threshold, quota and period.
+    theirs = document.get("settings", document)
+    keys = [key for key in wanted if theirs.get(key, wanted[key]) != wanted[key]]
+    differences = [
+        f"{key}={_shown(theirs[key])} ({source} has {_shown(wanted[key])})" for key in keys
+    ]
+    if is_other_version := document["version"] != __version__:
+        differences.append(f"version {document['version']} (this is {__version__})")
+    if differences:
+        restarts = is_other_version or any(key in RESTART_KEYS for key in keys)
+        remedy = _ALIGN.format("restart" if restarts else "reload")
+        yield warning(_CHECK, f"{server} runs with {', '.join(differences)}", remedy)
+    if "settings" not in document:
+        why = "a daemon tells them only to root and SlurmUser, and only from version 0.3.0"
+        yield from skipped(f"the other settings of {server} were not compared: {why}", _CHECK)
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        return f"{value:.10g}"
+    return "none" if value is None else printable(str(value), 1024)
+
+
+def _agreement(facts: Facts, server: Address, document: Document) -> Finding:
+    # The keys that may differ by host are not told, so go by when the file was written.
+    # Ages are compared, not times, because the two clocks may differ.
+    for file in facts.config_files:
+        if time.time() - file.stat().st_mtime < document["now"] - document["reload"]["loaded"]:
+            detail = f"{server} read its settings before {file} was last written"
+            return Finding(_CHECK, Status.INFO, detail, "reload it if a setting has changed")
+    return ok(_CHECK, f"{server} has the file's rules, and its keys that all daemons must share")

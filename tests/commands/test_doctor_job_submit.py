@@ -1,0 +1,82 @@
+"""doctor against each kind of job_submit.lua, inside a real slurmctld."""
+
+import itertools
+import os
+from contextlib import closing
+
+import pytest
+
+from slingshot.cli.main import main
+from tests.support.doctor import Report
+from tests.support.samples import SAMPLES
+from tests.support.site import PluggedCluster, Site
+
+pytestmark = pytest.mark.slurm
+
+CHECK = "slurm.job_submit"
+SHIPPED = (SAMPLES / "job_submit.lua").read_text()
+RELEASED = (SAMPLES.parent / "tests/released/data/job_submit.lua").read_text()
+SETTINGS = "hwcoll_num_nodes=3\nhwcoll_addrs_per_job=4\n"
+OWN = """
+function slurm_job_submit() slurm.log_user("the site's word") return slurm.%s end
+function slurm_job_modify() return slurm.SUCCESS end
+"""
+MTIMES = itertools.count(2**31 - 1000)  # Slurm reads the script again if it is newer
+
+
+@pytest.fixture(scope="module")
+def licensed(make_public_dir, munged, plugin_dir, stepmgr, pki):
+    home = make_public_dir()
+    (home / "job_submit.lua").write_text(OWN % "SUCCESS")
+    conf = ["JobSubmitPlugins=lua", "Licenses=hwcoll:2"]
+    with (
+        PluggedCluster(home, munged, plugin_dir, stepmgr=stepmgr, extra_conf=conf) as cluster,
+        closing(Site(cluster, make_public_dir(), pki)) as site,
+    ):
+        cluster.run("scontrol", "update", "PartitionName=main", "MaxNodes=1")
+        yield site
+
+
+@pytest.fixture
+def probe(licensed, monkeypatch, capsys):
+    """The check's status and words. `beside` is the slingshot.conf that the script finds."""
+    cluster = licensed.cluster
+    monkeypatch.setenv("SLURM_CONF", str(cluster.conf))
+
+    def run(script, beside=SETTINGS):
+        (settings := cluster.directory / "slingshot.conf").unlink(missing_ok=True)
+        if beside:
+            settings.write_text(beside)
+        (file := cluster.directory / "job_submit.lua").write_text(script)
+        os.utime(file, (next(MTIMES),) * 2)
+        capsys.readouterr()
+        status = main(["--config", str(licensed.config(hwcoll_num_nodes=3)), "doctor", "--json"])
+        report = Report(status, capsys.readouterr().out)
+        assert licensed.run("squeue", "-h", "-a", "-t", "all").stdout == ""
+        (found,) = (check["status"] for check in report.checks if check["id"] == CHECK)
+        return f"{found}: {report.text(CHECK)}"
+
+    yield run
+    cluster.plug()
+
+
+@pytest.mark.parametrize(
+    ("threshold", "status", "words"),
+    [(3, "ok", "from 3 nodes up"), (4, "warning", "is higher"), (2, "warning", "is lower")],
+)
+def test_edited_copy_of_the_released_script(probe, threshold, status, words):
+    verdict = probe(RELEASED.replace("min_nodes = 1,", f"min_nodes = {threshold},"))
+    assert verdict.startswith(status)
+    assert words in verdict
+
+
+def test_script_of_the_sites_alone(probe):
+    assert probe(OWN % "SUCCESS").startswith("warning: Slurm has hwcoll licences, but no job_sub")
+    verdict = probe(OWN % "ERROR")
+    assert verdict.startswith("skipped: could not be tested")
+    assert "the site's word" in verdict
+
+
+def test_host_without_the_plugin_cannot_test(licensed, probe):
+    licensed.cluster.set_plugstack("")
+    assert probe(SHIPPED).startswith("skipped: could not be tested, as sbatch on this host")
