@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from slingshot import __version__
 from tests.support.daemon import Daemon
 from tests.support.doctor import Report
 from tests.support.site import reasons_in, tasks_in
@@ -97,25 +98,53 @@ def test_controller_down_is_one_failure(site):
     assert "plugin.listed" in report.ids("ok")
 
 
-def test_stock_plugin_too_many_licences_and_a_foreign_daemon(site, make_site):
-    switch = f"SwitchParameters=vnis=1025-2000,FM_URL={site.start_sim().task_url}"
-    other = make_site(name="other", nodes=2, extra_conf=[switch, "Licenses=hwcoll:3"])
-    daemon = other.start_daemon(pool_size=8)
-    report = doctor(other)
-    assert report.problems == {
-        "slurm.stock_plugin": "failure",
-        "pool.licences": "warning",
-        "slurm.job_submit": "warning",
-    }
-    assert "JobSubmitPlugins lacks lua" in report.text("slurm.job_submit")
-    assert "Licenses=hwcoll:2" in report.text("pool.licences")
-
+def test_trial_too_many_licences_and_a_foreign_daemon(site, make_site):
+    switch = (
+        f"SwitchParameters=vnis=1025-2000,FM_URL={site.start_sim().task_url},hwcoll_num_nodes=4"
+    )
+    other = make_site(name="other", extra_conf=[switch, "Licenses=hwcoll:3"])
+    daemon = other.start_daemon(hwcoll_addrs_per_job=130)
     result = other.run("srun", "-N2", other.show_env)
     assert tasks_in(result.stdout) == [{}, {}]
     assert reasons_in(result) == []
     assert "on trial beside Slurm's own plugin" in daemon.log()
     assert other.writes() == []
 
+    other.cluster.plug(default="off")
+    report = doctor(other)
+    assert report.problems == {"slurm.job_submit": "warning"}
+    assert "JobSubmitPlugins lacks lua" in report.text("slurm.job_submit")
+    assert "steps of 4 nodes or more; our share is 408 of" in report.text("slurm.stock_plugin")
+    assert "408 addresses serve 3 job(s)" in report.text("pool.quota")
+    for settings, check, status, words in [
+        ({"hwcoll_addrs_per_job": 200}, "pool.licences", "warning", "Licenses=hwcoll:2"),
+        ({"hwcoll_addrs_per_job": 409}, "slurm.stock_plugin", "warning", "does not fit our share"),
+        ({"hwcoll_num_nodes": 4}, "slurm.stock_plugin", "warning", "no job can try us"),
+    ]:
+        other.config(**settings)
+        report = doctor(other)
+        assert (report.problems[check], words in report.text(check)) == (status, True)
+        assert {"pool.quota", "pool.sizing"}.isdisjoint(report.problems)
+
+    other.config()
+    plugin, old = (
+        one / "spank_slingshot.so" for one in (other.cluster.plugin_dir, other.directory)
+    )
+    old.write_bytes(plugin.read_bytes().replace(f"={__version__}\0".encode(), b"=0.2.0\0"))
+    other.cluster.set_plugstack(other.cluster.plugstack.read_text().replace(str(plugin), str(old)))
+    report = doctor(other)
+    assert (report.status, report.ids("failure")) == (1, {"slurm.stock_plugin"})
+    assert "older than 0.3.0" in report.text("slurm.stock_plugin")
+
     report = doctor(site, f"--server={daemon.address}")
     assert report.problems == {"daemon.settings": "failure"}
     assert "serves cluster other, not prod" in report.text("daemon.settings")
+
+    (token := other.directory / "jwt").write_text(other.cluster.token("root"))
+    restd = {"slurmrestd_url": other.cluster.start_restd(), "slurmrestd_token_file": token}
+    other.cluster.plug(daemons=2)
+    blind = other.start_daemon(**restd)
+    other.config(**restd)
+    report = doctor(other)
+    assert report.problems["slurm.stock_plugin"] == "failure"
+    assert f"{blind.address} does not know that Slurm's own" in report.text("daemon.settings")

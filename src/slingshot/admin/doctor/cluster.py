@@ -1,4 +1,4 @@
-"""Checks Slurm's side: that we see all jobs, its own plugin, and the epilog."""
+"""Checks Slurm's side: that we see all jobs, and that the epilog reports their ends."""
 
 import os
 import re
@@ -12,10 +12,9 @@ from slingshot.admin.doctor.background import Background
 from slingshot.admin.doctor.facts import Facts, Unavailable
 from slingshot.admin.doctor.plugin import plugin_file
 from slingshot.admin.epilog import notify_calls
-from slingshot.admin.findings import Finding, Status, failure, from_error, ok, warning
+from slingshot.admin.findings import Finding, Status, from_error, ok, warning
 from slingshot.errors import TryAgain
 from slingshot.model import Auth
-from slingshot.slurm.commands import SlurmCommands
 from slingshot.slurm.plugstack import NOTIFY, parse_servers
 
 _LOST = "so its hint may be lost and records wait for the next sweep"
@@ -31,20 +30,6 @@ def check_jobs(facts: Facts) -> Iterator[Finding]:
         yield from_error("slurm.jobs", error, f"{remedy} that slurmctld is up and reachable")
     else:
         yield ok("slurm.jobs", f"{url or 'squeue'} shows us all jobs of cluster {cluster.name}")
-
-
-def check_stock_plugin(facts: Facts) -> Iterator[Finding]:
-    # slurmrestd does not tell, so this takes scontrol whatever the source of job state is.
-    facts.slurm_settings()
-    source = SlurmCommands(own_jobs_only=True)
-    if Background(source.cluster, "scontrol", facts.options.timeout).result().stock_plugin_active:
-        yield failure(
-            "slurm.stock_plugin",
-            "SwitchParameters sets fm_url, so Slurm's own plugin manages collectives too",
-            "take fm_url out of SwitchParameters, and restart every slurmd and then slurmctld",
-        )
-    else:
-        yield ok("slurm.stock_plugin", "SwitchParameters does not set fm_url")
 
 
 def check_epilog(facts: Facts) -> Iterator[Finding]:

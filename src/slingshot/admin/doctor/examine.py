@@ -16,6 +16,7 @@ from slingshot.admin.doctor import (
     rules,
     switch,
     task_ca,
+    trial,
 )
 from slingshot.admin.doctor.background import Background
 from slingshot.admin.doctor.facts import Facts, Options, Unavailable
@@ -39,7 +40,7 @@ CHECKS: dict[Check, tuple[str, ...]] = {
     authentication.check_munge: ("munge",),
     authentication.check_auth: ("auth",),
     cluster.check_jobs: ("slurm.jobs",),
-    cluster.check_stock_plugin: ("slurm.stock_plugin",),
+    trial.check_stock_plugin: ("slurm.stock_plugin",),
     cluster.check_epilog: ("slurm.epilog",),
     job_submit.check_job_submit: ("slurm.job_submit",),
     plugin.check_listed: ("plugin.listed",),

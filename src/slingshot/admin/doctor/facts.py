@@ -10,10 +10,12 @@ from slingshot.admin.doctor.background import Background
 from slingshot.config import Config, config_path, load_config
 from slingshot.config.lines import Source
 from slingshot.config.reader import read_config
+from slingshot.core.shares import capacity
 from slingshot.errors import ConfigError, TryAgain
 from slingshot.model import Auth, Cluster
 from slingshot.protocol.auth import try_out
 from slingshot.protocol.discovery import Overrides
+from slingshot.slurm.commands import SlurmCommands
 from slingshot.slurm.conf import USUAL_CONF
 from slingshot.slurm.plugstack import (
     PluginLine,
@@ -46,6 +48,8 @@ class Facts:
         self.config_error: ConfigError | None = None
         self.valid_config: Config | None = None
         self._settings = Background(show_config, "scontrol", options.timeout)
+        by_scontrol = SlurmCommands(own_jobs_only=True).cluster
+        self._by_scontrol = Background(by_scontrol, "scontrol", options.timeout)
         source = Source(self.config_file)
         try:
             self.valid_config = read_config(source)
@@ -83,6 +87,21 @@ class Facts:
         """As the daemon would see it. Raises TryAgain if Slurm does not say."""
         self.require_config()
         return self._cluster.result()
+
+    def cluster_by_scontrol(self) -> Cluster:
+        """Unlike slurmrestd, scontrol tells of Slurm's own plugin."""
+        self.slurm_settings()
+        return self._by_scontrol.result()
+
+    def is_trial(self) -> bool:
+        try:
+            return self.cluster_by_scontrol().stock_plugin_active
+        except (Unavailable, TryAgain):
+            return False
+
+    def share(self) -> int:
+        """The addresses that this cluster may have now."""
+        return capacity(self.config.for_trial if self.is_trial() else self.config)
 
     def require_slurm(self) -> None:
         try:

@@ -83,7 +83,7 @@ def check_arguments(facts: Facts) -> Iterator[Finding]:
     settings = line.settings
     for error in settings.problems:
         yield failure("plugin.arguments", f"{line.place}: {error.problem}", str(error.remedy))
-    if settings.default is Mode.OFF:
+    if settings.default is Mode.OFF and not facts.is_trial():
         yield warning(
             "plugin.arguments",
             "default=off: only jobs that ask with --hwcoll get collectives",

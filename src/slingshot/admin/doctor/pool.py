@@ -17,29 +17,24 @@ _MAX_QUOTAS_SHOWN = 20
 
 def check_quota(facts: Facts) -> Iterator[Finding]:
     config = facts.config
-    quota, pool, limit = config.hwcoll_addrs_per_job, *_pool_of(config)
+    quota, pool = config.hwcoll_addrs_per_job, capacity(config)
+    limit = f"{'pool_share' if pool < config.pool_size else 'pool_size'}={pool}"
     most = config.hwcoll_max_addrs_per_job or 0
     large = [rule for rule in config.rules if rule.max_addrs > pool]
     if quota > pool:
         whom = "a job that matches no rule" if config.rules else "every job"
         detail = f"hwcoll_addrs_per_job={quota} is above {limit}, so {whom} is refused"
         yield failure("pool.quota", detail, "lower hwcoll_addrs_per_job")
-    elif config.why_disabled:
+    elif config.why_disabled or quota > (share := facts.share()):
         raise Unavailable("nothing is granted")
     elif large or most > pool:
         what = f"rule {large[0].name} ({large[0].place})" if large else "hwcoll_max_addrs_per_job"
         detail = f"{what} allows a quota above {limit}, and a job with that is refused"
         yield warning("pool.quota", detail, f"lower it to {pool} or less")
     elif quota:
-        yield ok("pool.quota", f"{pool} addresses serve {pool // quota} job(s) at once")
+        yield ok("pool.quota", f"{share} addresses serve {share // quota} job(s) at once")
     else:
         yield ok("pool.quota", f"every rule's quota fits in {limit}")
-
-
-def _pool_of(config: Config) -> tuple[int, str]:
-    """The addresses that this cluster may have, and the setting that says so."""
-    pool = capacity(config)
-    return pool, f"{'pool_share' if pool < config.pool_size else 'pool_size'}={pool}"
 
 
 def check_sizing(facts: Facts) -> Iterator[Finding]:
@@ -47,6 +42,10 @@ def check_sizing(facts: Facts) -> Iterator[Finding]:
     if nodes < (least := facts.config.hwcoll_num_nodes):
         detail = f"no job can reach hwcoll_num_nodes={least} on a cluster of {nodes} nodes"
         yield warning("pool.sizing", detail, "lower hwcoll_num_nodes")
+    elif facts.is_trial():
+        yield ok(
+            "pool.sizing", "in a trial, only jobs that ask are served, and only from our share"
+        )
     else:
         yield from sizing_findings(facts.config, nodes, facts.options.jobs_per_node)
 
@@ -101,11 +100,12 @@ def sizing_findings(config: Config, nodes: int, sharing: int) -> Iterator[Findin
 
 
 def check_licences(facts: Facts) -> Iterator[Finding]:
-    quota, pool = facts.config.hwcoll_addrs_per_job, _pool_of(facts.config)[0]
+    quota, pool = facts.config.hwcoll_addrs_per_job, facts.share()
     count = _ask_about_pool(facts, facts.slurm.licences)
     promised = f"{count} {LICENCE} licence(s) promise {count * quota} of {pool} addresses"
     if count * quota > pool:
         remedy = f"set Licenses={LICENCE}:{pool // quota} or fewer in slurm.conf"
+        remedy += ", or raise pool_share for the trial" if facts.is_trial() else ""
         yield warning("pool.licences", f"{promised}, so a licensed job can be refused", remedy)
     elif count and not quota:
         remedy = "set hwcoll_addrs_per_job to what one licence should stand for"
@@ -130,7 +130,7 @@ def preemption_findings(settings: Mapping[str, str]) -> Iterator[Finding]:
 
 
 def _ask_about_pool(facts: Facts, question: Callable[[], int]) -> int:
-    if facts.config.why_disabled or facts.config.hwcoll_addrs_per_job > _pool_of(facts.config)[0]:
+    if facts.config.why_disabled or facts.config.hwcoll_addrs_per_job > facts.share():
         raise Unavailable("nothing is granted")
     facts.require_slurm()
     return Background(question, "Slurm", facts.options.timeout).result()

@@ -30,6 +30,9 @@ def settings_findings(facts: Facts, documents: dict[Address, Document]) -> Itera
     for server, document in documents.items():
         if foreign := _of_another_cluster(facts, server, document):
             yield foreign
+        elif facts.is_trial() and not document["stock_plugin_active"]:
+            detail = f"{server} does not know that Slurm's own plugin has fm_url"
+            yield warning(_CHECK, detail, "wait for its next sweep; it must not use slurmrestd_url")
         elif problems := list(_problems(server, document, source, wanted)):
             yield from problems
         elif facts.valid_config:

@@ -1,7 +1,9 @@
-"""doctor against each kind of job_submit.lua, inside a real slurmctld."""
+"""doctor against what a real slurmctld runs: each kind of job_submit.lua, and the epilog."""
 
 import itertools
 import os
+import re
+import shutil
 from contextlib import closing
 
 import pytest
@@ -28,7 +30,8 @@ MTIMES = itertools.count(2**31 - 1000)  # Slurm reads the script again if it is 
 def licensed(make_public_dir, munged, plugin_dir, stepmgr, pki):
     home = make_public_dir()
     (home / "job_submit.lua").write_text(OWN % "SUCCESS")
-    conf = ["JobSubmitPlugins=lua", "Licenses=hwcoll:2"]
+    shutil.copy(plugin_dir / "slingshot-notify", home)  # it never runs, as no job does
+    conf = ["JobSubmitPlugins=lua", "Licenses=hwcoll:2", f"EpilogSlurmctld={home}/slingshot-notify"]
     with (
         PluggedCluster(home, munged, plugin_dir, stepmgr=stepmgr, extra_conf=conf) as cluster,
         closing(Site(cluster, make_public_dir(), pki)) as site,
@@ -44,9 +47,7 @@ def probe(licensed, monkeypatch, capsys):
     monkeypatch.setenv("SLURM_CONF", str(cluster.conf))
 
     def run(script, beside=SETTINGS):
-        (settings := cluster.directory / "slingshot.conf").unlink(missing_ok=True)
-        if beside:
-            settings.write_text(beside)
+        (cluster.directory / "slingshot.conf").write_text(beside)
         (file := cluster.directory / "job_submit.lua").write_text(script)
         os.utime(file, (next(MTIMES),) * 2)
         capsys.readouterr()
@@ -58,6 +59,27 @@ def probe(licensed, monkeypatch, capsys):
 
     yield run
     cluster.plug()
+
+
+@pytest.mark.parametrize(
+    ("beside", "status", "words"),
+    [
+        (SETTINGS, "ok", "every 4 addresses, from 3 nodes up"),
+        (
+            SETTINGS.replace("=3", "=9"),
+            "warning",
+            "is 9: `require` jobs in between take no licence",
+        ),
+        (SETTINGS.replace("=3", "=2"), "warning", "is 2: `require` jobs in between wait"),
+        (SETTINGS.replace("=3", "=0"), "warning", "is 0, which is off"),
+        (SETTINGS.replace("=4", "=5"), "warning", "counts 5 addresses to a licence"),
+        ("Include absent.conf", "warning", "job_submit.lua cannot read"),
+    ],
+)
+def test_shipped_script_must_read_the_daemons_settings(probe, beside, status, words):
+    verdict = probe(SHIPPED, beside)
+    assert verdict.startswith(status)
+    assert words in verdict
 
 
 @pytest.mark.parametrize(
@@ -80,3 +102,29 @@ def test_script_of_the_sites_alone(probe):
 def test_host_without_the_plugin_cannot_test(licensed, probe):
     licensed.cluster.set_plugstack("")
     assert probe(SHIPPED).startswith("skipped: could not be tested, as sbatch on this host")
+
+
+def test_script_without_licences_is_a_failure(licensed, probe):
+    cluster = licensed.cluster
+
+    def restart_with(conf):
+        cluster.stop_controller()
+        cluster.conf.write_text(conf)
+        cluster.start_controller()
+
+    conf = cluster.conf.read_text()
+    restart_with(conf.replace("Licenses=hwcoll:2", ""))
+    try:
+        assert probe(SHIPPED).startswith("failure: job_submit.lua adds a licence that Slurm lacks")
+        assert probe(OWN % "ERROR").startswith("ok: none is needed")
+    finally:
+        restart_with(conf)
+
+
+def test_notify_named_directly_must_find_the_plugins_line(licensed, tmp_path):
+    notify = licensed.cluster.directory / "slingshot-notify"
+    for conf, status in (licensed.cluster.conf, "ok"), (tmp_path / "slurm.conf", "warning"):
+        default = rb"(?<=default-slurm-conf=)[^\0]+"
+        notify.write_bytes(re.sub(default, bytes(conf), notify.read_bytes()))
+        result = licensed.admin("doctor", "--json")
+        assert "slurm.epilog" in Report(result.returncode, result.stdout).ids(status)
