@@ -324,3 +324,37 @@ def test_a_link_to_the_script_says_what_is_missing_and_follows_a_change(
         file.write_text("hwcoll_num_nodes=1 hwcoll_addrs_per_job=5")
         result = sbatch(cluster, "--hwcoll=require --hwcoll-addrs=6", check=False)
         assert "at most 5 (hwcoll_num_nodes=1, hwcoll_addrs_per_job=5)" in result.stderr
+
+
+def test_removed_as_documented_during_a_pause_it_strands_no_job(make_site):
+    def with_script(directory, *arguments, **options):
+        shutil.copy(SCRIPT, directory)
+        (directory / "slingshot.conf").write_text("hwcoll_num_nodes=2 hwcoll_addrs_per_job=4")
+        return PluggedCluster(directory, *arguments, **options)
+
+    def take_out(words):
+        cluster.conf.write_text(cluster.conf.read_text().replace(words, ""))
+        site.run("scontrol", "reconfigure")
+
+    site = make_site(with_script, extra_conf=["JobSubmitPlugins=lua", "Licenses=hwcoll:2,cad:1"])
+    cluster, require = site.cluster, ("--hwcoll=require", "-N2")
+    site.start_daemon()
+    running = site.allocate(*require)
+    assert site.admin("pause", "--reason", "for good").returncode == 0
+    shapes = [], ["-Lcad"], ["--array=1-2%2"], ["-Lcad", ":", "-N1"]
+    queued = [site.submit("true", *require, "-H", *shape) for shape in shapes]
+    site.run("scontrol", "release", queued[0])
+
+    manual = SCRIPT.parents[1].joinpath("docs/policy.md").read_text()
+    commands = re.search(r"(?s)### Removing licences.*?```sh(.*?)```", manual)[1]
+    take_out("JobSubmitPlugins=lua")
+    assert site.run("sh", "-ec", commands).stderr == ""
+    left = ["".join(licences(site, job)).removesuffix(":1") for job in (running, *queued[1:])]
+    assert left == ["", "cad", "", "cad"]
+    assert "slingshot" not in site.run("scontrol", "show", "reservations").stdout
+    take_out("hwcoll:2,")
+    (cluster.directory / "job_submit.lua").unlink()
+    cluster.stop_controller()
+    cluster.start_controller()
+    site.finish(queued[0])
+    assert site.state(running) == "RUNNING"
