@@ -21,7 +21,7 @@ _OCTET = r"\s*(?:0[xX])?[0-9A-Fa-f]+"
 _ROOT = re.compile(rf"{_OCTET}(?::{_OCTET}){{2,5}}")
 _SHORTAGES = {1: "job quota reached", 2: "the fabric has no address left", 3: "no root available"}
 # libcurl takes the first of these that is set.
-_PROXY_VARIABLES = {
+PROXY_VARIABLES = {
     "http": ("http_proxy", "all_proxy", "ALL_PROXY"),
     "https": ("https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"),
 }
@@ -156,7 +156,7 @@ def _send(
 
     headers = ["Accept: application/json", "Content-Type: application/json", "Expect:"]
     headers += [f"Authorization: Bearer {token}"] if token else []
-    proxy = next(filter(environ.get, _PROXY_VARIABLES.get(url.partition(":")[0], ())), "")
+    proxy = next(filter(environ.get, PROXY_VARIABLES.get(url.partition(":")[0], ())), "")
     curl = pycurl.Curl()
     try:
         curl.setopt(pycurl.URL, url)

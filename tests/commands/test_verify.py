@@ -14,7 +14,7 @@ from tests.support.waiting import wait_for
 pytestmark = pytest.mark.slurm
 
 STAGES = [
-    *("setup", "nodes", "step", "plugins", "record", "variables"),
+    *("setup", "nodes", "step", "plugins", "reach", "node_step", "record", "variables"),
     *("step_released", "job_released", "end_hint"),
 ]
 
@@ -39,6 +39,11 @@ def live_jobs(site):
     return [int(job) for job in site.run("squeue", "-h", "-a", states, "-o", "%i").stdout.split()]
 
 
+def multicast_calls(site, method=None):
+    calls = (call for call in site.sim.requests() if "multicasts" in call["path"])
+    return [call for call in calls if method in (None, call["method"])]
+
+
 def test_sound_site_passes_whatever_the_callers_environment(site):
     site.cluster.plug(default="off")
     site.start_daemon(cleanup_period=3600)
@@ -60,9 +65,9 @@ def test_sound_site_passes_whatever_the_callers_environment(site):
     name = f"prod-{document['job']}"
     assert (document["record"], len(document["nodes"])) == (name, 2)
     assert [write[:2] for write in site.writes()] == [
-        (m, name) for m in ("POST", "PATCH", "DELETE")
+        (m, name) for m in ("POST", "PATCH", "PATCH", "DELETE")
     ]
-    assert not any("multicasts" in request["path"] for request in site.sim.requests())
+    assert [(call["method"], call["auth"]) for call in multicast_calls(site)] == [("GET", None)] * 2
     assert live_jobs(site) == [outer]
 
 
@@ -75,10 +80,11 @@ def test_multicast_is_made_and_released_without_the_epilog_hint(site, pki):
     result = site.admin("verify", "--multicast", *options)
     assert (result.returncode, result.stderr) == (0, ""), result.stdout
     assert "all 3 task(s) have the right 7 variables" in result.stdout
-    assert "9 passed, 0 failed, 0 warned" in result.stdout
+    assert "11 passed, 0 failed, 0 warned" in result.stdout
     assert "no hint came" in result.stdout
-    (body,) = [request["body"] for request in site.sim.requests() if "multicast" in request["path"]]
-    assert (body["macs"], body["vni"], body["jobStepID"]) == (["0:01:A2", "0:01:A3"], 7, "0")
+    assert f"EpilogSlurmctld={site.cluster.plugin_dir}/slingshot-notify," in result.stdout
+    (body,) = [call["body"] for call in multicast_calls(site, "POST")]
+    assert (body["macs"], body["vni"], body["jobStepID"]) == (["0:01:A2", "0:01:A3"], 7, "2")
     assert site.sim.jobs() == {}
 
 
@@ -109,7 +115,7 @@ def test_job_runs_in_the_reservation_under_the_account(site):
 
 def test_refused_multicast_names_the_made_up_members(site):
     site.start_daemon()
-    site.sim.add_fault("status", status=500, route="multicast")
+    site.sim.add_fault("status", status=500, route="multicast", method="POST")
     status, failed, _ = verify(site, "--multicast")
     assert (status, list(failed)) == (1, ["multicast"])
     assert "made-up members" in failed["multicast"]
@@ -169,10 +175,10 @@ def test_every_task_is_checked_and_the_constraint_is_kept(make_site, public_dir)
     for features in "AvailableFeatures", "ActiveFeatures":
         site.run("scontrol", "update", "NodeName=n2,n4", f"{features}=cxi")
     status, failed, document = verify(site, "--constraint=cxi")
-    assert (status, list(failed), document["nodes"]) == (1, ["variables"], ["n2", "n4"])
+    assert (status, list(failed), document["nodes"]) == (1, ["reach", "variables"], ["n2", "n4"])
     assert "FI_CXI_COLL_MCAST_TOKEN is not the record's on n2;" in failed["variables"]
     assert "FI_CXI_HWCOLL_MIN_NODES is not set on n2" in failed["variables"]
-    assert "(task_cacert) is unreadable on n[2,4]" in failed["variables"]
+    assert "(task_cacert) is unreadable on 2 nodes: n[2,4]" in failed["reach"]
     assert "stale" not in json.dumps(document)
 
 
@@ -227,7 +233,7 @@ def test_signal_cancels_the_job_and_the_token_is_nowhere(site, number):
     site.sim.add_fault("status", status=409, route="multicast")  # keeps verify in its step
     site.sim.add_fault("status", method="PATCH")  # and after it
     process = start_verify(site, "--multicast")
-    wait_for(lambda: any("multicast" in r["path"] for r in site.sim.requests()), "the step", 60)
+    wait_for(lambda: multicast_calls(site, "POST"), "the step", 60)
     (job,) = live_jobs(site)
     token = site.sim.jobs()[f"prod-{job}"]["sessionToken"]
     assert token not in site.run("ps", "-eww", "-o", "args").stdout

@@ -106,7 +106,7 @@ def test_sound_nodes_pass_in_batches_and_one_quota_is_reserved(site):
     status, lists, texts = verify(site, "--all-nodes", "--partition=small")
     assert (status, lists) == (0, {"sound": "n[1-5]"})
     assert all(text.startswith("ok") for text in texts.values())
-    assert [method for method, _, _ in site.writes()] == ["POST", "PATCH", "DELETE"]
+    assert [method for method, _, _ in site.writes()] == ["POST", "PATCH", "PATCH", "DELETE"]
     assert live_jobs(site) == []
 
 
@@ -132,7 +132,7 @@ def test_each_kind_of_fault_is_named_and_the_grant_is_tried_on_sound_nodes(site,
     # srun sets the variables too, so they alone would not show that a node lacks the plugin.
     status, _, texts = verify(site, "--nodes=6")
     assert (status, texts["variables"][:2]) == (1, "ok")
-    assert "failure: " in texts["plugins"]
+    assert ("failure: " in texts["plugins"], "from n3" in texts["node_step"]) == (True, True)
     assert "warning: plugstack.conf has min_nodes=8" in texts["plugins"]
 
 
@@ -148,7 +148,7 @@ def test_busy_and_drained_nodes_are_named_and_left_alone(site):
     assert (result.returncode, live_jobs(site)) == (75, [str(blocker)])
     assert result.stdout.endswith("\nsound: n4\nunchecked: n[2-3]\n")
     assert result.stdout.count("needs 2 sound nodes") == 1
-    assert "0 warned, 7 not checked" in result.stdout
+    assert "0 warned, 8 not checked" in result.stdout
 
 
 def test_a_bad_argument_is_a_failure_as_it_costs_batch_jobs_their_collectives(site):
@@ -158,6 +158,15 @@ def test_a_bad_argument_is_a_failure_as_it_costs_batch_jobs_their_collectives(si
     status, _, texts = verify(site, "--nodes=6")
     assert status == 1
     assert texts["plugins"].startswith('failure: plugstack.conf has a bad argument "colour=red"')
+
+
+def test_a_bad_argument_on_this_host_alone_fails_its_step(site):
+    site.cluster.plug(colour="red")
+    try:
+        status, _, texts = verify(site)
+    finally:
+        site.cluster.plug()
+    assert (status, texts["step"][:7], "colour=red" in texts["step"]) == (1, "failure", True)
 
 
 def start_verify(site, *arguments):
@@ -204,9 +213,9 @@ def test_a_refusal_by_slurm_is_the_reason(site):
     assert "Invalid feature" in texts["nodes.unchecked"]
 
 
-def test_a_ca_that_users_cannot_read_is_found_by_root(site):
+def test_a_ca_that_users_cannot_read_is_found_by_root(site, pki):
     for node in "n1", "n2":
-        site.cluster.put(node, "ca.pem", b"")
+        site.cluster.put(node, "ca.pem", pki.ca.read_bytes())
     (site.cluster.disk("n2") / "ca.pem").chmod(0o600)
     site.config(task_cacert=site.cluster.image / "ca.pem")
     status, lists, _ = verify(site, "--nodelist=n[1-3]")

@@ -95,7 +95,8 @@ def test_ten_thousand_nodes_take_few_jobs_one_at_a_time_even_if_slurm_falters(mo
 
         def run_step(self, group, timeout):
             return [
-                Task(name, "0", False, [], None, dict.fromkeys(VARIABLES, "")) for name in group
+                Task(name, "0", False, [], None, {}, "", "", dict.fromkeys(VARIABLES, ""))
+                for name in group
             ]
 
         cancel = live.clear

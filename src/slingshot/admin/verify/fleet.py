@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from slingshot import __version__
 from slingshot.admin.findings import Finding, Status, ok
-from slingshot.admin.verify.plugins import Kind, Reference, ca_fault, nodes_by_fault, on_nodes
+from slingshot.admin.verify.plugins import Fault, Kind, on_nodes
 from slingshot.admin.verify.survey import Survey
 from slingshot.slurm import hostlists
 from slingshot.text import counted
@@ -15,22 +15,23 @@ _LATER = "check them later, or with a longer --wait, or another --partition or -
 
 
 class Fleet:
-    def __init__(self, survey: Survey, reference: Reference, task_cacert: str | None) -> None:
-        self._survey = survey
-        self.faults = nodes_by_fault(survey.tasks.values(), reference, survey.nodes)
-        if closed := [task.node for task in survey.tasks.values() if task.cacert_unreadable]:
-            self.faults[ca_fault(task_cacert)] = closed
+    def __init__(self, survey: Survey, faults: dict[Fault, list[str]]) -> None:
+        self._survey, self.faults = survey, faults
         self.unchecked = survey.unchecked()
-        self.sound = set(survey.tasks).difference(*self.faults.values())
+        unsound = (names for fault, names in faults.items() if fault.kind is not Kind.DOUBTFUL)
+        self.sound = set(survey.tasks).difference(*unsound)
 
     def findings(self, *, all_needed: bool) -> Iterator[Finding]:
         """With `all_needed`, a node that could not be checked is a failure."""
         if self.sound:
             count = f"{len(self.sound):,} of {counted(len(self._survey.wanted), 'node')}"
             yield ok("plugins", f"version {__version__}, set up as on this host, is on {count}")
-        for fault, names in self.faults.items():
-            yield on_nodes(f"nodes.{fault.kind}", Status.FAILURE, fault.detail, fault.remedy, names)
-        status = Status.FAILURE if all_needed or not self._survey.tasks else Status.WARNING
+            yield ok("reach", f"a daemon and the fabric manager are reached from {count}")
+        checked = self._survey.tasks.keys() - self._with(Kind.UNCHECKED)
+        status = Status.FAILURE if all_needed or not checked else Status.WARNING
+        milder = {Kind.DOUBTFUL: Status.WARNING, Kind.UNCHECKED: status}
+        for (kind, detail, remedy, _), names in self.faults.items():
+            yield on_nodes(f"nodes.{kind}", milder.get(kind, Status.FAILURE), detail, remedy, names)
         reasons = sorted(self.unchecked.items(), key=lambda pair: -len(pair[1]))
         if rest := [name for _, names in reasons[_MAX_REASONS:] for name in names]:
             reasons[_MAX_REASONS:] = [("other reasons; --nodelist with fewer shows them", rest)]
@@ -39,12 +40,12 @@ class Fleet:
             yield finding._replace(detail=f"not checked ({reason}){finding.detail}")
 
     def host_lists(self) -> dict[str, str]:
-        groups = {"sound": self.sound}
-        for kind in Kind:
-            lists = (names for fault, names in self.faults.items() if fault.kind is kind)
-            groups[kind] = set[str]().union(*lists)
-        groups["unchecked"] = set[str]().union(*self.unchecked.values())
-        return {str(key): hostlists.fold(names) for key, names in groups.items()}
+        groups = {"sound": self.sound} | {str(kind): self._with(kind) for kind in Kind}
+        groups[Kind.UNCHECKED].update(*self.unchecked.values())
+        return {key: hostlists.fold(names) for key, names in groups.items()}
+
+    def _with(self, kind: Kind) -> set[str]:
+        return {n for fault, names in self.faults.items() if fault.kind is kind for n in names}
 
     def place_for(self, size: int) -> tuple[str, set[str]] | None:
         """A partition with so many sound nodes, and all the other nodes."""

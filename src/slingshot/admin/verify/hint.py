@@ -1,6 +1,7 @@
 """Checks that the epilog's hint of the job's end reached a daemon."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 from slingshot.admin.epilog import notify_calls
 from slingshot.admin.findings import Finding, Status, ok, warning
@@ -14,7 +15,7 @@ CHECK = "end_hint"
 _PATIENCE_SECONDS = 3
 
 
-def check_hint(explain: Callable[[], list[Document]]) -> Finding:
+def check_hint(explain: Callable[[], list[Document]], plugin: Path) -> Finding:
     """`explain` asks every daemon about the job."""
 
     def heard() -> bool:
@@ -26,13 +27,15 @@ def check_hint(explain: Callable[[], list[Document]]) -> Finding:
     if not all("end_hint" in document for document in explain()):
         return Finding(CHECK, Status.SKIPPED, "a daemon does not say whether a hint came")
     restart = "before Slurm 23.11, restart slurmctld after adding a first EpilogSlurmctld"
+    direct = f"set EpilogSlurmctld={plugin.with_name(NOTIFY)}, which needs no arguments"
     if not calls:
         detail = (
             f"no hint came, and this host sees no {NOTIFY} in EpilogSlurmctld, which is optional"
         )
-        return Finding(CHECK, Status.INFO, detail)
+        return Finding(CHECK, Status.INFO, detail, f"to free records sooner, {direct}")
     return warning(
         CHECK,
-        f"{calls[0][0]} calls {NOTIFY}, but no hint came, so records wait for the next sweep",
-        f"{restart}; otherwise check its arguments, and that SlurmUser can run it",
+        f"no hint came from {calls[0][0]}, so records wait for the next sweep",
+        f"{restart}; otherwise {direct}, and check that SlurmUser can run it and that the "
+        "controller's plugstack.conf has the plugin's line",
     )

@@ -9,12 +9,11 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 
-from slingshot.admin.verify.task import ASK_PLUGIN, MARK, SCRIPT, Task, tasks_in
+from slingshot.admin.verify.task import MARK, RELAUNCH, SCRIPT, Task, step_environment, tasks_in
 from slingshot.admin.verify.waiting import wait
 from slingshot.errors import SlingshotError, SlurmError
 from slingshot.model import Mode
 from slingshot.slurm import hostlists
-from slingshot.slurm.plugstack import INHERITED_WAIT
 from slingshot.slurm.run import SQUEUE_JOBS, UNKNOWN_JOB, change_slurm, run_slurm, start_slurm
 from slingshot.text import printable
 
@@ -73,7 +72,7 @@ def wait_for_idle_nodes(nodes: int, placement: Mapping[str, str], seconds: float
 
 
 class Job:
-    """A batch job that only holds nodes, so that it outlives its step."""
+    """A batch job that only holds nodes, so that it outlives its steps."""
 
     def __init__(
         self, nodes: int, arguments: Sequence[str], mode: Mode = Mode.REQUIRE, fewest: int = 0
@@ -83,7 +82,7 @@ class Job:
         self._nodes = nodes
         self._size = f"{fewest}-{nodes}" if fewest else str(nodes)
         self._arguments = arguments
-        self._mode = f"--hwcoll={mode}"
+        self._mode = mode
         self._name = f"{MARK}-{os.urandom(4).hex()}"
         self._may_exist = False
         self._srun: subprocess.Popen[bytes] | None = None
@@ -106,7 +105,7 @@ class Job:
             "--ntasks-per-node=1",
             "--exclusive",
             "--no-requeue",
-            self._mode,
+            f"--hwcoll={self._mode}",
             "--chdir=/",
             "--output=/dev/null",
             # Should we be killed outright, these two end the job, be it running or pending.
@@ -147,26 +146,35 @@ class Job:
 
     def start_step(self, timeout: float) -> list[Task]:
         """Returns once every task has reported. They run on until `end_step`."""
-        return self._start(self._nodes, ["--kill-on-bad-exit=1"], subprocess.PIPE, timeout)
+        argv = *self._srun_on(self._nodes, "--kill-on-bad-exit=1"), SCRIPT, MARK, *self._arguments
+        return self._start(argv, self._nodes, subprocess.PIPE, timeout)
+
+    def start_step_from(self, node: str, timeout: float) -> list[Task]:
+        """The same, but its srun runs on that node, as a batch script's does. It probes nothing."""
+        outer = *self._srun_on(1, f"--nodelist={node}", mode=Mode.OFF), RELAUNCH, "sh"
+        argv = *outer, *self._srun_on(self._nodes, "--kill-on-bad-exit=1"), SCRIPT, MARK
+        return self._start(argv, self._nodes, subprocess.PIPE, timeout)
 
     def run_step(self, nodes: Sequence[str], timeout: float) -> Sequence[Task]:
         """A step on some of the job's nodes, whose tasks report and exit."""
-        options = "--kill-on-bad-exit=0", "--overlap", f"--nodelist={','.join(nodes)}"
+        srun = self._srun_on(len(nodes), "--kill-on-bad-exit=0", f"--nodelist={','.join(nodes)}")
         try:
-            return self._start(len(nodes), options, subprocess.DEVNULL, timeout)
+            argv = *srun, SCRIPT, MARK, *self._arguments
+            return self._start(argv, len(nodes), subprocess.DEVNULL, timeout)
         finally:
             self._end_srun()
 
-    def _start(self, nodes: int, options: Sequence[str], stdin: int, timeout: float) -> list[Task]:
+    def _srun_on(self, nodes: int, *options: str, mode: Mode | None = None) -> tuple[str, ...]:
+        """A script and its arguments are to follow."""
         size = f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1"
-        srun = "srun", f"--jobid={self.id}", *size, *options, self._mode, "--mpi=none", "--chdir=/"
-        argv = *srun, "/bin/sh", "-c", SCRIPT, MARK, *self._arguments
-        # Trouble is to be reported, not waited out. An older plugin would reject --hwcoll-wait.
-        extra = {**ASK_PLUGIN, INHERITED_WAIT: "0"}
+        rest = f"--hwcoll={mode or self._mode}", "--overlap", "--mpi=none", "--chdir=/"
+        return "srun", f"--jobid={self.id}", *size, *options, *rest, "/bin/sh", "-c"
+
+    def _start(self, argv: Sequence[str], nodes: int, stdin: int, timeout: float) -> list[Task]:
         deadline = time.monotonic() + min(timeout, _STEP_MANAGER_SECONDS)
         while True:
             self._srun = start_slurm(
-                argv, acts=True, stdin=stdin, stderr=subprocess.STDOUT, extra=extra
+                argv, acts=True, stdin=stdin, stderr=subprocess.STDOUT, extra=step_environment()
             )
             try:
                 return _read_reports(self._srun, nodes, timeout)

@@ -33,6 +33,10 @@ class Kind(StrEnum):
     STALE = auto()
     DIFFERENT = auto()
     UNREADABLE_CA = auto()
+    NO_DAEMON = auto()
+    NO_FM = auto()
+    DOUBTFUL = auto()  # jobs work, as far as could be seen
+    UNCHECKED = auto()
 
 
 class Fault(NamedTuple):
@@ -84,11 +88,6 @@ def plugin_faults(task: Task, reference: Reference, slurm_version: str) -> Itera
     else:
         detail = f"{reference.path} is there, but Slurm does not load it"
         yield Fault(Kind.MISSING, detail, f"{align}; if they have it, read their slurmd's log")
-
-
-def ca_fault(task_cacert: str | None) -> Fault:
-    remedy = "put it there, open to all users; a folder needs the links of `openssl rehash`"
-    return Fault(Kind.UNREADABLE_CA, f"{task_cacert} (task_cacert) is unreadable", remedy)
 
 
 def nodes_by_fault(

@@ -4,16 +4,23 @@ import math
 import os
 import time
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from slingshot import __version__, probe
 from slingshot.admin.findings import Finding, Status, failure, from_error, ok, skipped
-from slingshot.admin.verify import hint, plugins
+from slingshot.admin.verify import hint, plugins, reach
 from slingshot.admin.verify.fleet import UNCHECKED, Fleet
-from slingshot.admin.verify.job import SCHEDULER_SECONDS, Job, NoNodes, wait_for_idle_nodes
+from slingshot.admin.verify.job import (
+    SCHEDULER_SECONDS,
+    Job,
+    NoNodes,
+    StepFailed,
+    wait_for_idle_nodes,
+)
 from slingshot.admin.verify.signals import Signals
 from slingshot.admin.verify.survey import Survey
-from slingshot.admin.verify.task import Task
+from slingshot.admin.verify.task import URL, Task, arguments_for
 from slingshot.admin.verify.variables import check_variables
 from slingshot.admin.verify.waiting import wait
 from slingshot.config import Config
@@ -61,6 +68,7 @@ class Verification:
         self.fleet: Fleet | None = None
         self._placement = request.placement
         self._shunned: Collection[str] = ()
+        self._cannot_launch: set[str] = set()  # nodes whose srun is known to get no grant
         self._blocked: dict[str, str] = {}  # why what needs a stage is skipped
         self._config = config
         self._request = request
@@ -76,18 +84,22 @@ class Verification:
             "setup": (self._set_up, None),
             "survey": (lambda: self._survey(progress), "setup"),
             "nodes": (self._get_nodes, "setup"),
-            "step": (self._start_step, "nodes"),
+            "step": (self._run_step_from_here, "nodes"),
             "plugins": (self._check_plugins, "step"),
-            "record": (self._check_record, "step"),
+            "reach": (self._check_reach, "step"),
+            "node_step": (self._start_step_from_node, "step"),
+            "record": (self._check_record, "node_step"),
             "variables": (lambda: check_variables(self.tasks, self._grant), "record"),
             "multicast": (self._create_multicast, "variables"),
             "step_released": (self._check_step_released, "record"),
             "job_released": (self._check_job_released, "record"),
-            hint.CHECK: (lambda: [hint.check_hint(self._explain)], "job_released"),
+            hint.CHECK: (self._check_hint, "job_released"),
         }
         if self._request.survey:
             stages["nodes"] = self._get_nodes, "survey"
-        del stages["plugins" if self._request.survey else "survey"]
+            del stages["plugins"], stages["reach"]
+        else:
+            del stages["survey"]
         if not self._request.multicast:
             del stages["multicast"]
         with self._signals:
@@ -123,16 +135,18 @@ class Verification:
 
     def _set_up(self) -> str:
         """Finds what is plainly broken before any node is taken."""
-        self._cluster = SlurmCommands(own_jobs_only=True).cluster().name
+        self._cluster = SlurmCommands(own_jobs_only=True).cluster()
         plugin = discovery.find(self._overrides)
         self._client = Client(plugin)
         self._reference = plugins.find_reference(plugin)
-        self._arguments = str(self._reference.path), self._config.task_cacert or ""
+        servers = ",".join(map(str, self._reference.settings.server))
+        self._arguments = arguments_for(str(self._reference.path), servers, self._config)
         threshold = max(self._config.hwcoll_num_nodes, plugin.min_nodes)
         self._nodes = self._request.nodes or threshold
         if self._nodes < threshold:
             detail = f"a step of {self._nodes} node(s) gets no collectives"
             raise SlingshotError(detail, remedy=f"give --nodes {threshold} or more")
+        self._is_stocks = self._cluster.leaves_to_stock(self._nodes)
         statuses = self._ask_daemons("status")
         self._period: float = min(status["cleanup_period"] for status in statuses)
         self._fabric.names()
@@ -144,7 +158,9 @@ class Verification:
         try:
             survey.run(self._arguments, self._signals, request.wait, self._launch_seconds, progress)
         finally:  # what is known so far is worth having
-            self.fleet = fleet = Fleet(survey, self._reference, self._config.task_cacert)
+            tasks = survey.tasks.values()
+            faults = plugins.nodes_by_fault(tasks, self._reference, survey.nodes)
+            self.fleet = fleet = Fleet(survey, faults | reach.nodes_by_fault(tasks, self._config))
             self.findings += fleet.findings(all_needed=request.whole_survey)
         if place := fleet.place_for(self._nodes):
             self._placement, self._shunned = self._placement | {"partition": place[0]}, place[1]
@@ -167,28 +183,52 @@ class Verification:
         except Rejected as error:
             remedy = "give the --partition, --account, --qos or --constraint that this site needs"
             raise SlingshotError(str(error), remedy=remedy) from None
-        self.name = str(RecordName(self._cluster, job.id or 0))
+        self.name = str(RecordName(self._cluster.name, job.id or 0))
         job.wait_until_running(patience, self._launch_seconds)
         return f"job {job.id} has {self._nodes} node(s)"
 
-    def _start_step(self) -> str:
+    def _run_step_from_here(self) -> str:
+        """As from a login node, so this host's plugin is tested too."""
         assert self.job
         self.tasks = self.job.start_step(self._launch_seconds)
-        self._step = self.tasks[0].step
+        self.job.end_step(self._launch_seconds)
         nodes = hostlists.fold([task.node for task in self.tasks])
-        return f"step {self.job.id}.{self._step} runs on {nodes}"
+        return f"step {self.job.id}.{self.tasks[0].step}, launched from this host, runs on {nodes}"
 
     def _check_plugins(self) -> str | list[Finding]:
         """A plugin that still works is only a warning here, as an update may be under way."""
         nodes = {} if all(task.plugin for task in self.tasks) else list_nodes()
         faults = plugins.nodes_by_fault(self.tasks, self._reference, nodes)
-        status = {True: Status.WARNING, False: Status.FAILURE}
-        return [
-            plugins.on_nodes(
-                "plugins", status[fault.still_works], fault.detail, fault.remedy, names
-            )
-            for fault, names in faults.items()
-        ] or f"each node has version {__version__}, set up as on this host"
+        sound = f"each node has version {__version__}, set up as on this host"
+        return self._on_nodes("plugins", faults) or sound
+
+    def _check_reach(self) -> str | list[Finding]:
+        faults = reach.nodes_by_fault(self.tasks, self._config)
+        sound = f"each node reaches every daemon, and the fabric manager at {self._config.fm_url}"
+        return self._on_nodes("reach", faults) or sound
+
+    def _on_nodes(self, check: str, faults: dict[plugins.Fault, list[str]]) -> list[Finding]:
+        findings = []
+        for (kind, detail, remedy, still_works), names in faults.items():
+            status = Status.WARNING if still_works else Status.FAILURE
+            findings.append(plugins.on_nodes(check, status, detail, remedy, names))
+            if not still_works and kind not in (plugins.Kind.NO_FM, plugins.Kind.UNREADABLE_CA):
+                self._cannot_launch.update(names)
+        return findings
+
+    def _start_step_from_node(self) -> str | list[Finding]:
+        assert self.job
+        node = min({task.node for task in self.tasks} - self._cannot_launch, default=None)
+        if not node:
+            why = self._blocked["node_step"] = "needs a node whose plugin reaches a daemon"
+            return list(skipped(why, "node_step"))
+        try:
+            self.tasks = self.job.start_step_from(node, self._launch_seconds)
+        except StepFailed as error:
+            remedy = f"batch scripts need srun on {node}, and a plugin there that gets grants"
+            raise SlingshotError(f"on {node}, {error}", remedy=remedy) from None
+        self._step = self.tasks[0].step
+        return f"step {self.job.id}.{self._step} was launched from {node}, as by a batch script"
 
     def _record(self) -> Record:
         record = self._fabric.get(str(self.name))
@@ -198,9 +238,19 @@ class Verification:
             )
         return record
 
-    def _check_record(self) -> str:
+    def _check_record(self) -> str | list[Finding]:
         config, record = self._config, self._record()
         self._grant = make_grant(config, record.name, self._step, record.token, record.limit)
+        held = f"the fabric manager holds {record.name}, with a quota of {record.limit}"
+        if self._is_stocks:
+            least, url = self._cluster.stock_threshold, self.tasks[0].variables[URL]
+            self._grant = replace(self._grant, url=url, min_nodes=least, cacert=None)
+            detail = f"Slurm's own plugin served the steps, as the job has {least} nodes or more"
+            remedy = (
+                "to try ours, lower hwcoll_num_nodes in slingshot.conf and min_nodes in "
+                f"plugstack.conf below {least}, and verify with fewer nodes than that"
+            )
+            return [ok("record", held), Finding("trial", Status.INFO, detail, remedy)]
         assert self.job
         listed = SlurmCommands(own_jobs_only=True).job(self.job.id or 0)
         quota = choose_quota(config, facts_of(config, listed) if listed else JobFacts(self._nodes))
@@ -210,7 +260,7 @@ class Verification:
                 f"{record.name} has a quota of {record.limit}, not {source}={quota.addrs}",
                 remedy=f"reload the daemon if slingshot.conf has changed; else {_DOCTOR}",
             )
-        return f"the fabric manager holds {record.name}, with a quota of {record.limit}"
+        return held
 
     def _create_multicast(self) -> str:
         """Made from this host, with what the tasks have. The step's release must free it."""
@@ -248,7 +298,9 @@ class Verification:
             return any(event["step"] == self._step and event.get("released") for event in events)
 
         remedy = "read the daemon's log, under `serve --debug` if need be"
-        if not wait(accepted, timeout):
+        if self._is_stocks:
+            remedy = "Slurm's own plugin releases it: read the log of the first node's slurmd"
+        elif not wait(accepted, timeout):
             detail = f"no daemon has had the step's release accepted within {timeout:g} s"
             raise SlingshotError(detail, remedy=remedy)
         # This raises if the record has gone, which would have freed the addresses too.
@@ -256,7 +308,9 @@ class Verification:
             raise SlingshotError(
                 f"{self.name} still lists addresses of the released step", remedy=remedy
             )
-        return f"the fabric manager accepted the release, and step {self._step} holds no address"
+        how = "the fabric manager accepted the release"
+        how = "the release is left to Slurm's own plugin" if self._is_stocks else how
+        return f"{how}, and step {self._step} holds no address"
 
     def _check_job_released(self) -> str:
         assert self.job
@@ -273,10 +327,13 @@ class Verification:
         ended, patience = time.monotonic(), 2 * self._period + timeout
         if not wait(lambda: not self._fabric.get(str(self.name)), patience):
             detail = f"{self.name} is still there {patience:g} s after the job's end"
-            raise SlingshotError(
-                detail, remedy=f"{_DOCTOR}, and `slingshot-admin cleanup --dry-run`"
-            )
+            ours = f"{_DOCTOR}, and `slingshot-admin cleanup --dry-run`"
+            stocks = "Slurm's own plugin deletes it: read slurmctld's log"
+            raise SlingshotError(detail, remedy=stocks if self._is_stocks else ours)
         return f"{self.name} was gone {time.monotonic() - ended:.1f} s after the job's end"
+
+    def _check_hint(self) -> list[Finding]:
+        return [hint.check_hint(self._explain, self._reference.path)]
 
     def _explain(self) -> list[Document]:
         assert self.job

@@ -4,7 +4,7 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from slingshot.admin.verify.task import CACERT, TOKEN, Task
+from slingshot.admin.verify.task import TOKEN, Task
 from slingshot.errors import SlingshotError
 from slingshot.model import Grant
 from slingshot.slurm import hostlists
@@ -20,8 +20,8 @@ def check_variables(tasks: Sequence[Task], grant: Grant) -> str:
     if faults:
         raise SlingshotError(
             "; ".join(f"{fault} on {hostlists.fold(nodes)}" for fault, nodes in faults.items()),
-            remedy="check the plugin and TaskProlog on those nodes, that every user can read "
-            "task_cacert, and that the daemon has been reloaded since slingshot.conf changed",
+            remedy="check the plugin and TaskProlog on those nodes, "
+            "and that the daemon has been reloaded since slingshot.conf changed",
         )
     return f"all {len(tasks)} task(s) have the right {len(expected)} variables"
 
@@ -36,5 +36,3 @@ def _faults(task: Task, expected: dict[str, str]) -> Iterator[str]:
         yield "none of the variables is set"
     elif unset:
         yield f"{', '.join(unset)} {'is' if len(unset) == 1 else 'are'} not set"
-    if task.cacert_unreadable:
-        yield f"{expected[CACERT]} (task_cacert) is unreadable"
