@@ -67,10 +67,13 @@ KillMode=process
 
 
 class Host:
+    def __init__(self, can_build=False):
+        self._tree_options = ["--can-build"] if can_build else []
+
     def __enter__(self):
         assert only_loopback_is_up(), "systemd may boot only in the tests' private network"
         script = CHECKOUT / "scripts/systemd_tree.py"
-        tree = run_online(sys.executable, script, "--cache", CACHE).strip()
+        tree = run_online(sys.executable, script, "--cache", CACHE, *self._tree_options).strip()
         with ExitStack() as stack:
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="systemd-")))
             cgroup = Path(tempfile.mkdtemp(prefix="slingshot-test-", dir=_own_cgroup()))
@@ -157,24 +160,24 @@ class Host:
         apt = "apt-get", "-y", "--no-install-recommends", "-oDPkg::Options::=--force-unsafe-io"
         return self.run(*apt, "install", *inside, check=check)
 
-    def start_slurm(self):
-        """The cluster `prod` of NODES, with no plugstack.conf, and the user alice."""
+    def start_slurm(self, names=NODES, extra_conf=""):
+        """The cluster `prod` of these nodes, with no plugstack.conf, and the user alice."""
         node = "NodeName={} NodeHostname=node NodeAddr=127.0.0.1 CPUs=16 Port={}"
-        nodes = "\n".join(node.format(name, 6900 + index) for index, name in enumerate(NODES))
+        nodes = "\n".join(node.format(name, 6900 + index) for index, name in enumerate(names))
         self.write("/etc/hosts", "127.0.0.1 localhost node\n")
         self.write("/etc/resolv.conf", "")
-        self.write("/etc/slurm/slurm.conf", _SLURM_CONF.format(nodes=nodes))
+        self.write("/etc/slurm/slurm.conf", _SLURM_CONF.format(nodes=nodes) + extra_conf)
         # slurmd's v2 plugin refuses a kernel with both kinds. The v1 plugin stays idle here.
         self.write("/etc/slurm/cgroup.conf", "CgroupPlugin=cgroup/v1\n")
         self.write("/etc/systemd/system/slurmd@.service", _SLURMD_UNIT)
         self.run("useradd", "--create-home", "--user-group", "alice")
         self.run("systemctl", "daemon-reload")
-        self.run("systemctl", "start", "munge", "slurmctld", *(f"slurmd@{n}" for n in NODES))
+        self.run("systemctl", "start", "munge", "slurmctld", *(f"slurmd@{n}" for n in names))
 
         def idle():
             return self.run("sinfo", "-h", "-tidle", "-o%D", check=False).stdout.strip()
 
-        wait_for(lambda: idle() == str(len(NODES)), "every node to be idle", 90)
+        wait_for(lambda: idle() == str(len(names)), "every node to be idle", 90)
 
     def step(self, *options):
         """Runs a step of alice's that must get collectives, and returns each task's variables."""
