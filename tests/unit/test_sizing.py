@@ -1,6 +1,8 @@
 """`doctor`, `plan` and the manual give the same advice on quotas."""
 
+import re
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -25,3 +27,10 @@ def test_doctor_and_plan_agree_on_a_full_machine(nodes, threshold, pool, advised
     (followed,) = sizing_findings(replace(config, hwcoll_addrs_per_job=advised), nodes, 1)
     assert followed.status == "ok"
     assert followed.detail.endswith(f"the advised quota is {advised}")
+
+
+def test_the_manuals_example_gets_that_advice():
+    manual = " ".join((Path(__file__).parents[2] / "docs/policy.md").read_text().split())
+    example = re.search(r"For 3,000 nodes and a threshold of 64, .*? the quota is (\d+)\.", manual)
+    (finding,) = sizing_findings(Config(hwcoll_num_nodes=64, hwcoll_addrs_per_job=1), 3000, 1)
+    assert int(example[1]) == finding.data["advised_quota"]
