@@ -3,6 +3,7 @@
 Slurm's own plugin is only a line of slurm.conf here. tests/stock has the real one.
 """
 
+import json
 import re
 import sys
 import tomllib
@@ -125,11 +126,9 @@ def test_the_page_installs_tries_switches_goes_back_and_removes(supplies, route,
                 # The worst moment to remove it.
                 host.run("slingshot-admin", "pause", "--reason", "new cables")
             administrator.follow(language, text)
-            if "EpilogSlurmctld=/" in text:
-                epilog_is_named = True
-            if "/etc/cron.d" in text and "install" in text:
-                assert epilog_is_named
-                assert "end_hint" in host.run("slingshot-admin", "verify", "--json").stdout
+            if "install -m 644" in text and "/etc/cron.d" in text:
+                stages = json.loads(host.run("slingshot-admin", "verify", "--json").stdout)["stages"]
+                assert {one["id"]: one["status"] for one in stages}["end_hint"] == "ok"
 
         line = f"optional {prefix}/lib/slurm-slingshot/spank_slingshot.so server=node:6825"
         assert f"{line} min_nodes=2\n" in administrator.output

@@ -1,14 +1,16 @@
 """Run a real step as a smoke test, and see that all it was given comes back.
 
-It waits for idle nodes, runs one task on each, checks every task's variables
-and the fabric manager's record, and then that the step and the job are
-released. It cancels its job on any exit. It needs Slurm's commands and the
-fabric manager's credentials. It exits 1 if a check fails, and 75 if no nodes
-came free.
+It waits for idle nodes, and launches a step on them from this host and another
+from one of them, as a batch script does. It checks that each node reaches the
+daemons and the fabric manager, then every task's variables and the record, and
+then that the step and the job are released. It cancels its job on any exit. It
+needs Slurm's commands and the fabric manager's credentials. It exits 1 if a
+check fails, and 75 if no nodes came free.
 
 With --nodelist or --all-nodes it first runs a task on each of those nodes that
-is idle, and names the ones whose plugin is missing, stale or set up unlike
-this host's, and the ones that it could not check. That reserves no addresses.
+is idle. It names the ones whose plugin is missing, stale or set up unlike this
+host's, the ones that reach no daemon or not the fabric manager, and the ones
+that it could not check. That reserves no addresses.
 
 With --fabric it runs no job, and needs only the fabric manager's address and
 credentials. It tests what we assume of the fabric manager, on one scratch
@@ -53,7 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     patience = "how long a release may take, or a launch if this is over 60"
     add_number(parser, "--timeout SECONDS", (1, 3600), _TIMEOUT, patience)
     parser.set_defaults(wait=None, timeout=None)  # so that --fabric can tell if they were given
-    fleet = parser.add_argument_group("checking each node's plugin").add_mutually_exclusive_group()
+    fleet = parser.add_argument_group("checking each node").add_mutually_exclusive_group()
     fleet.add_argument(
         "--nodelist", metavar="LIST", help="these nodes; exit 75 if one is unchecked"
     )
