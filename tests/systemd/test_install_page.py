@@ -127,7 +127,9 @@ def test_the_page_installs_tries_switches_goes_back_and_removes(supplies, route,
                 host.run("slingshot-admin", "pause", "--reason", "new cables")
             administrator.follow(language, text)
             if "install -m 644" in text and "/etc/cron.d" in text:
-                stages = json.loads(host.run("slingshot-admin", "verify", "--json").stdout)["stages"]
+                stages = json.loads(host.run("slingshot-admin", "verify", "--json").stdout)[
+                    "checks"
+                ]
                 assert {one["id"]: one["status"] for one in stages}["end_hint"] == "ok"
 
         line = f"optional {prefix}/lib/slurm-slingshot/spank_slingshot.so server=node:6825"
