@@ -39,9 +39,7 @@ def test_jobs_started_under_the_stock_plugin_keep_their_records(make_sim, make_s
 
     output = site.directory / "imported.conf"
     document = json.loads(site.admin("config", "import", "--output", output, "--json").stdout)
-    assert load_config(output) == load_config(
-        site.config(listen=None, munge_socket=None, lock_file=None)
-    )
+    assert load_config(output) == load_config(site.config(listen=None, lock_file=None))
     daemon = site.start_daemon(cleanup_period=0.2)
     assert daemon.status()["stock_plugin_active"]
     daemon.wait_for_sweeps()

@@ -14,9 +14,20 @@ from slingshot.admin.install.manifest import MANIFEST
 from slingshot.admin.install.samples import LIB, SHARE
 from slingshot.cli.main import main
 from slingshot.config import load_config
+from slingshot.slurm.versions import installed_slurm_release
 from tests.support.samples import SAMPLES, write_admin
 from tests.support.site import tasks_in, write_script
 from tests.support.users import USER
+
+HERE = socket.gethostname()
+STOCK = "SwitchParameters=fm_url=https://fm,hwcoll_num_nodes=64"
+
+
+@pytest.fixture
+def slurm_dir(tmp_path, monkeypatch):
+    """The folder of slurm.conf, which is empty."""
+    monkeypatch.setenv("SLURM_CONF", str(tmp_path / "slurm.conf"))
+    return tmp_path
 
 
 @pytest.fixture
@@ -25,7 +36,7 @@ def prefix(public_dir):
 
 
 @pytest.fixture
-def admin(prefix, public_dir, plugin_dir, monkeypatch, capsys):
+def admin(prefix, public_dir, slurm_dir, plugin_dir, monkeypatch, capsys):
     """Runs a command in this process. The session's plugin saves compiling it each time."""
     built = {name: (plugin_dir / name).read_bytes() for name in build.MODES}
     monkeypatch.setattr(build, "compile_plugin", lambda _: built)
@@ -45,6 +56,8 @@ def actions(output):
 @pytest.mark.slurm
 def test_printed_lines_give_an_ordinary_user_collectives_under_any_umask(site, prefix):
     site.start_daemon(cleanup_period=86400)
+    site.cluster.set_plugstack("")
+    write_script(site.cluster.directory / "epilog", "#!/bin/sh\n")
     config = site.directory / "slingshot.conf"
     script = write_admin(site.directory)
     command = [script, "--config", config, "install", "--prefix", prefix]
@@ -52,7 +65,8 @@ def test_printed_lines_give_an_ordinary_user_collectives_under_any_umask(site, p
 
     (line,) = re.findall(r"(?m)^  (optional .* min_nodes=2)$", output)
     site.cluster.set_plugstack(line)
-    (epilog,) = re.findall(r"EpilogSlurmctld=(.*)", output)
+    (epilog,) = re.findall(r"\S+/slingshot-epilog\b", output.partition("Optionally")[2])
+    epilog = epilog.removeprefix("EpilogSlurmctld=")
     write_script(site.cluster.directory / "epilog", f"#!/bin/sh\nexec {epilog}\n")
     result = site.run("srun", "-N2", site.show_env, user=USER)
     assert [len(env) for env in tasks_in(result.stdout)] == [6, 6]
@@ -65,6 +79,55 @@ def test_printed_lines_give_an_ordinary_user_collectives_under_any_umask(site, p
     start = f"{script} --config {config}"
     assert f"ExecStart={start} serve\n" in (prefix / SHARE / "slurm-slingshot.service").read_text()
     assert f"root {start} cleanup\n" in (prefix / SHARE / "slurm-slingshot.cron").read_text()
+
+    uninstall = "uninstall", "--prefix", prefix
+    for name in "slingshot-pause", "slingshot-outage":
+        terms = "StartTime=now+1day", "Duration=1", "Users=root", "Nodes=n1", "Flags=OVERLAP"
+        site.run("scontrol", "create", f"ReservationName={name}", *terms)
+    refusal = site.admin(*uninstall, check=False)
+    steps = re.findall(r"(?m)^  - (.*)", refusal.stderr)
+    assert (refusal.returncode, len(steps)) == (1, 4), refusal.stderr
+    for command in re.findall(r"`(scontrol delete .*?)`", refusal.stderr):
+        site.run(*command.split())
+    site.cluster.plug()
+    assert site.admin(*uninstall).returncode == 0
+    assert not prefix.exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "step"),
+    [
+        ("plugstack.conf", "optional {lib}/spank_slingshot.so", "plugstack.conf:1"),
+        ("slurm.conf", "EpilogSlurmctld={lib}/slingshot-notify\nEpilogSlurmctld=/x", "which runs"),
+        ("slurm.conf", "EpilogSlurmctld={share}/slingshot-epilog", "slingshot-epilog"),
+        ("epilog", "{lib}/slingshot-notify server=a:1", "/epilog, which runs"),
+        ("epilog", '"$LIB/slingshot-notify"', "/epilog, which runs"),
+        ("slurm.conf", "SwitchType=switch/slingshot_hwcoll", "restore SwitchType"),
+        ("job_submit.lua", 'dofile("{share}/job_submit.lua").chain()', "the line that loads"),
+        ("job_submit.lua", None, "JobSubmitPlugins"),
+        ("hwcoll.lua", None, "hwcoll.lua out of"),
+    ],
+)
+def test_uninstall_removes_nothing_while_slurms_files_name_it(
+    admin, prefix, slurm_dir, monkeypatch, name, text, step
+):
+    admin("install")
+    monkeypatch.setenv("PATH", "/nonexistent")  # Slurm's commands are gone
+    (slurm_dir / "slurm.conf").write_text(f"EpilogSlurmctld={slurm_dir}/epilog")
+    (slurm_dir / "epilog").write_text("/elsewhere/slingshot-notify")
+    (slurm_dir / "plugstack.conf").write_text("optional /elsewhere/spank_slingshot.so")
+    (slurm_dir / "job_submit.lua").write_text(f'dofile("{slurm_dir}/hwcoll.lua").chain()')
+    (slurm_dir / name).unlink(missing_ok=True)
+    if text:
+        (slurm_dir / name).write_text(text.format(lib=prefix / LIB, share=prefix / SHARE))
+    else:
+        (slurm_dir / name).symlink_to(prefix / SHARE / "job_submit.lua")
+    before = set(prefix.rglob("*"))
+    assert step in admin("uninstall", status=1).err
+    assert set(prefix.rglob("*")) == before
+    (slurm_dir / name).unlink()
+    admin("uninstall")
+    assert not prefix.exists()
 
 
 def test_completion_is_put_where_shells_look_and_removed_again(admin, prefix):
@@ -83,22 +146,76 @@ def test_ships_every_sample_and_leaves_no_packaged_path_in_them(admin, prefix):
     for sample in SAMPLES.iterdir():
         text = (prefix / SHARE / sample.name).read_text()
         assert not re.search("/usr/lib/slurm-slingshot|/usr/bin/slingshot|DAEMON-HOST", text)
+        assert sample.suffix != ".lua" or text == sample.read_text()
 
 
 @pytest.mark.parametrize(
-    ("config", "options", "arguments"),
+    ("config", "slurm", "arguments", "warning"),
     [
-        (None, [], f"server={socket.gethostname()}:6825 min_nodes=1"),
-        ("listen=0.0.0.0:7 hwcoll_num_nodes=8", [], f"server={socket.gethostname()}:7 min_nodes=8"),
-        ("listen=[::1]:7 munge_socket=/m", [], "server=[::1]:7 munge_socket=/m min_nodes=1"),
-        ("listen=a:1", ["--server", "b:2,c:3"], "server=b:2,c:3 min_nodes=1"),
+        (None, "", f"{HERE}:6825", "does not exist, so the line lacks min_nodes"),
+        (None, STOCK, f"{HERE}:6825 min_nodes=64", "the threshold of Slurm's own plugin"),
+        (None, "AuthInfo=socket=/s", f"{HERE}:6825 munge_socket=/s", "lacks min_nodes"),
+        ("listen=0.0.0.0:7 hwcoll_num_nodes=8", STOCK, f"{HERE}:7 min_nodes=8", None),
+        ("listen=[::1]:7 munge_socket=/m", "AuthInfo=/s", "[::1]:7 munge_socket=/m", "sets no"),
+        (
+            "listen=a:1 hwcoll_num_nodes=8",
+            "AuthInfo=socket=/s",
+            "a:1 munge_socket=/s min_nodes=8",
+            "add munge_socket=/s to",
+        ),
     ],
 )
-def test_plugstack_line_follows_the_configuration(admin, prefix, config, options, arguments):
+def test_the_line_follows_the_files(admin, prefix, slurm_dir, config, slurm, arguments, warning):
+    (slurm_dir / "slurm.conf").write_text(slurm)
     if config:
         Path(os.environ["SLINGSHOT_CONF"]).write_text(config)
-    line = json.loads(admin("install", "--json", *options).out)["plugstack_line"]
-    assert line == f"optional {prefix}/{LIB}/{build.PLUGIN} {arguments}"
+    report = json.loads(admin("install", "--json").out)
+    assert report["plugstack_line"] == f"optional {prefix}/{LIB}/{build.PLUGIN} server={arguments}"
+    assert [warning in text for text in report["warnings"]] == ([True] if warning else [])
+    named = load_config(prefix / SHARE / "slingshot.conf").munge_socket
+    assert re.findall("munge_socket=(/.)", arguments) == ([str(named)] if named else [])
+
+
+def test_a_second_run_drops_nothing(admin, prefix, slurm_dir, capsys):
+    def arguments(*options):
+        line = json.loads(admin("install", "--json", *options).out)["plugstack_line"]
+        assert (prefix / SHARE / "plugstack.conf").read_text().endswith(f"\n{line}\n")
+        return line.split(maxsplit=2)[2]
+
+    config = Path(os.environ["SLINGSHOT_CONF"])
+    assert arguments("--server", "a:6825") == arguments() == "server=a:6825"
+    config.write_text("listen=:7 hwcoll_num_nodes=8")
+    assert arguments() == f"server={HERE}:7 min_nodes=8"
+    assert arguments("--server", "a:7,b:7") == arguments() == "server=a:7,b:7 min_nodes=8"
+
+    (slurm_dir / "slurm.conf").touch()
+    line = "optional /x/spank_slingshot.so server=c:7,d:7 default=off min_nodes={} daemon_user=me"
+    (slurm_dir / "plugstack.conf").write_text(line.format(2))
+    assert arguments() == line.format(8).split(maxsplit=2)[2]
+    assert arguments("--server", "e:7") == "server=e:7 default=off min_nodes=8 daemon_user=me"
+    assert main(["config", "check"]) == 0
+    assert f"  {line.format(8)}\n" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("moved", "theirs", "advice"),
+    [
+        (False, "", f"EpilogSlurmctld={{}}/{LIB}/slingshot-notify\n"),
+        (True, "", f"EpilogSlurmctld={{}}/{SHARE}/slingshot-epilog\n"),
+        (False, "EpilogSlurmctld=/bin/true", "site_epilog="),
+    ],
+)
+def test_the_wrapper_is_advised_only_where_it_is_needed(
+    admin, prefix, slurm_dir, monkeypatch, moved, theirs, advice
+):
+    conf = slurm_dir / "slurm.conf"
+    conf.write_text(theirs)
+    if not moved:
+        monkeypatch.setattr("slingshot.cli.install.default_slurm_conf", lambda _: conf)
+    if theirs and installed_slurm_release() >= "24.05":
+        advice = "/slingshot-notify\n"
+    assert advice.format(prefix) in admin("install").out
+    assert (str(conf) in (prefix / SHARE / "slingshot-epilog").read_text()) == moved
 
 
 @pytest.mark.parametrize(
@@ -113,11 +230,10 @@ def test_plugstack_line_follows_the_configuration(admin, prefix, config, options
     ],
 )
 def test_auth_follows_slurms_authtype(
-    admin, prefix, tmp_path, monkeypatch, munged, auth_type, config, auth, advice
+    admin, prefix, slurm_dir, munged, auth_type, config, auth, advice
 ):
-    monkeypatch.setenv("SLURM_CONF", str(tmp_path / "slurm.conf"))
     if auth_type:
-        (tmp_path / "slurm.conf").write_text(f"AuthType={auth_type}\n")
+        (slurm_dir / "slurm.conf").write_text(f"AuthType={auth_type}\n")
     if config:
         Path(os.environ["SLINGSHOT_CONF"]).write_text(config.format(socket=munged.socket))
     report = json.loads(admin("install", "--json").out)
@@ -193,6 +309,7 @@ def test_a_damaged_manifest_stops_both_commands_and_the_remedy_works(admin, pref
     (prefix / MANIFEST).unlink()
     admin("install")
     assert set(actions(admin("uninstall", "--json")).values()) == {"removed"}
+    assert not list(prefix.rglob("slurm-slingshot"))
 
 
 def test_bad_arguments_write_nothing(admin, public_dir):

@@ -39,6 +39,21 @@ def test_auth_follows_slurms_authtype(run_import, tmp_path, line, auth):
 
 
 @pytest.mark.parametrize(
+    ("line", "socket"),
+    [
+        ("AuthInfo=cred_expire=9,socket=/m,ttl=9", Path("/m")),
+        ("AuthInfo=/m", Path("/m")),
+        ("AuthInfo=cred_expire=9", None),
+        ("AuthInfo=socket=/var/run/munge/munge.socket.2", None),
+        ("AuthInfo=socket=/m AuthType=auth/slurm", None),
+    ],
+)
+def test_munges_socket_follows_slurms_authinfo(run_import, tmp_path, line, socket):
+    assert run_import(f"{line}\nSwitchParameters={PARAMETERS}")[0] == 0
+    assert load_config(tmp_path / "out.conf").munge_socket == socket
+
+
+@pytest.mark.parametrize(
     "text",
     [
         f"SwitchParameters={PARAMETERS}",
@@ -102,7 +117,7 @@ def test_result_means_what_it_meant_to_slurm_or_warns(
     assert status == 0
     assert parse_config(out, Path("x")) == Config(**PLAIN | expected)
     assert (warning in err) if warning else ("warning" not in err)
-    assert "delete the line" in err
+    assert "  SwitchParameters=vnis=1024-65535\n" in err
     assert not (tmp_path / "out.conf").exists()
 
 

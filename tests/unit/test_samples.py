@@ -9,7 +9,6 @@ from slingshot.admin.install.samples import SOCKET, render
 from slingshot.config import Config, load_config, parse_config
 from slingshot.config.settings import PARSERS
 from slingshot.daemon.server import MAX_CONNECTIONS
-from slingshot.model import Auth
 from tests.support.samples import SAMPLES, adapted, write_admin
 from tests.support.site import write_script
 
@@ -50,7 +49,7 @@ def test_epilog_succeeds_when_all_that_it_runs_fails(tmp_path):
 )
 def test_the_installed_socket_unit_agrees_with_listen(tmp_path, listen, stream):
     config = parse_config(f"listen={listen}", CONF)
-    unit = render(tmp_path, CONF, config, "ctl1:7000", None, Auth.MUNGE)[SOCKET]
+    unit = render(tmp_path, CONF, config, {"server": "ctl1:7000"}, None)[SOCKET]
     assert re.findall(r"(?m)^ListenStream=(.*)", unit) == [stream]
 
 

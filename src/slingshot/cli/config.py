@@ -7,20 +7,27 @@ examples:
 
 import argparse
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from slingshot.admin.check_config import check_config
 from slingshot.admin.install import stock
+from slingshot.admin.install.line import plugin_arguments
+from slingshot.admin.install.samples import LIB, words_of
+from slingshot.admin.install.slurm_files import read_slurm_files
 from slingshot.cli.output import print_json, print_warnings
-from slingshot.config import config_path
+from slingshot.config import Config, config_path
 from slingshot.config.reader import config_text
 from slingshot.errors import UsageError
+from slingshot.slurm.plugstack import PLUGIN
 from slingshot.text import printable
 
 _CHECK = """Say whether the daemon would accept slingshot.conf: exit 0 if so, else 78.
 
 It reads the file, those that it includes, and the certificates and secrets
 that they name. It uses no network. Run it as root or as the daemon's user.
+Without FILE it also prints the line for plugstack.conf that goes with it, if
+this is the packages' command or a line is in use.
 
 examples:
   slingshot-admin config check
@@ -28,9 +35,9 @@ examples:
 """
 _IMPORT = """Write a slingshot.conf from the SwitchParameters of Slurm's own plugin.
 
-It asks the running slurmctld, or reads the slurm.conf that you name. It says
-which keys to take out of slurm.conf, but does not edit it, and never
-overwrites a file.
+It asks the running slurmctld, or reads the slurm.conf that you name. It prints
+the next steps, with what is to become of SwitchParameters. It does not edit
+slurm.conf, and never overwrites a file.
 
 examples:
   slingshot-admin config import
@@ -83,7 +90,21 @@ def _check(args: argparse.Namespace) -> int:
     print(f"{printable(str(file), 1000)} is valid.")
     if config.why_disabled:
         print_warnings([f"nothing is granted: {config.why_disabled}"])
+    if not args.file:
+        with suppress(UsageError):  # the file is valid even if no line can hold its values
+            _print_line(file, config)
     return 0
+
+
+def _print_line(file: Path, config: Config) -> None:
+    slurm, packaged = read_slurm_files(None), Path("/usr", LIB)
+    if slurm.line or Path(__file__).is_relative_to(packaged):
+        arguments, warnings = plugin_arguments(file, config, slurm)
+        line = (
+            f"optional {slurm.line.path if slurm.line else packaged / PLUGIN} {words_of(arguments)}"
+        )
+        print(f"The line for plugstack.conf:\n  {printable(line, 4096)}")
+        print_warnings(warnings)
 
 
 def _import(args: argparse.Namespace) -> int:
@@ -113,10 +134,17 @@ def _import(args: argparse.Namespace) -> int:
 
 
 def _advice(imported: stock.Imported) -> str:
-    line = printable(config_text({"SwitchParameters": imported.remaining}), 10_000)
-    rest = f"That leaves:\n  {line}" if imported.remaining else "That leaves none: delete the line."
-    return (
-        f"Once the daemon runs, take these keys out of SwitchParameters ({imported.place}):\n"
-        f"  {', '.join(imported.remove)}\n{rest}\n"
-        "Restart every slurmd, then slurmctld, and only then add the plugin to plugstack.conf."
-    )
+    line = printable(config_text({"SwitchParameters": imported.remaining}).strip(), 10_000)
+    threshold = imported.settings.get("hwcoll_num_nodes", "").lstrip("0")
+    trial = "set hwcoll_num_nodes and hwcoll_addrs_per_job in slingshot.conf"
+    if threshold:
+        trial = f"lower hwcoll_num_nodes in slingshot.conf below {threshold}"
+    return f"""\
+Leave slurm.conf as it is until step 3 of docs/install.md:
+1. Test the fabric manager: run `slingshot-admin verify --fabric`.
+2. Try a few jobs: {trial},
+   start the daemon, and add the plugin's line to plugstack.conf.
+3. Switch: {f"put {threshold} back, " if threshold else ""}replace SwitchParameters \
+({imported.place}) with
+     {line}
+   and restart every slurmd, then slurmctld. `config import --output -` shows this again."""

@@ -3,8 +3,9 @@
 DIR/bin gets a slingshot-admin that works whatever a user's PYTHONHOME or
 LD_LIBRARY_PATH. Other programs go to DIR/lib/slurm-slingshot, and samples to
 DIR/share/slurm-slingshot, with this installation's paths and the values of
-slingshot.conf filled in. Nothing outside DIR is touched, and nothing is
-started. Run it again after an upgrade: it replaces the files that nobody has
+slingshot.conf and slurm.conf filled in. The other arguments of a line that is
+in plugstack.conf already are kept. Nothing outside DIR is touched, and nothing
+is started. Run it again after an upgrade: it replaces the files that nobody has
 changed, and keeps the others, with the new version beside them as NAME.new.
 
 Needs a C compiler and Slurm's headers, as build-plugin does.
@@ -19,7 +20,9 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from slingshot.admin.install import authentication, build, launcher, samples
+from slingshot.admin.epilog import epilog_programs, notify_calls
+from slingshot.admin.install import build, launcher, samples
+from slingshot.admin.install.line import plugin_arguments
 from slingshot.admin.install.manifest import Action, File, Installation, Outcome
 from slingshot.admin.install.samples import (
     COMMAND,
@@ -31,6 +34,7 @@ from slingshot.admin.install.samples import (
     SOCKET,
     UNIT,
 )
+from slingshot.admin.install.slurm_files import SlurmFiles, first_line, read_slurm_files
 from slingshot.cli import options
 from slingshot.cli.output import print_json, print_table, print_warnings
 from slingshot.cli.progress import progress_bar
@@ -38,8 +42,9 @@ from slingshot.cli.shells import completion_script
 from slingshot.config import Config, config_path, load_config
 from slingshot.errors import SlingshotError, on_os_error
 from slingshot.protocol.discovery import server_option
-from slingshot.slurm.plugstack import PLUGIN
-from slingshot.slurm.versions import built_for, release_of
+from slingshot.slurm.conf import CACHED_CONF
+from slingshot.slurm.plugstack import NOTIFY, PLUGIN
+from slingshot.slurm.versions import built_for, default_slurm_conf, release_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -49,7 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--server",
         metavar="HOST:PORT[,...]",
-        help="the daemons, as nodes reach them (default: listen in slingshot.conf, or this host)",
+        help="the daemons, as nodes reach them (default: as before, else listen or this host)",
     )
     options.add_slurm_prefix(parser)
     parser.add_argument("--json", action="store_true", help="print a JSON document")
@@ -59,12 +64,13 @@ def run(args: argparse.Namespace) -> int:
     prefix = Path(os.path.abspath(samples.plain(args.prefix, "--prefix")))
     config_file = config_path(args.config)
     config = load_config(config_file) if config_file.exists() else Config()
-    daemons = (
-        [samples.default_server(config)] if args.server is None else server_option(args.server)
-    )
-    servers = ",".join(map(str, daemons))
-    choice = authentication.choose(config_file, config, args.slurm_prefix)
-    texts = samples.render(prefix, config_file, config, servers, args.slurm_prefix, choice.auth)
+    slurm = read_slurm_files(args.slurm_prefix)
+    servers = () if args.server is None else server_option(args.server)
+    sample = first_line(prefix / SHARE / PLUGSTACK)
+    arguments, warnings = plugin_arguments(config_file, config, slurm, servers, sample)
+    usual = default_slurm_conf(args.slurm_prefix), CACHED_CONF
+    moved = None if slurm.conf in usual else slurm.conf
+    texts = samples.render(prefix, config_file, config, arguments, args.slurm_prefix, moved)
     installation = Installation(prefix)
     with progress_bar("Compiling the plugin"):
         built = build.compile_plugin(args.slurm_prefix)
@@ -82,8 +88,7 @@ def run(args: argparse.Namespace) -> int:
 
     release = release_of(built[PLUGIN])
     line = texts[PLUGSTACK].splitlines()[-1]
-    warnings = list(_warnings(prefix, config_file, config, outcomes))
-    warnings += filter(None, [choice.warning])
+    warnings += _warnings(prefix, outcomes)
     if args.json:
         print_json(
             {
@@ -95,7 +100,8 @@ def run(args: argparse.Namespace) -> int:
         )
     else:
         print_table(["Result", "File"], [(action, path) for path, action in outcomes])
-        print(_next_steps(prefix, config_file, release, line))
+        epilog = _epilog(prefix, slurm, release, moved)
+        print(_next_steps(prefix, config_file, release, line, epilog))
         print_warnings(warnings)
     plugin = prefix / LIB / PLUGIN
     if built_for(plugin) != release:
@@ -105,28 +111,36 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _warnings(
-    prefix: Path, config_file: Path, config: Config, outcomes: list[Outcome]
-) -> Iterator[str]:
+def _warnings(prefix: Path, outcomes: list[Outcome]) -> Iterator[str]:
     paths = {outcome.path for outcome in outcomes}
     for path, action in outcomes:
         if action is Action.KEPT:
             ours = Path(f"{path}.new")
             state = f"compare it with {ours.name}" if ours in paths else "it is no longer needed"
             yield f"{path} is not as install wrote it, and was kept; {state}"
-    if not config.hwcoll_num_nodes:
-        cause = "sets no hwcoll_num_nodes" if config_file.exists() else "does not exist"
-        yield (
-            f"{config_file} {cause}, so the line says min_nodes=1; give it the value of "
-            "hwcoll_num_nodes, so that small steps do not call the daemon"
-        )
     library = (prefix / LIB).resolve()
     for folder in library, *library.parents:
         if not folder.stat().st_mode & stat.S_IXOTH:
             yield f"not every user may enter {folder}, so their srun cannot load the plugin"
 
 
-def _next_steps(prefix: Path, config_file: Path, release: str | None, line: str) -> str:
+def _epilog(prefix: Path, slurm: SlurmFiles, release: str | None, moved: Path | None) -> str:
+    """What to name in EpilogSlurmctld."""
+    if notify_calls(slurm.settings):
+        return ""
+    wrapper = prefix / SHARE / EPILOG
+    if epilog_programs(slurm.settings) and (release or "") < "24.05":
+        return (
+            f"Optionally, once you have switched, copy {wrapper}, write your\n"
+            "present EpilogSlurmctld in the copy's site_epilog=, and name the copy in its place.\n"
+        )
+    program = wrapper if moved else prefix / LIB / NOTIFY
+    return f"Optionally, once you have switched, add to slurm.conf:\n  EpilogSlurmctld={program}\n"
+
+
+def _next_steps(
+    prefix: Path, config_file: Path, release: str | None, line: str, epilog: str
+) -> str:
     share = prefix / SHARE
     copy_config = f"  cp {share}/slingshot.conf {config_file}  # and edit it\n"
     return f"""
@@ -134,12 +148,11 @@ The plugin is built for Slurm {release}. On the daemon's host:
 {"" if config_file.exists() else copy_config}\
   install -m 644 {share}/{UNIT} /etc/systemd/system/
   install -m 644 {share}/{SOCKET} /etc/systemd/system/
-  install -m 644 {share}/{CRON} /etc/cron.d/slurm-slingshot
   systemctl daemon-reload && systemctl enable --now {SOCKET} slurm-slingshot
-Add to plugstack.conf on every login and compute node:
+Add to plugstack.conf on every compute node, login node and controller:
   {line}
 Put this on users' PATH, for `run` and `explain`:
   {prefix / COMMAND}
-Optionally add to slurm.conf (the script can also run your present one):
-  EpilogSlurmctld={share}/{EPILOG}
-Then run `slingshot-admin doctor` and `slingshot-admin verify`."""
+Then run `slingshot-admin doctor` and `slingshot-admin verify`.
+{epilog}Optionally, to sweep even while no daemon runs:
+  install -m 644 {share}/{CRON} /etc/cron.d/slurm-slingshot"""

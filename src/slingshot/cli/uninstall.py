@@ -1,8 +1,8 @@
 """Remove what install wrote under DIR, but keep the files that have been changed.
 
-First take the plugin's line out of plugstack.conf, and the epilog out of
-slurm.conf. It edits neither, stops no daemon, and deletes no record at the
-fabric manager.
+While Slurm still uses one of them, as far as this host shows, or a reservation
+of ours exists, it removes nothing and says what to do first. It edits none of
+Slurm's files, stops no daemon, and deletes no record at the fabric manager.
 
 example:
   slingshot-admin uninstall --prefix /opt/slingshot
@@ -13,19 +13,18 @@ import os
 import sys
 from pathlib import Path
 
+from slingshot.admin.install.in_use import steps_before_removing
 from slingshot.admin.install.manifest import Action, Installation
 from slingshot.cli.output import print_json, print_table
 from slingshot.errors import SlingshotError
 
 _WHAT_REMAINS = """
 If you have not yet done so:
-  - take spank_slingshot.so out of plugstack.conf, and slingshot-epilog out of slurm.conf,
-    then run `scontrol reconfigure`;
   - run `systemctl disable --now slurm-slingshot.socket slurm-slingshot`, and delete your copies
-    of the units and of the cron entry.
-Records at the fabric manager keep their addresses until they are deleted. Keep slingshot.conf,
-and run `slingshot-admin cleanup` once the jobs that `slingshot-admin status` lists have ended.
-`slingshot-admin release --all --force` takes them from running jobs too."""
+    of the units, the cron entry, the epilog and job_submit.lua, and your link to slingshot-admin;
+  - run `slingshot-admin cleanup` once the jobs that `slingshot-admin status` lists have ended, as
+    records at the fabric manager keep their addresses until they are deleted;
+  - and only then delete slingshot.conf and the virtual environment, which is pip's."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,7 +35,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     prefix = Path(os.path.abspath(args.prefix))
     try:
-        outcomes = Installation(prefix).uninstall()
+        installation = Installation(prefix)
+        if steps := steps_before_removing(installation.removable()):
+            raise SlingshotError(
+                f"Slurm still depends on this installation, so nothing under {prefix} was removed",
+                remedy="first:" + "".join(f"\n  - {step}" for step in steps),
+            )
+        outcomes = installation.uninstall()
     except OSError as error:
         raise SlingshotError(
             f"cannot remove {error.filename}: {error.strerror}",

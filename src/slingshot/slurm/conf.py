@@ -76,7 +76,10 @@ def _pairs(line: str, place: str) -> Iterator[tuple[str, Setting]]:
                 remedy="write Key=Value, with no blanks in a list",
             )
         position = pair.end()
-        yield pair[1].lower(), Setting(place, pair[2] or pair[3] or "")
+        key = pair[1].lower()
+        # There may be several of these, which `scontrol show config` tells apart in this way too.
+        key += f"[{place}]" if key == "epilogslurmctld" else ""
+        yield key, Setting(place, pair[2] or pair[3] or "")
 
 
 def _shown(path: Path) -> str:

@@ -83,6 +83,11 @@ class Installation:
         self._save()
         return outcomes
 
+    def removable(self) -> list[Path]:
+        """What `uninstall` would delete."""
+        listed = self._digests.items()
+        return [self._prefix / name for name, sums in listed if self._present_digest(name) in sums]
+
     def uninstall(self) -> list[Outcome]:
         outcomes = list(self._remove(sorted(self._digests)))
         if self._pips_script and Outcome(self._prefix / COMMAND, Action.REMOVED) in outcomes:
@@ -90,6 +95,7 @@ class Installation:
         self._manifest.unlink(missing_ok=True)
         ours = set(self._folders())
         made = {Path(os.path.normpath(self._prefix / name)) for name in self._folders_made}
+        made |= {self._prefix / LIB, self._prefix / SHARE}
         for folder in sorted(made & ours.union(*(path.parents for path in ours)), reverse=True):
             with suppress(OSError):  # it holds somebody else's files
                 folder.rmdir()

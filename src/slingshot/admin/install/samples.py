@@ -1,14 +1,14 @@
 """Fits the files of slurm-conf/, which are written for the packages, to one installation."""
 
-import os
 import re
+import shlex
 import shutil
-import socket
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 from slingshot.admin.install.files import DATA
-from slingshot.config import Address, Config
+from slingshot.config import Config
 from slingshot.config.listening import listen_stream
 from slingshot.config.reader import DEFAULT_PATH
 from slingshot.errors import UsageError
@@ -43,43 +43,39 @@ def plain(path: Path | str, what: str) -> str:
     return str(path)
 
 
-def default_server(config: Config) -> Address:
-    host, port = config.listen
-    return Address(socket.gethostname() if host in ("", "0.0.0.0", "::") else host, port)
-
-
 def render(
     prefix: Path,
     config_file: Path,
     config: Config,
-    servers: str,
+    arguments: Mapping[str, str],
     slurm_prefix: Path | None,
-    auth: Auth,
+    slurm_conf: Path | None = None,
 ) -> dict[str, str]:
-    """Each sample's text, by its name."""
-    daemon = f"server={servers}"
-    if auth is Auth.SLURM:
-        daemon += " auth=slurm"
-    elif config.munge_socket:
-        daemon += f" munge_socket={plain(config.munge_socket, 'munge_socket')}"
+    """Each sample's text, by its name. `slurm_conf` is one that the epilog must be told of."""
     changes = {
         f"/usr/{LIB}": plain(prefix / LIB, "the folder"),
         f"/usr/bin/{_ADMIN}": _own_command(),
         str(DEFAULT_PATH): plain(config_file.absolute(), "the configuration file"),
         f"PATH={_SEARCH_PATH}": f"PATH={_search_path(slurm_prefix)}",
-        "server=DAEMON-HOST:6825": daemon,
+        "server=DAEMON-HOST:6825 min_nodes=64": words_of(arguments),
         "ListenStream=6825": f"ListenStream={_listen_stream(config)}",
-        "min_nodes=64": f"min_nodes={config.hwcoll_num_nodes or 1}",
     }
-    if slurm_conf := os.environ.get("SLURM_CONF"):
-        changes["SLURM_CONF= "] = f"SLURM_CONF={plain(os.path.abspath(slurm_conf), 'SLURM_CONF')} "
-    if auth is Auth.SLURM:
+    if slurm_conf:
+        changes["SLURM_CONF= "] = f"SLURM_CONF={shlex.quote(str(slurm_conf))} "
+    if arguments.get("auth") == Auth.SLURM:
         changes["#auth=munge"] = "auth=slurm"
+    elif path := arguments.get("munge_socket"):
+        changes["#munge_socket=/run/munge/munge.socket.2"] = f"munge_socket={path}"
     shipped = re.compile("|".join(map(re.escape, changes)))
+    texts = {p.name: p.read_text(encoding="utf-8") for p in sorted(DATA.glob("slurm-conf/*"))}
     return {
-        path.name: shipped.sub(lambda match: changes[match[0]], path.read_text(encoding="utf-8"))
-        for path in sorted((DATA / "slurm-conf").iterdir())
+        name: text if name.endswith(".lua") else shipped.sub(lambda match: changes[match[0]], text)
+        for name, text in texts.items()
     }
+
+
+def words_of(arguments: Mapping[str, str]) -> str:
+    return " ".join(f"{key}={text}" for key, text in arguments.items())
 
 
 def _own_command() -> str:

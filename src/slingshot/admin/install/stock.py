@@ -1,19 +1,20 @@
 """Turns the SwitchParameters of Slurm's own plugin into a slingshot.conf."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from slingshot.admin.install.files import make_directory, publish
+from slingshot.admin.install.slurm_files import munge_socket_in
 from slingshot.config import Config, load_config, parse_config
 from slingshot.config.reader import bad_value, config_text
 from slingshot.config.settings import PARSERS, is_in_the_clear
 from slingshot.errors import ConfigError, SlingshotError, on_os_error
 from slingshot.model import Auth
 from slingshot.slurm.auth_type import auth_for
-from slingshot.slurm.conf import Setting, read_slurm_conf
+from slingshot.slurm.conf import read_slurm_conf
 from slingshot.slurm.run import show_config
 from slingshot.slurm.versions import installed_slurm_release
 from slingshot.text import printable
@@ -31,6 +32,8 @@ STOCK_KEYS = (
     "hwcoll_num_nodes",
 )
 _RELEASES_WITH_BARE_NAMES = "23.11", "24.05"
+# Slurm's default range. With no SwitchParameters at all, some releases' slurmstepd crashes.
+_DEFAULT_VNIS = "vnis=1024-65535"
 _HEADER = """\
 # Imported from Slurm's SwitchParameters by `slingshot-admin config import`.
 # The sample slingshot.conf explains every key.
@@ -42,7 +45,7 @@ class Imported:
     place: str  # where SwitchParameters was found
     settings: dict[str, str]
     remove: list[str]  # the keys to take out of SwitchParameters
-    remaining: str  # its value without them
+    remaining: str  # its value without them, which is never empty
     warnings: list[str]
 
     @property
@@ -50,12 +53,10 @@ class Imported:
         return _HEADER + config_text(self.settings)
 
 
-def read_stock(slurm_conf: Path | None) -> tuple[Setting, Auth]:
-    """SwitchParameters and what suits AuthType: from that file, or else the running slurmctld."""
+def read_stock(slurm_conf: Path | None) -> tuple[str, dict[str, str]]:
+    """Where SwitchParameters is, and Slurm's settings: from that file, or else from slurmctld."""
     if slurm_conf is None:
-        shown = show_config()
-        parameters = Setting("scontrol show config", shown.get("switchparameters", ""))
-        return parameters, auth_for(shown.get("authtype", ""))
+        return "scontrol show config", show_config()
     settings = read_slurm_conf(slurm_conf)
     for key in settings.keys() & STOCK_KEYS:
         raise ConfigError(
@@ -63,31 +64,40 @@ def read_stock(slurm_conf: Path | None) -> tuple[Setting, Auth]:
             "refuse it",
             remedy="join it on with a comma and no blank",
         )
-    unset = Setting(printable(str(slurm_conf)), "")
-    return settings.get("switchparameters", unset), auth_for(settings.get("authtype", unset).value)
+    found = settings.get("switchparameters")
+    place = found.place if found else printable(str(slurm_conf))
+    return place, {key: setting.value for key, setting in settings.items()}
 
 
-def translate(parameters: Setting, auth: Auth) -> Imported:
+def split_parameters(parameters: str) -> tuple[dict[str, str], list[str]]:
+    """The values of STOCK_KEYS in SwitchParameters, and its other tokens."""
     found: dict[str, str] = {}
     others = []
-    for token in filter(None, map(str.strip, parameters.value.split(","))):
+    for token in filter(None, map(str.strip, parameters.split(","))):
         # Slurm matches only a token's prefix, so fm_urlx=... sets fm_url.
         if matches := [key for key in STOCK_KEYS if token.lower().startswith(key)]:
             found[max(matches, key=len)] = token.partition("=")[2].strip()
         else:
             others.append(token)
+    return found, others
+
+
+def translate(place: str, slurm_settings: Mapping[str, str]) -> Imported:
+    found, others = split_parameters(slurm_settings.get("switchparameters", ""))
     if "fm_url" not in found:
         raise SlingshotError(
-            f"{parameters.place}: SwitchParameters has no fm_url, so there is nothing to import",
+            f"{place}: SwitchParameters has no fm_url, so there is nothing to import",
             remedy="name a slurm.conf that has it, or start from the sample slingshot.conf",
         )
     settings = {key: found[key] for key in STOCK_KEYS if key in found}
     warnings = [*_adapt(settings), *_differences(settings), *_leftovers()]
-    if auth is Auth.SLURM:
-        settings["auth"] = auth.value
+    if auth_for(slurm_settings.get("authtype", "")) is Auth.SLURM:
+        settings["auth"] = Auth.SLURM.value
+    elif socket := munge_socket_in(slurm_settings):
+        settings["munge_socket"] = socket
     for key, value in settings.items():
-        _check(key, value, parameters.place)
-    imported = Imported(parameters.place, settings, list(found), ",".join(others), warnings)
+        _check(key, value, place)
+    imported = Imported(place, settings, list(found), ",".join(others) or _DEFAULT_VNIS, warnings)
     _parsed(imported)
     return imported
 

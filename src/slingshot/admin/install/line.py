@@ -1,0 +1,91 @@
+"""Makes the arguments of the plugin's line from slingshot.conf and Slurm's files."""
+
+import socket
+from collections.abc import Iterator
+from pathlib import Path
+
+from slingshot.admin.install.samples import plain
+from slingshot.admin.install.slurm_files import SlurmFiles, munge_socket_in
+from slingshot.admin.install.stock import split_parameters
+from slingshot.config import Address, Config
+from slingshot.errors import AuthError
+from slingshot.model import Auth
+from slingshot.protocol.auth import try_out
+from slingshot.slurm.auth_type import auth_for
+from slingshot.slurm.plugstack import PluginLine, parse_arguments
+
+
+def plugin_arguments(
+    config_file: Path,
+    config: Config,
+    slurm: SlurmFiles,
+    servers: tuple[Address, ...] = (),
+    sample: PluginLine | None = None,
+) -> tuple[dict[str, str], list[str]]:
+    """The arguments by name, and warnings. `sample` is the line that an earlier install wrote.
+
+    Those of the line in use are kept, unless `servers` or slingshot.conf says otherwise.
+    """
+    words = slurm.line.words if slurm.line else ()
+    arguments = {"server": ""} | {key: text for key, _, text in (w.partition("=") for w in words)}
+    if servers or not arguments["server"]:
+        arguments["server"] = ",".join(map(str, servers or _default_servers(config, sample)))
+    warnings = [
+        *_set_authentication(arguments, config_file, config, slurm),
+        *_set_threshold(arguments, config_file, config, slurm),
+    ]
+    problems = parse_arguments(f"{key}={text}" for key, text in arguments.items()).problems
+    return arguments, [*warnings, *(f"the line has a {problem}" for problem in problems)]
+
+
+def _default_servers(config: Config, sample: PluginLine | None) -> tuple[Address, ...]:
+    host, port = config.listen
+    is_everywhere = host in ("", "0.0.0.0", "::")
+    earlier = sample.settings.server if sample else ()
+    # A single one may only have followed a `listen` that has changed since.
+    if len(earlier) > 1 or (earlier and is_everywhere and earlier[0].port == port):
+        return earlier
+    return (Address(socket.gethostname() if is_everywhere else host, port),)
+
+
+def _set_authentication(
+    arguments: dict[str, str], config_file: Path, config: Config, slurm: SlurmFiles
+) -> Iterator[str]:
+    """Goes by Slurm's AuthType, unless that would cut off a daemon that works with the other."""
+    auth = auth_for(slurm.settings.get("authtype", "")) if slurm.conf else config.auth[0]
+    if auth not in config.auth and config_file.exists():
+        (ours,) = config.auth
+        clash = f"Slurm has AuthType=auth/{auth}, but {config_file} has auth={ours}"
+        try:
+            try_out(ours, config.munge_socket)
+        except AuthError:
+            yield f"{clash}, which does not work here; set auth={auth} in it"
+        else:
+            remedy = f"to change over, set auth={ours},{auth} in it and run this again"
+            yield f"{clash}, so the line keeps to that; {remedy}"
+            auth = ours
+    if auth is Auth.SLURM or "auth" in arguments:
+        arguments["auth"] = auth.value
+    if auth is Auth.MUNGE:
+        slurms = munge_socket_in(slurm.settings)
+        if path := config.munge_socket or arguments.get("munge_socket") or slurms:
+            arguments["munge_socket"] = plain(path, "munge_socket")
+        if slurms and not config.munge_socket and config_file.exists():
+            yield f"Slurm's AuthInfo names MUNGE's socket; add munge_socket={path} to {config_file}"
+
+
+def _set_threshold(
+    arguments: dict[str, str], config_file: Path, config: Config, slurm: SlurmFiles
+) -> Iterator[str]:
+    if config.hwcoll_num_nodes:
+        arguments["min_nodes"] = str(config.hwcoll_num_nodes)
+        return
+    stock, _ = split_parameters(slurm.settings.get("switchparameters", ""))
+    if "min_nodes" in arguments:
+        result = "keeps its min_nodes"
+    elif threshold := stock.get("hwcoll_num_nodes", "").lstrip("0"):
+        arguments["min_nodes"], result = threshold, "has the threshold of Slurm's own plugin"
+    else:
+        result = "lacks min_nodes, and even the smallest step would call the daemon"
+    cause = "sets no hwcoll_num_nodes" if config_file.exists() else "does not exist"
+    yield f"{config_file} {cause}, so the line {result}; give min_nodes the value you set there"
