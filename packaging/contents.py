@@ -32,6 +32,19 @@ if [ -d /run/systemd/system ] && systemctl --quiet is-active {UNIT}; then
         echo "then run 'systemctl try-restart slurm-slingshot'." >&2
     fi
 fi"""
+# For the plugin's package. Slurm passes over a missing optional plugin, but not over these two.
+REFUSE_IF_NEEDED = f"""\
+command -v slurmctld >/dev/null || grep -qsx slurmctld /proc/[0-9]*/comm || exit 0
+folder=$(dirname "${{{{SLURM_CONF:-{{slurm_conf}}}}}}")
+users=$(
+    grep -Rsil --include='*.conf' '^[^#]*EpilogSlurmctld[ ="]*/{LIB}/' "$folder" || true
+    grep -sl '^[^-]*/{SHARE}/job_submit.lua' "$folder/job_submit.lua" || true
+    find "$folder/" -maxdepth 1 -lname '*/{SHARE}/job_submit.lua' 2>/dev/null || true
+)
+[ -n "$users" ] || exit 0
+echo "slurmctld may not start without this package, so it stays. First take its files out of:" >&2
+echo "$users" >&2
+exit 1"""
 
 _WHEEL_INPUTS = [
     "pyproject.toml",
@@ -46,7 +59,7 @@ _WHEEL_INPUTS = [
 _NATIVE = "slingshot/_native*.so"
 _PLUGIN = "spank_slingshot.so"
 _PLUGIN_SAMPLES = {"plugstack.conf", "slingshot-epilog", "job_submit.lua"}
-# Not the command build-plugin, which imports the native module. Prints our version and Slurm's.
+# Not the command build-plugin, which imports the native module. It prints what `Package` needs.
 _BUILD_PLUGIN = f"""\
 import pathlib, sys, slingshot.admin.install.build, slingshot.slurm.versions
 folders = [pathlib.Path(word) for word in sys.argv[1:]]
@@ -55,6 +68,7 @@ try:
 except slingshot.SlingshotError as error:
     sys.exit(str(error))
 print(slingshot.__version__, slingshot.slurm.versions.built_for(folders[0] / "{_PLUGIN}"))
+print(slingshot.slurm.versions.slurm_conf_of((folders[0] / "slingshot-notify").read_bytes()))
 """
 
 
@@ -71,6 +85,7 @@ class Package:
     root: Path
     binaries: list[Path]  # ours, whose shared libraries the system must provide
     slurm_release: str | None = None
+    slurm_conf: Path | None = None  # where that Slurm was built to look
 
     @property
     def has_daemon(self) -> bool:
@@ -97,7 +112,7 @@ def stage_plugin(work: Path, slurm_prefix: Path | None) -> Package:
     plugin = work / "plugin"
     print("Compiling the plugin", file=sys.stderr)
     folders = [plugin / LIB, *([slurm_prefix.absolute()] if slurm_prefix else [])]
-    version, release = _run_ours(CHECKOUT / "src", "-c", _BUILD_PLUGIN, *folders).split()
+    version, release, conf = _run_ours(CHECKOUT / "src", "-c", _BUILD_PLUGIN, *folders).split()
     for name in _PLUGIN_SAMPLES:
         _copy(CHECKOUT / "slurm-conf" / name, plugin / SHARE)
     _add_manual_pages(plugin, "slurm-slingshot.7")
@@ -111,6 +126,7 @@ def stage_plugin(work: Path, slurm_prefix: Path | None) -> Package:
         plugin,
         [plugin / LIB / _PLUGIN, plugin / LIB / "slingshot-notify"],
         release,
+        Path(conf),
     )
 
 

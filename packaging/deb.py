@@ -5,7 +5,15 @@ import shutil
 import textwrap
 from pathlib import Path
 
-from contents import PYTHON, RELOAD_UNITS, RESTART_IF_RUNNING, STOP_SERVICE, Package, run
+from contents import (
+    PYTHON,
+    REFUSE_IF_NEEDED,
+    RELOAD_UNITS,
+    RESTART_IF_RUNNING,
+    STOP_SERVICE,
+    Package,
+    run,
+)
 
 TOOLS = {"dpkg-deb": "dpkg", "dpkg-shlibdeps": "dpkg-dev"}
 
@@ -44,7 +52,9 @@ def pack(package: Package, revision: int, work: Path) -> Path:
     control.mkdir()
     (control / "control").write_text("".join(f"{key}: {value}\n" for key, value in fields.items()))
     (control / "md5sums").write_text("".join(_checksum_line(path, root) for path in files))
-    for name, script in _DAEMON_SCRIPTS.items() if package.has_daemon else ():
+    guard = REFUSE_IF_NEEDED.format(slurm_conf=package.slurm_conf)
+    plugin_scripts = {"prerm": f'[ "$1" = remove ] || exit 0\n{guard}'}
+    for name, script in (_DAEMON_SCRIPTS if package.has_daemon else plugin_scripts).items():
         (control / name).write_text(f"#!/bin/sh\nset -e\n{script}\n")
         (control / name).chmod(0o755)
     run("dpkg-deb", "--root-owner-group", "-Zgzip", "-z6", "--build", root, work)

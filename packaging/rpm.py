@@ -7,6 +7,7 @@ from contents import (
     BUNDLE,
     LIB,
     PYTHON,
+    REFUSE_IF_NEEDED,
     RELOAD_UNITS,
     RESTART_IF_RUNNING,
     SHARE,
@@ -88,7 +89,9 @@ def pack(package: Package, revision: int, work: Path) -> Path:
         lib=LIB,
         share=SHARE,
     )
-    (work / "package.spec").write_text(spec + (_DAEMON_PART if package.has_daemon else ""))
+    guard = REFUSE_IF_NEEDED.format(slurm_conf=package.slurm_conf)
+    plugin_part = f'\n%preun\n[ "$1" = 0 ] || exit 0\n{guard}\n'
+    (work / "package.spec").write_text(spec + (_DAEMON_PART if package.has_daemon else plugin_part))
     folders = f"--define=_topdir {work}", f"--define=_tmppath {work}"
     run("rpmbuild", "-bb", *folders, work / "package.spec")
     return next(work.glob("RPMS/*/*.rpm"))

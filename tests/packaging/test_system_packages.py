@@ -116,6 +116,23 @@ def test_debs_install_without_a_network_and_work(dist, tree, site, tmp_path_fact
     )
     site.cluster.stop_restd()
 
+    folder = tree.root / "etc/slurm"
+    folder.mkdir()
+    (folder / "slingshot.conf").write_text("listen=ctl1:7 hwcoll_num_nodes=8")
+    line = "optional /usr/lib/slurm-slingshot/spank_slingshot.so server=ctl1:7 min_nodes=8"
+    assert f"  {line}\n" in tree.run("slingshot-admin", "config", "check")
+
+    # The plugin's package stays while slurmctld could not start without it.
+    write_script(tree.root / "usr/sbin/slurmctld", "#!/bin/sh\n")
+    (folder / "plugstack.conf").write_text(line)
+    (folder / "slurm.conf").write_text("EpilogSlurmctld=/usr/lib/slurm-slingshot/slingshot-notify")
+    (folder / "hwcoll.lua").symlink_to("/usr/share/slurm-slingshot/job_submit.lua")
+    (folder / "job_submit.lua").write_text('dofile("/usr/share/slurm-slingshot/job_submit.lua")')
+    refusal = tree.run("sh", "-c", f"! dpkg --remove {PLUGIN} 2>&1")
+    for name in "slurm.conf", "hwcoll.lua", "job_submit.lua":
+        assert f"\n/etc/slurm/{name}\n" in refusal
+        (folder / name).unlink()
+
     assert "slurm-slingshot" not in tree.run("dpkg", "--verify", DAEMON, PLUGIN)
     tree.run("dpkg", "--purge", DAEMON, PLUGIN)
     assert not list(tree.root.glob("usr/**/*slingshot*"))
@@ -212,7 +229,8 @@ def test_rpms_ask_only_for_system_libraries_and_start_nothing(dist):
     release = rpm_query(dist, PLUGIN, "--queryformat=%{RELEASE}")[0]
     assert release.startswith(f"1.slurm{installed_slurm_release()}")
     assert f"slurm < {installed_slurm_release()}~" in rpm_query(dist, PLUGIN, "--conflicts")
-    assert rpm_query(dist, PLUGIN, "--scripts") == []
+    before_removal = "\n".join(rpm_query(dist, PLUGIN, "--scripts"))
+    assert re.findall(r"(\w+) scriptlet", before_removal) == ["preuninstall"]
     scripts = " ".join(rpm_query(dist, DAEMON, "--scripts")).split()
     assert "daemon-reload" in scripts
     assert not {"enable", "start", "restart", "preset"} & set(scripts)
