@@ -4,7 +4,7 @@ all:
   vars:
     slingshot_packages: "{{ playbook_dir }}/../dist"
     slingshot_min_nodes: 64
-    slingshot_addrs_per_job: 23
+    slingshot_addrs_per_job: 15
     slingshot_settings:
       fm_url: https://fm.example.org/apis/fabric-manager
   children:

@@ -51,6 +51,7 @@ class Fleet:
 
     def __init__(self, main, login, sim, folder):
         self.main, self.login, self.sim, self._folder = main, login, sim, folder
+        self.source, self.groups_of_main = ANSIBLE, ["daemons", "controllers", "compute"]
         self._plays = itertools.count(1)
         settings = sim.settings()
         files = [*Path(settings.pop("fm_authdir")).iterdir()]
@@ -81,12 +82,14 @@ class Fleet:
         inventory = {
             "all": {"vars": connection | self.variables | variables},
             "slingshot_login": login,
-            **{f"slingshot_{group}": main for group in ("daemons", "controllers", "compute")},
+            **{f"slingshot_{group}": main for group in self.groups_of_main},
         }
+        if "controllers" not in self.groups_of_main:
+            inventory["slingshot_controllers"] = login
         (self._folder / "inventory.yml").write_text(json.dumps(inventory, indent=1))
         result = run_tool(
             "ansible-playbook",
-            *("--inventory", "inventory.yml", ANSIBLE / "site.yml", *arguments),
+            *("--inventory", "inventory.yml", self.source / "site.yml", *arguments),
             home=self._folder,
             ANSIBLE_CONNECTION_PLUGINS=str(Path(__file__).parent / "connection"),
             ANSIBLE_PIPELINING="1",

@@ -85,7 +85,23 @@ def test_a_second_run_changes_nothing(fleet):
     fleet.variables["slingshot_verify"] = False
 
 
-def test_one_change_reaches_all_three_files_by_a_reload(fleet):
+def test_a_trial_beside_slurms_own_plugin_passes_verify(fleet):
+    """This Slurm lacks that plugin, but the daemon goes by SwitchParameters."""
+    slurm_conf = fleet.main.path("/etc/slurm/slurm.conf")
+    without = slurm_conf.read_text()
+    stock = "SwitchParameters=fm_url=https://fm.invalid,hwcoll_num_nodes=3,hwcoll_addrs_per_job=4"
+    slurm_conf.write_text(f"{without}{stock}\n")
+    fleet.main.run("systemctl", "restart", "slurmctld", "slurm-slingshot")
+    try:
+        assert fleet.play(slingshot_verify=True).changes == 0
+    finally:
+        slurm_conf.write_text(without)
+        fleet.main.run("systemctl", "restart", "slurmctld", "slurm-slingshot")
+
+
+def test_one_change_reaches_daemon_plugin_and_script_by_a_reload(fleet):
+    fleet.variables["slingshot_settings"] = fleet.settings | {"hwcoll_max_addrs_per_job": 12}
+    fleet.play()
     slurm_conf = fleet.main.path("/etc/slurm/slurm.conf")
     slurm_conf.write_text(slurm_conf.read_text() + "JobSubmitPlugins=lua\nLicenses=hwcoll:20\n")
     fleet.main.run("systemctl", "restart", "slurmctld")
@@ -102,6 +118,7 @@ def test_one_change_reaches_all_three_files_by_a_reload(fleet):
     assert reserved_for_a_step(fleet) == 6
     assert fleet.login.path(PLUGSTACK).read_text() == SITE_LINES + line("min_nodes=1")
     assert submit(fleet, "-N1", "--hwcoll-addrs=12")[0] == "hwcoll:2"
+    fleet.variables["slingshot_settings"] = fleet.settings
 
 
 def test_a_restart_key_restarts_and_text_stays_text(fleet):

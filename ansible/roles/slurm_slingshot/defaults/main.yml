@@ -1,7 +1,7 @@
 ---
 # docs/ansible.md explains these.
 
-# Required. slingshot.conf, plugstack.conf and job_submit.lua all follow these two.
+# Required. For a trial beside Slurm's own plugin, keep the first below that one's hwcoll_num_nodes.
 slingshot_min_nodes:
 slingshot_addrs_per_job:
 
@@ -28,7 +28,6 @@ slingshot_plugstack: "{{ slingshot_slurm_dir }}/plugstack.conf"
 slingshot_slurm_path: /usr/local/bin:/usr/bin:/bin
 slingshot_configless: false
 
-slingshot_lua_package: "{{ 'lua5.1' if ansible_facts.pkg_mgr == 'apt' else 'lua' }}"
 slingshot_sodium_package: "{{ 'libsodium23' if ansible_facts.pkg_mgr in ['apt', 'zypper'] else 'libsodium' }}"
 
 slingshot_verify: true

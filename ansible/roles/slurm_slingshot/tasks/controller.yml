@@ -26,30 +26,27 @@
         mode: "0644"
       diff: false
 
+- name: Write slingshot.conf for the job submit script, where no daemon has one
+  ansible.builtin.template:
+    src: slingshot.conf.j2
+    dest: "{{ slingshot_slurm_dir }}/slingshot.conf"
+    mode: "0644"
+    backup: true
+  when: not __slingshot_is_daemon
+
 - name: Install the job submit script
   when: __slingshot_installed
   vars:
-    __slingshot_ours: "{{ slingshot_slurm_dir }}/hwcoll.lua"
     __slingshot_theirs: "{{ slingshot_slurm_dir }}/job_submit.lua"
-    __slingshot_hook: dofile({{ __slingshot_ours | to_json(ensure_ascii=false) }}).chain()
-    __slingshot_text: "{{ __slingshot_script.stdout }}"
+    __slingshot_hook: dofile({{ (slingshot_slurm_dir ~ '/hwcoll.lua') | to_json(ensure_ascii=false) }}).chain()
   block:
-    - name: Read the packaged script
-      ansible.builtin.slurp:
-        src: /usr/share/slurm-slingshot/job_submit.lua
-      register: __slingshot_sample
-
-    - name: Write it as hwcoll.lua, with the threshold and the quota
+    - name: Copy it as hwcoll.lua
       ansible.builtin.copy:
-        content: >-
-          {{ __slingshot_sample.content | b64decode
-          | replace(' min_nodes = 1,', ' min_nodes = ' ~ slingshot_min_nodes ~ ',', 1)
-          | replace(' addrs_per_job = nil,', ' addrs_per_job = ' ~ slingshot_addrs_per_job ~ ',', 1) }}
-        dest: "{{ __slingshot_ours }}"
+        src: /usr/share/slurm-slingshot/job_submit.lua
+        remote_src: true
+        dest: "{{ slingshot_slurm_dir }}/hwcoll.lua"
         mode: "0644"
-        validate: >-
-          env DRAFT=%s lua -e "local hwcoll = dofile(os.getenv('DRAFT')); hwcoll.chain();
-          assert(hwcoll.min_nodes == {{ slingshot_min_nodes }} and hwcoll.addrs_per_job == {{ slingshot_addrs_per_job }})"
+      register: __slingshot_ours
 
     - name: Write a job_submit.lua that loads it, unless there is one
       ansible.builtin.copy:
@@ -59,17 +56,13 @@
         dest: "{{ __slingshot_theirs }}"
         force: false
         mode: "0644"
-        validate: env DRAFT=%s lua -e "dofile(os.getenv('DRAFT'))"
       register: __slingshot_created
 
     - name: Read job_submit.lua
-      ansible.builtin.command:
-        argv: [grep, -aE, "dofile|chain", "{{ __slingshot_theirs }}"]
-        expand_argument_vars: false
+      ansible.builtin.slurp:
+        src: "{{ __slingshot_theirs }}"
       register: __slingshot_script
-      check_mode: false
-      changed_when: false
-      failed_when: false
+      when: __slingshot_created is not changed
 
     - name: Say so if it does not follow the inventory
       ansible.builtin.debug:
@@ -78,20 +71,11 @@
           After your functions, it should have only this line of ours: {{ __slingshot_hook }}
       when:
         - __slingshot_created is not changed
-        - __slingshot_text is not search(__slingshot_patterns.loads_lua) or __slingshot_text is search(__slingshot_patterns.overrides_lua)
-
-    - name: Compare the ages of the two scripts
-      ansible.builtin.stat:
-        path: "{{ item }}"
-        follow: true
-        get_checksum: false
-      loop: ["{{ __slingshot_ours }}", "{{ __slingshot_theirs }}"]
-      register: __slingshot_ages
+        - __slingshot_script.content | b64decode is not search(__slingshot_patterns.loads_lua)
+          or __slingshot_script.content | b64decode is search(__slingshot_patterns.overrides_lua)
 
     - name: Touch job_submit.lua, the only file that slurmctld watches
       ansible.builtin.file:  # noqa: risky-file-permissions (they are the site's)
         path: "{{ __slingshot_theirs }}"
         state: touch
-      when:
-        - __slingshot_text is search(__slingshot_patterns.loads_lua)
-        - __slingshot_ages.results[0].stat.mtime | default(0) > __slingshot_ages.results[1].stat.mtime
+      when: __slingshot_ours is changed and __slingshot_created is not changed

@@ -17,9 +17,7 @@
   ansible.builtin.import_tasks: bring.yml
   vars:
     __slingshot_package: slurm-slingshot-plugin
-    __slingshot_extras: >-
-      {{ ([slingshot_lua_package] if __slingshot_is_controller else [])
-      + ([slingshot_sodium_package] if 'slurm' in slingshot_daemon_auth | lower else []) }}
+    __slingshot_extras: "{{ [slingshot_sodium_package] if 'slurm' in slingshot_daemon_auth | lower else [] }}"
 
 # Before it replaces a working plugin, and before a daemon takes settings that nodes cannot follow.
 - name: Check the plugin and its line
