@@ -106,3 +106,12 @@ class Fleet:
 
     def daemon_pid(self):
         return self.main.show("slurm-slingshot", "MainPID")
+
+
+def submit(fleet, *options):
+    """The licences and the comment of a held job that requires collectives."""
+    sbatch = "sbatch", "--parsable", "--hold", "--hwcoll=require", "--wrap=true"
+    job = fleet.login.run(*sbatch, *options).stdout.strip()
+    fields = fleet.login.run("squeue", "-h", f"-j{job}", "-o%W %k").stdout.split()
+    fleet.login.run("scancel", job)
+    return fields

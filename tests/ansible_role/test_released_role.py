@@ -1,7 +1,6 @@
 """A cluster that the last release's role and packages set up."""
 
-from tests.ansible_role.fleet import ANSIBLE
-from tests.ansible_role.test_role import submit
+from tests.ansible_role.fleet import ANSIBLE, submit
 from tests.support.installed import CHECKOUT, run
 from tests.support.packages import RELEASE, released_debs
 from tests.support.systemd import CONF

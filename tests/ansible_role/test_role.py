@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.ansible_role.fleet import AUTHDIR
+from tests.ansible_role.fleet import AUTHDIR, submit
 from tests.support.installed import run
 from tests.support.packages import current_debs
 from tests.support.systemd import CONF, PLUGIN
@@ -23,15 +23,6 @@ function slurm_job_modify() return slurm.SUCCESS end
 
 def line(arguments, port=6825):
     return f"optional {PLUGIN} server=127.0.0.1:{port} {arguments}\n"
-
-
-def submit(fleet, *options):
-    """The licences and the comment of a held job that requires collectives."""
-    sbatch = "sbatch", "--parsable", "--hold", "--hwcoll=require", "--wrap=true"
-    job = fleet.login.run(*sbatch, *options).stdout.strip()
-    fields = fleet.login.run("squeue", "-h", f"-j{job}", "-o%W %k").stdout.split()
-    fleet.login.run("scancel", job)
-    return fields
 
 
 def reserved_for_a_step(fleet):
