@@ -346,7 +346,7 @@ local function find_slingshot_conf()
     return paths[1], false
 end
 
--- Returns what is known of the settings, and what is wrong with the file, if anything is.
+-- Returns what is known of the settings, what is wrong with the file, and perhaps a remedy.
 local function settings_in(path)
     local found, problem = read_slingshot_conf(path)
     if not found then
@@ -357,7 +357,9 @@ local function settings_in(path)
     local cap = math.max(most or quota, found.rules_cap or 0)
     if found.empty then
         -- The daemon starts with such a file, but does not reload it: something may be lost.
-        return {threshold = positive(threshold), quota = quota}, found.empty .. ": it is empty"
+        return {threshold = positive(threshold), quota = quota}, found.empty .. ": it is empty",
+            found.empty == path and "restore it; to grant nothing, write hwcoll_num_nodes=0"
+                or "restore it; if it is empty on purpose, write a comment (#) in it"
     elseif not (threshold or found.fm_url) then
         -- No daemon works with this file, but it may be here just to give us the quota.
         return {quota = quota}, quota == 0 and path .. ": it does not set hwcoll_num_nodes" or nil
@@ -372,7 +374,7 @@ local last_good
 -- Returns the threshold (nil if collectives are off), the quota (0 if unknown) and the highest cap.
 local function settings_for(addrs)
     local path, exists = find_slingshot_conf()
-    local settings, problem = settings_in(path)
+    local settings, problem, remedy = settings_in(path)
     if not problem then
         last_good = settings
     elseif not hwcoll.min_nodes or addrs and not hwcoll.addrs_per_job then
@@ -380,7 +382,7 @@ local function settings_for(addrs)
         tell("job_submit.lua cannot read %s, so %s; ask your administrator to %s",
             problem:sub(1, 900),
             last_good and "it goes by its last reading" or "the job's licences are a guess",
-            exists and "let SlurmUser read it, and to run `slingshot-admin config check`"
+            remedy or exists and "let SlurmUser read it, and to run `slingshot-admin config check`"
                 or "put it there, or to set min_nodes and addrs_per_job in job_submit.lua")
     end
     settings = last_good or settings

@@ -30,6 +30,8 @@ PROXY_VARIABLES = {
 class ProbeError(SlingshotError):
     """libfabric would have failed here."""
 
+    status = 0  # of HTTP, if that is the trouble
+
 
 class Multicast(NamedTuple):
     id: int
@@ -72,9 +74,9 @@ def delete_multicast(
     _call(environ, cacert, "DELETE", f"/{id:d}", None)
 
 
-def check_reachable(url: str, cacert: str) -> None:
-    """Internal. Calls `url` directly and with no token. Any HTTP status will do."""
-    _send("GET", url, None, cacert, None, {})
+def check_reachable(url: str, cacert: str) -> int:
+    """Internal. Calls `url` directly and with no token, and returns the HTTP status."""
+    return _send("GET", url, None, cacert, None, {})[0]
 
 
 def _nic_number(mac: str) -> int | None:
@@ -126,7 +128,9 @@ def _call(
         return reply
     message = str(reply.get("message") or "").replace(token, "***")[:200]
     words = f": {message!r}" if message else ""
-    raise ProbeError(f"{method} {url}: {_meaning(status, message)} (HTTP {status}{words})")
+    error = ProbeError(f"{method} {url}: {_meaning(status, message)} (HTTP {status}{words})")
+    error.status = status
+    raise error
 
 
 def _meaning(status: int, message: str) -> str:

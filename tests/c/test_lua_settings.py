@@ -242,6 +242,7 @@ def test_an_empty_included_file_neither_lowers_the_cap_nor_switches_collectives_
             licences, told = controller.submit(8, 20)
             assert licences == "hwcoll:5"
             assert told.startswith(f"{CANNOT_READ}{file}: {rules}: it is empty")
+            assert "to restore it; if it is empty on purpose, write a comment (#) in it" in told
 
 
 def test_the_first_file_that_exists_counts(start, file):

@@ -168,7 +168,8 @@ def test_http_url_is_a_warning(healthy, doctor):
 
 
 def test_tasks_cannot_use_a_url_that_wants_a_client_certificate(healthy, doctor):
-    assert doctor(fm_url=healthy.sim.url).problems == {"fm.task_url": "warning"} | UNLIKE
+    for url in healthy.sim.url, f"{healthy.sim.task_url}/typo":
+        assert doctor(fm_url=url).problems == {"fm.task_url": "warning"} | UNLIKE
 
 
 @pytest.mark.parametrize("mode", [0o644, 0o660])

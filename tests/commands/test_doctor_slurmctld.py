@@ -46,12 +46,13 @@ def probe(licensed, monkeypatch, capsys):
     cluster = licensed.cluster
     monkeypatch.setenv("SLURM_CONF", str(cluster.conf))
 
-    def run(script, beside=SETTINGS):
+    def run(script, beside=SETTINGS, **settings):
         (cluster.directory / "slingshot.conf").write_text(beside)
         (file := cluster.directory / "job_submit.lua").write_text(script)
         os.utime(file, (next(MTIMES),) * 2)
         capsys.readouterr()
-        status = main(["--config", str(licensed.config(hwcoll_num_nodes=3)), "doctor", "--json"])
+        config = licensed.config(hwcoll_num_nodes=3, **settings)
+        status = main(["--config", str(config), "doctor", "--json"])
         report = Report(status, capsys.readouterr().out)
         assert licensed.run("squeue", "-h", "-a", "-t", "all").stdout == ""
         (found,) = (check["status"] for check in report.checks if check["id"] == CHECK)
@@ -73,6 +74,8 @@ def probe(licensed, monkeypatch, capsys):
         (SETTINGS.replace("=3", "=2"), "warning", "is 2: `require` jobs in between wait"),
         (SETTINGS.replace("=3", "=0"), "warning", "is 0, which is off"),
         (SETTINGS.replace("=4", "=5"), "warning", "counts 5 addresses to a licence"),
+        (f"{SETTINGS}RuleName=a Addrs=9", "warning", "cap is 4, but job_submit.lua's is 9"),
+        (f"{SETTINGS}Include /dev/null", "warning", "controller, restore it; if it is empty on"),
         ("Include absent.conf", "warning", "job_submit.lua cannot read"),
     ],
 )
@@ -90,6 +93,19 @@ def test_edited_copy_of_the_released_script(probe, threshold, status, words):
     verdict = probe(RELEASED.replace("min_nodes = 1,", f"min_nodes = {threshold},"))
     assert verdict.startswith(status)
     assert words in verdict
+
+
+def test_script_with_a_lower_cap_rejects_valid_jobs(probe):
+    verdict = probe(SHIPPED, hwcoll_max_addrs_per_job=8)
+    assert verdict.startswith("failure: the highest cap is 8, but job_submit.lua's is 4")
+    beside = f"{SETTINGS}hwcoll_max_addrs_per_job=8"
+    assert probe(SHIPPED, beside, hwcoll_max_addrs_per_job=8).startswith("ok")
+
+
+def test_chained_script_that_is_never_reached(licensed, probe):
+    (ours := licensed.cluster.directory / "hwcoll.lua").write_text(SHIPPED)
+    verdict = probe(f'function slurm_job_submit() error("boom") end dofile("{ours}").chain()')
+    assert re.match("warning: .*exempt this user.*a Lua error in slurmctld's log", verdict)
 
 
 def test_script_of_the_sites_alone(probe):

@@ -62,6 +62,7 @@ def test_sound_site_passes_whatever_the_callers_environment(site):
     status, failed, document = verify(site, env=env)
     assert (status, failed) == (0, {})
     assert [(c["id"], c["status"]) for c in document["checks"]] == [(id, "ok") for id in STAGES]
+    assert "(HTTP 405 to a GET with no token)" in document["checks"][4]["detail"]
     name = f"prod-{document['job']}"
     assert (document["record"], len(document["nodes"])) == (name, 2)
     assert [write[:2] for write in site.writes()] == [
@@ -113,12 +114,13 @@ def test_job_runs_in_the_reservation_under_the_account(site):
     assert "Account=ops" in site.run("scontrol", "show", "job", document["job"]).stdout
 
 
-def test_refused_multicast_names_the_made_up_members(site):
+@pytest.mark.parametrize(("answer", "words"), [(500, "made-up members"), (404, "path in fm_url")])
+def test_refused_multicast_names_the_likely_cause(site, answer, words):
     site.start_daemon()
-    site.sim.add_fault("status", status=500, route="multicast", method="POST")
+    site.sim.add_fault("status", status=answer, route="multicast", method="POST")
     status, failed, _ = verify(site, "--multicast")
     assert (status, list(failed)) == (1, ["multicast"])
-    assert "made-up members" in failed["multicast"]
+    assert words in failed["multicast"]
 
 
 @pytest.mark.parametrize(

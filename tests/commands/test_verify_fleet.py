@@ -160,6 +160,20 @@ def test_a_bad_argument_is_a_failure_as_it_costs_batch_jobs_their_collectives(si
     assert texts["plugins"].startswith('failure: plugstack.conf has a bad argument "colour=red"')
 
 
+def test_a_node_that_authenticates_otherwise_passes_only_by_a_launch_from_it(site):
+    cluster, link = site.cluster, site.cluster.directory / "other-socket"
+    cluster.edit("n3", "plugstack.conf", str(cluster.munged.socket), str(link))
+    status, _, texts = verify(site, "--nodes=6")
+    assert (status, texts["node_step"][:15]) == (1, "failure: on n3,")
+    assert texts["plugins"].startswith(f"failure: plugstack.conf has munge_socket={link}")
+
+    link.symlink_to(cluster.munged.socket)
+    status, _, texts = verify(site, "--nodes=6")
+    assert (status, texts["plugins"][:7]) == (0, "warning")
+    assert verify(site, "--nodelist=n[1-4]")[:2] == (0, {"sound": "n[1-4]", "doubtful": "n3"})
+    assert verify(site, "--nodelist=n3")[:2] == (1, {"different": "n3"})  # too few for a launch
+
+
 def test_a_bad_argument_on_this_host_alone_fails_its_step(site):
     site.cluster.plug(colour="red")
     try:

@@ -167,8 +167,13 @@ def test_an_answer_from_the_wrong_party_is_no_answer(site):
     assert fault.startswith("no_fm")
     (fault,) = faults(site, servers=site.sim.url.removeprefix("https://"))
     assert fault.startswith("no_daemon")
-    site.sim.add_fault("status", status=502, route="multicast")
-    assert "(HTTP 502)" in faults(site)[0]
+    (fault,) = faults(site, fm_url=f"{site.sim.task_url}/typo")
+    assert fault.startswith("doubtful")
+    assert "HTTP 404, so its path is probably wrong" in fault
+    for status in 500, 502:
+        site.sim.add_fault("status", status=status, route="multicast", times=1)
+        (fault,) = faults(site)
+        assert (fault[:5], f"(HTTP {status})" in fault) == ("no_fm", True)
 
 
 def test_what_a_missing_tool_leaves_untested_is_said(site):

@@ -16,6 +16,7 @@ from slingshot.admin.fabric_check.assumptions import ASSUMPTIONS, NEVER_TESTED
 from slingshot.config.reader import config_text
 from slingshot.fabric import Fabric
 from slingshot.model import cluster_of
+from slingshot.sandbox.network import free_port
 from slingshot.sim import QUIRKS, Pki, SimulatorError
 from tests.support.cli import run_main
 from tests.support.waiting import wait_for
@@ -132,7 +133,7 @@ def test_everything_that_can_be_tested_holds(make_sim, check, auth):
 def test_every_quirk_has_a_case_and_every_tested_assumption_can_fail():
     assert set(CASES) == set(QUIRKS)
     failing = {check for _, check in CASES.values() if check}
-    assert failing == ASSUMPTIONS.keys() - NEVER_TESTED.keys() - {"login"}
+    assert failing == ASSUMPTIONS.keys() - NEVER_TESTED.keys() - {"login", "tasks.url"}
 
 
 @pytest.mark.parametrize("quirk", CASES)
@@ -189,6 +190,47 @@ def test_full_pool_is_no_failure(make_sim, check, monkeypatch, quirks, when):
     status, report, _ = check(sim)
     assert (status, having("failed", report), list(sim.jobs())) == (75, [], ["prod-1"])
     assert ("name.requeue" if when else "create") in having("untested", report)
+
+
+def test_refused_post_is_a_full_pool_only_if_there_are_records(make_sim, check, capsys, command):
+    sim = make_sim()
+    sim.add_fault("status", status=400, method="POST", text="jobID must be numeric")
+    status, report, _ = check(sim)
+    assert (status, having("failed", report), report["quirks"]) == (1, ["create"], [])
+    sim.plant("prod-1")
+    status, out, _ = run_main(capsys, *command(sim))
+    assert status == 75
+    assert re.search("numeric; its pool is full, or it does not take", out.splitlines()[-1])
+
+
+def test_fm_url_is_called_as_by_a_task(make_sim, check, capsys, command):
+    sim = make_sim()
+    closed = f"https://127.0.0.1:{free_port()}"
+    for url, words in (closed, "refused"), (f"{sim.task_url}/typo", "path is probably wrong"):
+        status, out, _ = run_main(capsys, *command(sim, fm_url=url))
+        assert status == 0
+        assert re.match(f"But fm_url, .* is untested: .*{words}", out.splitlines()[-1])
+    sim.add_fault("status", status=500, route="multicast")
+    status, report, _ = check(sim)
+    assert (status, having("failed", report)) == (1, ["tasks.url"])
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        {"kind": "redirect"},
+        {"kind": "raw", "body": "<html>"},
+        {"kind": "status", "status": 404, "style": "detail"},
+        {"kind": "status", "status": 405, "method": "PATCH"},
+        {"kind": "status", "status": 405, "method": "POST"},
+        {"kind": "status", "status": 403, "method": "DELETE"},
+    ],
+)
+def test_failure_unlike_any_quirk_is_given_none(make_sim, check, fault):
+    sim = make_sim()
+    sim.add_fault(**fault)
+    status, report, _ = check(sim)
+    assert (status, report["quirks"]) == (1, [])
 
 
 @pytest.mark.parametrize("method", ["GET", "POST", "PATCH", "DELETE"])
@@ -376,7 +418,7 @@ LOGIN = '"checks": [{"id": "login", "status": "held"}]'
         ('{"ok": true, "checks": []}', "is not a report"),
         (f'{{"quirks": "no-room", {LOGIN}}}', "is not a report"),
         (f'{{"quirks": [["a\\nb"]], {LOGIN}}}', "unknown quirk"),
-        (f'{{"quirks": [], {LOGIN.replace("held", "failed")}}}', "could not log in"),
+        (f'{{"quirks": ["no-room"], {LOGIN.replace("held", "untested")}}}', "could not log in"),
     ],
 )
 def test_wrong_report_gets_one_line(capsys, tmp_path, make_sim, content, cause):

@@ -21,7 +21,7 @@ from slingshot.errors import ConfigError
 _SUMMARIES = {
     0: "Nothing that we rely on has failed.",
     1: "Something that we rely on has failed: do not serve jobs with this fabric manager yet.",
-    75: "The check could not be finished: run it again.",
+    75: "The check could not be finished, and must be run again.",
 }
 
 
@@ -85,10 +85,15 @@ def _print_results(test: Examination) -> None:
     counts = Counter(label.plain for label, _, _ in rows)
     print("\n" + "; ".join(f"{count} {label}" for label, count in counts.items()))
     print(_SUMMARIES[test.exit_status])
+    verdict, detail = test.results["tasks.url"]
+    if test.stopped_by:
+        print(f"It stopped because {test.stopped_by}")
+    elif not test.exit_status and verdict is Verdict.UNTESTED:
+        print(f"But fm_url, which tasks call, is untested: {detail}")
 
 
 def _row(check: str, result: Result) -> tuple[Text, str, Text]:
-    claim, consequence, _, relied_on = ASSUMPTIONS[check]
+    claim, consequence, _, relied_on, _ = ASSUMPTIONS[check]
     text = Text(f"{claim}\n").append(result.detail, "dim")
     if result.verdict is Verdict.HELD:
         return Text("held", "green"), check, text

@@ -17,7 +17,7 @@ from slingshot.model import MAX_ID, RecordName
 
 PROBE_SECONDS = 1
 _FAILED_PROBES = 2  # in a row, to call it an outage
-_NAME_REFUSED = 400, 422  # as good as a 404: a fabric manager may not take so high an id
+NAME_REFUSED = 400, 422  # as good as a 404: a fabric manager may not take so high an id
 
 
 class Outage:
@@ -67,7 +67,7 @@ class Outage:
         try:
             self.breaker.call(None, partial(self._core.fabric.peek, str(name)))
         except FabricError as error:
-            if error.status in _NAME_REFUSED:
+            if error.status in NAME_REFUSED:
                 return self.dismiss()
             if not self._failures:
                 self._failing_since = began

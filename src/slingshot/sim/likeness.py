@@ -19,7 +19,7 @@ def quirks_of(path: str | os.PathLike[str]) -> list[str]:
         raise SimulatorError(f"{path} is not JSON ({error}); {_REMEDY}") from None
     match report:
         case {"quirks": [*quirks], "checks": [{"id": "login", "status": login}, *_]}:
-            if login != "held" and not quirks:
+            if login != "held":
                 raise SimulatorError(
                     f"{path} is of a check that could not log in, so it shows nothing of the "
                     "fabric manager; mend that, and run the check again"

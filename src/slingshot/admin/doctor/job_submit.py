@@ -19,6 +19,10 @@ _OPTIONS = "--test-only", "--hwcoll=require", "--hwcoll-addrs=4000000", "--time=
 _ANY_SIZE = 1_000_000
 _UNLICENSED = "take no licence, so they do not queue for addresses and may fail"
 _INSTALL = "put our job_submit.lua beside slurm.conf or chain it to yours"
+_UNHEARD = (
+    "; if it is chained, see that your script does not exempt this user or replace our functions, "
+    "and look for a Lua error in slurmctld's log"
+)
 _ALIGN = "let the shipped script read this slingshot.conf, and give it no values of its own"
 
 
@@ -46,11 +50,14 @@ def _judge(config: Config) -> Finding:
     reply = _submit(least)
     said = reply.ours or _submit(_ANY_SIZE).ours
     if "job_submit.lua cannot read" in said:
-        return warning(_CHECK, said, "give slurmctld a valid slingshot.conf that it can read")
+        detail, _, remedy = said.partition("; ask your administrator to ")
+        remedy = remedy.partition(" --hwcoll-addrs=")[0] or "run `slingshot-admin config check`"
+        return warning(_CHECK, detail, f"on the controller, {remedy}")
     if "(hwcoll_num_nodes=0)" in said:
         return _wrong_threshold(least, "0, which is off", too_high=True)
     if told := re.search(r"\(hwcoll_num_nodes=(\d+), hwcoll_addrs_per_job=(\d+)\)", said):
-        return _compare(config, int(told[1]), int(told[2]))
+        cap = re.search(r"may have so many; ask for at most (\d+)", said)
+        return _compare(config, int(told[1]), int(told[2]), int(cap[1]) if cap else None)
     if reply.ours and least > 1 and _submit(least - 1).ours:
         return _wrong_threshold(least, "lower", too_high=False)
     if reply.ours:
@@ -60,10 +67,10 @@ def _judge(config: Config) -> Finding:
         raise Unavailable(f"could not be tested, as the test job is rejected: {reply.rejection}")
     if said:
         return _wrong_threshold(least, "higher", too_high=True)
-    return _absent("no job_submit.lua of ours acts on a test job")
+    return _absent("no job_submit.lua of ours acts on a test job", _UNHEARD)
 
 
-def _compare(config: Config, threshold: int, quota: int) -> Finding:
+def _compare(config: Config, threshold: int, quota: int, cap: int | None) -> Finding:
     least, usual = config.hwcoll_num_nodes, config.hwcoll_addrs_per_job
     if threshold != least:
         return _wrong_threshold(least, str(threshold), too_high=threshold > least)
@@ -71,6 +78,13 @@ def _compare(config: Config, threshold: int, quota: int) -> Finding:
         detail = f"job_submit.lua counts {quota} addresses to a licence, but hwcoll_addrs_per_job"
         effect = "jobs with --hwcoll-addrs take too few licences, or too many"
         return warning(_CHECK, f"{detail}={usual}, so {effect}", _ALIGN)
+    caps = config.hwcoll_max_addrs_per_job or usual, *(rule.max_addrs for rule in config.rules)
+    if cap is not None and cap != (highest := max(caps)):
+        detail = f"the highest cap is {highest}, but job_submit.lua's is {cap}"
+        detail += ": `require` jobs with --hwcoll-addrs in between"
+        if cap < highest:
+            return failure(_CHECK, f"{detail} are rejected", _ALIGN)
+        return warning(_CHECK, f"{detail} wait for licences, and then fail", _ALIGN)
     return ok(_CHECK, f"it gives a licence for every {quota} addresses, from {least} nodes up")
 
 
@@ -80,9 +94,9 @@ def _wrong_threshold(least: int, theirs: str, *, too_high: bool) -> Finding:
     return warning(_CHECK, f"{detail}: `require` jobs in between {effect}", _ALIGN)
 
 
-def _absent(cause: str) -> Finding:
+def _absent(cause: str, more: str = "") -> Finding:
     detail = f"Slurm has {LICENCE} licences, but {cause}: `require` jobs {_UNLICENSED}"
-    return warning(_CHECK, detail, f"{_INSTALL}, and set JobSubmitPlugins=lua")
+    return warning(_CHECK, detail, f"{_INSTALL}, and set JobSubmitPlugins=lua{more}")
 
 
 def _submit(nodes: int) -> Reply:

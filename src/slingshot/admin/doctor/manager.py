@@ -7,12 +7,12 @@ its own, so it only measures or tries a folder of CAs. It is given no password o
 import os
 from collections.abc import Iterator
 from contextlib import closing, suppress
-from pathlib import Path
 from typing import NamedTuple
 
 import pycurl
 
 from slingshot import probe
+from slingshot.admin import task_url
 from slingshot.admin.doctor.background import Background
 from slingshot.admin.doctor.facts import Facts
 from slingshot.admin.doctor.files import days_left
@@ -20,10 +20,10 @@ from slingshot.admin.doctor.occupancy import pool_finding
 from slingshot.admin.findings import Finding, Status, from_error, ok, skipped, warning
 from slingshot.config import Config
 from slingshot.core.context import Context
-from slingshot.errors import FabricError, TryAgain
+from slingshot.errors import ConfigError, FabricError, TryAgain
 from slingshot.fabric import certificates
 from slingshot.fabric.replies import JOBS_PATH
-from slingshot.native.rest import Rest, host_of
+from slingshot.native.rest import host_of
 
 # How long srun waits for a grant, unless timeout_ms says otherwise.
 _SLOW_MS = 3000
@@ -58,19 +58,11 @@ def check_api(facts: Facts) -> Iterator[Finding]:
 
 
 def check_task_url(facts: Facts) -> Iterator[Finding]:
-    """Calls fm_url as libfabric does: with no client certificate. Any HTTP status will do."""
     config = facts.fm_config()
-    ca = Path(config.task_cacert) if config.task_cacert not in (None, "yes") else None
-    if ca and not os.path.exists(ca):
-        yield from skipped(f"task_cacert, {ca}, is not on this host", "fm.task_url")
-        return
-    timeout = min(config.fm_timeout, facts.options.timeout)
-    url = f"{config.fm_url}/fabric/collectives/multicasts"
     try:
-        if ca and ca.is_dir():  # the daemon's client takes only a file
-            probe.check_reachable(url, str(ca))
-        else:
-            Rest(ca=ca, verify=bool(config.task_cacert), timeout=timeout).request("GET", url)
+        status = task_url.call_as_task(config, min(config.fm_timeout, facts.options.timeout))
+    except ConfigError as error:
+        yield from skipped(error.problem, "fm.task_url")
     except (FabricError, probe.ProbeError) as error:
         # Only a warning, as the compute nodes may have a route that this host lacks.
         yield warning(
@@ -79,7 +71,13 @@ def check_task_url(facts: Facts) -> Iterator[Finding]:
             "compute nodes must reach fm_url with no client certificate; check it and task_cacert",
         )
     else:
-        yield ok("fm.task_url", f"{config.fm_url} answers without a client certificate")
+        seen = f"{config.fm_url} answers HTTP {status} without a client certificate"
+        if task_url.is_error(status):
+            yield warning("fm.task_url", seen, task_url.CHECK_SERVER)
+        elif task_url.is_astray(status):
+            yield warning("fm.task_url", f"{seen}, {task_url.DOUBT}", task_url.CHECK_PATH)
+        else:
+            yield ok("fm.task_url", seen)
 
 
 class _Measurement(NamedTuple):

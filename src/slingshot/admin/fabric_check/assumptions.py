@@ -8,6 +8,7 @@ class Assumption(NamedTuple):
     consequence: str
     quirk: str | None = None  # with which the simulator breaks it
     relied_on: bool = True  # or else our code copes
+    status: int = 0  # of the error that the quirk answers with, if it does
 
 
 _NO_JOB = "no job gets collectives"
@@ -25,8 +26,9 @@ ASSUMPTIONS = {
         "reading the highest job id gets 404, 400 or 422",
         "one failed request would pass for a lasting outage, and licensed jobs would be held",
         "high-id-500",
+        status=500,
     ),
-    "create": Assumption("a POST makes a record", _NO_JOB, "create-403"),
+    "create": Assumption("a POST makes a record", _NO_JOB, "create-403", status=403),
     "create.token": Assumption(
         "the POST's reply has the token",
         "a job's first step takes longer, because we read the record for it",
@@ -76,6 +78,7 @@ ASSUMPTIONS = {
         "`slingshot-admin run` may not work, or frees addresses only at the job's end; srun is "
         "not affected",
         "numeric-steps",
+        status=400,
         relied_on=False,
     ),
     "delete": Assumption(
@@ -92,6 +95,7 @@ ASSUMPTIONS = {
         "deleting a missing record is no error",
         "none for jobs, but an error is logged when two of us delete the same record",
         "delete-missing-400",
+        status=400,
         relied_on=False,
     ),
     "release.missing": Assumption(
@@ -105,15 +109,23 @@ ASSUMPTIONS = {
         "a job is refused, with the reason, after `release --force` or if Slurm has given its id "
         "out before",
         "deleted-name-409",
+        status=409,
         relied_on=False,
     ),
     "name.requeue": Assumption(
-        "a name may end in -r<N>", "a requeued job gets no collectives", "requeue-name-400"
+        "a name may end in -r<N>",
+        "a requeued job gets no collectives",
+        "requeue-name-400",
+        status=400,
     ),
     "token.new": Assumption(
         "each new record has a new token",
         "an ended job's token would open a later job's record, and we could not tell the two apart",
         "token-reused",
+    ),
+    "tasks.url": Assumption(
+        "fm_url answers a call with no client certificate, as a task makes it",
+        "jobs get their variables, but no collectives",
     ),
     "login.expiry": Assumption(
         "an expired OAuth token gets 401 or 403",

@@ -5,14 +5,14 @@ from collections.abc import Callable
 from enum import StrEnum, auto
 from typing import NamedTuple
 
+from slingshot.admin import task_url
 from slingshot.admin.fabric_check.assumptions import ASSUMPTIONS, NEVER_TESTED
 from slingshot.admin.fabric_check.scratch import QUOTA, Scratch, new_name
 from slingshot.admin.fabric_check.wire import Away, Wire, soon
 from slingshot.config import Config
+from slingshot.core.outage import NAME_REFUSED
 from slingshot.errors import FabricError, FmFault, SlingshotError
 from slingshot.model import MAX_ID, Record
-
-_NAME_REFUSED = 400, 422  # as in core/outage.py
 
 
 class Verdict(StrEnum):
@@ -34,6 +34,19 @@ class _Unknown(SlingshotError):
     """What was seen says nothing about the assumption under test."""
 
 
+def _quirk_for(check: str, error: SlingshotError) -> str | None:
+    """None unless the simulator can fail in the same way."""
+    quirk, status = ASSUMPTIONS[check].quirk, ASSUMPTIONS[check].status
+    if not isinstance(error, FabricError):
+        return None if status else quirk
+    if check == "release":
+        quirk, status = "patch-noop-400", 400
+    if error.fault is FmFault.BAD_REPLY:
+        return quirk if check == "listing" else None
+    seen = 400 if error.status in NAME_REFUSED else error.status
+    return quirk if status and seen == status else None
+
+
 class Examination:
     """Each test returns what it saw, if its assumption held."""
 
@@ -43,7 +56,7 @@ class Examination:
         self._fabric, self.quirks = self._wire.fabric, self._wire.quirks
         self.scratch = Scratch(self._wire, config.fm_timeout)
         self.results: dict[str, Result] = {}
-        self._is_cut_short = False
+        self.stopped_by: Away | None = None
         self._name = new_name()
         self._listed: list[str] | FabricError = []
         self._posted: Record | FabricError = Record(self._name, 0, "")  # the first POST's reply
@@ -57,9 +70,11 @@ class Examination:
         try:
             self._test_all()
             rest = "an assumption that it builds on did not hold"
-        except Away:
-            self._is_cut_short, rest = True, "the check had to stop"
+        except Away as error:
+            self.stopped_by, rest = error, "the check had to stop"
         self.scratch.clean_up()
+        if self.results["login"].verdict is not Verdict.HELD:
+            self.quirks.clear()  # whatever answered, it may not be the fabric manager
         for check in ASSUMPTIONS:
             untested = Result(Verdict.UNTESTED, NEVER_TESTED.get(check, rest))
             self.results[check] = self.results.pop(check, untested)
@@ -71,7 +86,7 @@ class Examination:
         )
         if any(ASSUMPTIONS[check].relied_on for check in failed):
             return 1
-        return os.EX_TEMPFAIL if self._is_cut_short or self.scratch.left else 0
+        return os.EX_TEMPFAIL if self.stopped_by or self.scratch.left else 0
 
     def _test_all(self) -> None:
         test, scratch = self._test, self.scratch
@@ -80,6 +95,7 @@ class Examination:
         # Without these we could not be sure of removing what we make.
         if not (test("listing", self._listing) and test("missing", self._missing)):
             return
+        test("tasks.url", self._tasks_url)
         test("outage_probe", self._outage_probe)
         if scratch.left and not test("delete", self._remove_all):
             return  # or each run would leave one more
@@ -110,8 +126,7 @@ class Examination:
             self.results[check] = Result(Verdict.HELD, test())
         except (_Broken, FabricError) as error:
             self.results[check] = Result(Verdict.FAILED, str(error))
-            is_refused = check == "release" and isinstance(error, FabricError)
-            if quirk := "patch-noop-400" if is_refused else ASSUMPTIONS[check].quirk:
+            if quirk := _quirk_for(check, error):
                 self.quirks.add(quirk)
         except (_Unknown, Away) as error:
             self.results[check] = Result(Verdict.UNTESTED, str(error))
@@ -126,7 +141,8 @@ class Examination:
             if error.fault not in (FmFault.HTTP, FmFault.BAD_REPLY):
                 raise
             self._listed = error
-            raise _Unknown(error) from None  # this may not be the fabric manager at all
+            if error.status or not self._wire.is_json:
+                raise _Unknown(error) from None  # this may not be the fabric manager at all
         return f"with fm_auth={self._config.fm_auth}"
 
     def _listing(self) -> str:
@@ -140,11 +156,24 @@ class Examination:
             raise _Broken(f"a name that was never made got {self._answer()}")
         return self._answer()
 
+    def _tasks_url(self) -> str:
+        try:
+            status = task_url.call_as_task(self._config, self._config.fm_timeout)
+        except SlingshotError as error:
+            remedy = "check fm_url, unless only the nodes can reach it: `verify` tries from there"
+            raise _Unknown(error.problem, remedy=remedy) from None
+        seen = f"it answers HTTP {status}"
+        if task_url.is_error(status):
+            raise _Broken(seen, remedy=task_url.CHECK_SERVER)
+        if task_url.is_astray(status):
+            raise _Unknown(f"{seen}, {task_url.DOUBT}", remedy=task_url.CHECK_PATH)
+        return f"{seen} to a GET with no token"
+
     def _outage_probe(self) -> str:
         try:
             self.scratch.get(f"{self._name}-{MAX_ID}")
         except FabricError as error:
-            if error.status not in _NAME_REFUSED:
+            if error.status not in NAME_REFUSED:
                 raise
             self.quirks.add("high-id-400")
         return self._answer()
@@ -153,9 +182,10 @@ class Examination:
         try:
             self._posted = self._post(self._name)
         except FabricError as error:
-            if error.status not in _NAME_REFUSED:
+            if error.status not in NAME_REFUSED:
                 raise
-            self.quirks |= {"no-room", "pool-full-400"}
+            if not self._wire.ask(self._fabric.names):
+                raise _Broken(f"{error.problem}, though no record fills its pool") from None
             remedy = "its pool is full, or it does not take this request: ask its administrator"
             raise Away(error.problem, remedy=remedy) from None
         return f"{self._name}, with mcastLimit {QUOTA}"
@@ -247,7 +277,7 @@ class Examination:
     def _remove_all(self) -> str:
         for name in list(self.scratch.left):
             if not self.scratch.remove(name):
-                raise _Broken(self.scratch.left[name])
+                raise self.scratch.refusal or _Broken(self.scratch.left[name])
         return "it then reads as missing"
 
     def _listing_deleted(self) -> str:
@@ -273,7 +303,7 @@ class Examination:
         try:
             self._post(name)
         except FabricError as error:
-            if error.status in _NAME_REFUSED:  # which may also mean that the pool has filled up
+            if error.status in NAME_REFUSED:  # which may also mean that the pool has filled up
                 self._make_way()
                 try:
                     self._post(new_name())
@@ -289,7 +319,7 @@ class Examination:
         """There is never more than one scratch record."""
         try:
             self._remove_all()
-        except _Broken as error:
+        except (_Broken, FabricError) as error:
             raise Away(f"the last record is in the way: {error}") from None
 
     def _token_new(self) -> str:

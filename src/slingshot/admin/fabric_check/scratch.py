@@ -53,6 +53,7 @@ class Scratch:
         self._unanswered = Counter[str]()  # POSTs, which may yet take effect
         self._seen: set[str] = set()
         self.left: dict[str, str] = {}  # records that may exist, each with the reason
+        self.refusal: FabricError | None = None  # of the latest removal's DELETE
         self.abandoned: list[str] = []  # by earlier runs
         self.busy: list[str] = []  # other runs' that may be going on
 
@@ -94,11 +95,11 @@ class Scratch:
 
     def remove(self, name: str) -> bool:
         """Returns whether it is gone, and otherwise leaves the reason in `left`."""
-        self.left[name] = "it is still there after its DELETE"
+        self.left[name], self.refusal = "it is still there after its DELETE", None
         try:
             self.delete(name)
         except FabricError as error:
-            self.left[name] = error.problem
+            self.left[name], self.refusal = error.problem, error
         if is_gone := soon(lambda: not self.get(name)):
             del self.left[name]
         return is_gone

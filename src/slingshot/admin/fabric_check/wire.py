@@ -34,12 +34,14 @@ class Wire(TlsClient):
         self._quotes = quotes
         self._tokens: set[str] = set()
         self.status = 0  # of the latest reply
+        self.is_json = False
         self.quirks: set[str] = set()
         self.fabric = Fabric(config, rest=self)
 
     def request(self, *arguments: Any, **options: Any) -> Response:
         response = super().request(*arguments, **options)
-        self.status, document = response.status, json_object(response) or {}
+        self.status, document = response.status, json_object(response)
+        self.is_json, document = document is not None, document or {}
         if (token := document.get("sessionToken")) and isinstance(token, str):
             self._tokens |= {token, json.dumps(token)[1:-1].replace("/", r"\/")}
         if document.get("nextPageLink"):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from slingshot import __version__
 from slingshot.admin.findings import Finding, Status, ok
+from slingshot.admin.verify import reach
 from slingshot.admin.verify.plugins import Fault, Kind, on_nodes
 from slingshot.admin.verify.survey import Survey
 from slingshot.slurm import hostlists
@@ -18,19 +19,23 @@ class Fleet:
     def __init__(self, survey: Survey, faults: dict[Fault, list[str]]) -> None:
         self._survey, self.faults = survey, faults
         self.unchecked = survey.unchecked()
-        unsound = (names for fault, names in faults.items() if fault.kind is not Kind.DOUBTFUL)
-        self.sound = set(survey.tasks).difference(*unsound)
+
+    @property
+    def sound(self) -> set[str]:
+        unsound = (names for fault, names in self.faults.items() if fault.kind is not Kind.DOUBTFUL)
+        return set(self._survey.tasks).difference(*unsound)
 
     def findings(self, *, all_needed: bool) -> Iterator[Finding]:
         """With `all_needed`, a node that could not be checked is a failure."""
-        if self.sound:
-            count = f"{len(self.sound):,} of {counted(len(self._survey.wanted), 'node')}"
-            yield ok("plugins", f"version {__version__}, set up as on this host, is on {count}")
-            yield ok("reach", f"a daemon and the fabric manager are reached from {count}")
+        if sound := self.sound:
+            count = f"{len(sound):,} of {counted(len(self._survey.wanted), 'node')}"
+            yield ok("plugins", f"version {__version__}, with a sound line, is on {count}")
+            said = reach.answers(self._survey.tasks[name] for name in sound)
+            yield ok("reach", f"a daemon and the fabric manager{said} are reached from {count}")
         checked = self._survey.tasks.keys() - self._with(Kind.UNCHECKED)
         status = Status.FAILURE if all_needed or not checked else Status.WARNING
         milder = {Kind.DOUBTFUL: Status.WARNING, Kind.UNCHECKED: status}
-        for (kind, detail, remedy, _), names in self.faults.items():
+        for (kind, detail, remedy, *_), names in self.faults.items():
             yield on_nodes(f"nodes.{kind}", milder.get(kind, Status.FAILURE), detail, remedy, names)
         reasons = sorted(self.unchecked.items(), key=lambda pair: -len(pair[1]))
         if rest := [name for _, names in reasons[_MAX_REASONS:] for name in names]:
@@ -47,11 +52,22 @@ class Fleet:
     def _with(self, kind: Kind) -> set[str]:
         return {n for fault, names in self.faults.items() if fault.kind is kind for n in names}
 
-    def place_for(self, size: int) -> tuple[str, set[str]] | None:
-        """A partition with so many sound nodes, and all the other nodes."""
-        nodes = self._survey.nodes
-        for partition, most in self._survey.partitions.items():
-            inside = {name for name in self.sound if self._survey.may_use(name, partition)}
+    def place_for(self, size: int) -> tuple[dict[str, str], set[str]] | None:
+        """sbatch's options for so many nodes that may be sound, and all the other nodes.
+
+        The job gets one node of as many as possible of the groups that need a launch.
+        """
+        survey, faults = self._survey, self.faults.items()
+        groups = [names for fault, names in faults if fault.needs_launch]
+        bad = (n for f, n in faults if f.kind is not Kind.DOUBTFUL and not f.needs_launch)
+        usable, places = set(survey.tasks).difference(*bad), []
+        for partition, most in survey.partitions.items():
+            inside = {name for name in usable if survey.may_use(name, partition)}
             if size <= min(len(inside), most or size):
-                return partition, nodes.keys() - inside
-        return None
+                wanted = [min(found) for names in groups if (found := inside.intersection(names))]
+                places.append((wanted[:size], partition, inside))
+        if not places:
+            return None
+        wanted, partition, inside = max(places, key=lambda place: len(place[0]))
+        options = {"partition": partition} | ({"nodelist": ",".join(wanted)} if wanted else {})
+        return options, survey.nodes.keys() - inside

@@ -1,7 +1,7 @@
 """Judges each node's plugin by what its task reported, and names the nodes by their fault."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from enum import StrEnum, auto
 from pathlib import Path
@@ -27,6 +27,9 @@ from slingshot.slurm.run import show_config
 from slingshot.slurm.versions import release_in
 from slingshot.text import counted, printable
 
+_CREDENTIALS = "auth", "munge_socket", "daemon_user"
+_OTHER_KEYS = [key for key in PluginSettings._fields if key not in (*_CREDENTIALS, "problems")]
+
 
 class Kind(StrEnum):
     MISSING = auto()
@@ -44,6 +47,7 @@ class Fault(NamedTuple):
     detail: str
     remedy: str
     still_works: bool = False
+    needs_launch: bool = False  # only a grant to an srun on such a node shows if it works
 
 
 class Reference(NamedTuple):
@@ -77,8 +81,15 @@ def plugin_faults(task: Task, reference: Reference, slurm_version: str) -> Itera
             yield Fault(
                 Kind.DIFFERENT, f"plugstack.conf has a {settings.problems[0].problem}", align
             )
-        elif changes := _differences(settings, reference.settings):
+            return
+        if changes := _differences(settings, reference.settings, _OTHER_KEYS):
             yield Fault(Kind.DIFFERENT, f"plugstack.conf has {changes}", align, still_works=True)
+        if changes := _differences(settings, reference.settings, _CREDENTIALS):
+            remedy = (
+                f"{align}; if it is meant to differ, it passes once verify's job has one of them, "
+                "and our plugin serves a step launched there"
+            )
+            yield Fault(Kind.DIFFERENT, f"plugstack.conf has {changes}", remedy, needs_launch=True)
     elif task.file_marks is None:
         yield Fault(Kind.MISSING, f"{reference.path} does not exist", update)
     elif not (built := task.file_marks.get("slingshot-built-for-slurm")):
@@ -104,17 +115,36 @@ def nodes_by_fault(
     return dict(sorted(found.items()))
 
 
+def after_launches(
+    faults: Mapping[Fault, list[str]], served: Collection[str]
+) -> dict[Fault, list[str]]:
+    """`served` are the nodes whose srun got a grant. Each speaks for those with its fault."""
+    remedy = "none if that is meant: a step launched from such a node got its grant"
+    return {
+        Fault(Kind.DOUBTFUL, fault.detail, remedy, still_works=True)
+        if fault.needs_launch and any(name in served for name in names)
+        else fault: names
+        for fault, names in faults.items()
+    }
+
+
+def launchers(tasks: Iterable[Task]) -> list[str]:
+    """One node for each version and line of the plugin."""
+    last_first = sorted(tasks, key=lambda task: task.node, reverse=True)
+    return sorted({tuple(task.plugin): task.node for task in last_first}.values())
+
+
 def on_nodes(check: str, status: Status, detail: str, remedy: str, names: list[str]) -> Finding:
     hostlist = hostlists.fold(names)
     detail = f"{detail} on {counted(len(names), 'node')}: {hostlist}"
     return Finding(check, status, detail, remedy, {"nodes": hostlist, "count": len(names)})
 
 
-def _differences(theirs: PluginSettings, ours: PluginSettings) -> str:
+def _differences(theirs: PluginSettings, ours: PluginSettings, keys: Collection[str]) -> str:
     return ", ".join(
         f"{key}={_shown(value)} (here {_shown(wanted)})"
         for key, value, wanted in zip(PluginSettings._fields, theirs, ours, strict=True)
-        if key != "problems" and value != wanted
+        if key in keys and value != wanted
     )
 
 

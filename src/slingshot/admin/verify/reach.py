@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from slingshot.admin import task_url
 from slingshot.admin.verify.plugins import Fault, Kind
 from slingshot.admin.verify.task import NO_BASH, Task
 from slingshot.config import Config
@@ -22,8 +23,6 @@ _CURL = {
     "60": ("its certificate is not trusted", _TRUST),
     "77": ("task_cacert holds no certificate", _TRUST),
 }
-# A proxy or a gateway says these. Any other status will do, as the request has no token.
-_NOT_PASSED_ON = "407", "502", "503", "504"
 
 
 def nodes_by_fault(tasks: Iterable[Task], config: Config) -> dict[Fault, list[str]]:
@@ -32,6 +31,12 @@ def nodes_by_fault(tasks: Iterable[Task], config: Config) -> dict[Fault, list[st
         for fault in *_daemon_faults(task), *_fm_faults(task, config):
             found[fault].append(task.node)
     return dict(sorted(found.items()))
+
+
+def answers(tasks: Iterable[Task]) -> str:
+    """What the fabric manager said to those that reached it."""
+    statuses = sorted({task.fm[2:] for task in tasks if task.fm.startswith("0 ")})
+    return f" (HTTP {', '.join(statuses)} to a GET with no token)" if statuses else ""
 
 
 def _daemon_faults(task: Task) -> Iterator[Fault]:
@@ -60,13 +65,17 @@ def _fm_faults(task: Task, config: Config) -> Iterator[Fault]:
     elif not has_curl and not answer:
         detail = f"{where} takes a connection, but TLS and HTTP are untested, for lack of curl"
         yield Fault(Kind.DOUBTFUL, detail, get_curl, still_works=True)
-    elif status != "0" or answer in _NOT_PASSED_ON:
+    elif status != "0" or task_url.is_error(int(answer)):
         cause, remedy = _CURL.get(status, (f"curl's error {status}", "check fm_url"))
         if not has_curl:
             cause, remedy = answer, _ROUTE
         elif status == "0":
-            cause, remedy = f"HTTP {answer}", "check the gateway in front of the fabric manager"
+            cause, remedy = f"HTTP {answer}", task_url.CHECK_SERVER
         if task.proxy:
             cause += f"; {task.proxy} is set"
             remedy = f"libfabric obeys it: name the host in no_proxy, or unset it; else {remedy}"
         yield Fault(Kind.NO_FM, f"cannot reach {where} ({printable(cause)})", remedy)
+    elif task_url.is_astray(int(answer)):
+        remedy = f"{task_url.CHECK_PATH}; `verify --multicast` settles it"
+        detail = f"{where} answers HTTP {answer}, {task_url.DOUBT},"
+        yield Fault(Kind.DOUBTFUL, detail, remedy, still_works=True)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from slingshot import __version__, probe
+from slingshot.admin import task_url
 from slingshot.admin.findings import Finding, Status, failure, from_error, ok, skipped
 from slingshot.admin.verify import hint, plugins, reach
 from slingshot.admin.verify.fleet import UNCHECKED, Fleet
@@ -20,7 +21,7 @@ from slingshot.admin.verify.job import (
 )
 from slingshot.admin.verify.signals import Signals
 from slingshot.admin.verify.survey import Survey
-from slingshot.admin.verify.task import URL, Task, arguments_for
+from slingshot.admin.verify.task import TOKEN, URL, Task, arguments_for
 from slingshot.admin.verify.variables import check_variables
 from slingshot.admin.verify.waiting import wait
 from slingshot.config import Config
@@ -56,6 +57,14 @@ class Request(NamedTuple):
     whole_survey: bool = False  # whether a node that it cannot check is a failure
 
 
+def _on_nodes(check: str, faults: dict[plugins.Fault, list[str]]) -> list[Finding]:
+    statuses = {True: Status.WARNING, False: Status.FAILURE}
+    return [
+        plugins.on_nodes(check, statuses[fault.still_works], fault.detail, fault.remedy, names)
+        for fault, names in faults.items()
+    ]
+
+
 class Verification:
     """Each stage returns what it saw, or raises SlingshotError."""
 
@@ -69,6 +78,8 @@ class Verification:
         self._placement = request.placement
         self._shunned: Collection[str] = ()
         self._cannot_launch: set[str] = set()  # nodes whose srun is known to get no grant
+        self._plugin_faults: dict[plugins.Fault, list[str]] = {}
+        self._served: set[str] = set()  # nodes whose srun has got one of ours
         self._blocked: dict[str, str] = {}  # why what needs a stage is skipped
         self._config = config
         self._request = request
@@ -110,6 +121,7 @@ class Verification:
             finally:
                 with self._signals.held():
                     self._clean_up()
+        self._judge_plugins()
 
     def _attempt(self, check: str, stage: Stage, needs: str | None) -> None:
         if needs in self._blocked:
@@ -124,6 +136,15 @@ class Verification:
                 self.try_again.add(check)
             self._blocked[check] = f"needs {check}"
             self.findings.append(from_error(check, error, _DOCTOR))
+
+    def _judge_plugins(self) -> None:
+        """Comes last, as the launches decide some of it, but is listed where it was seen."""
+        if self.fleet:
+            self.fleet.faults = plugins.after_launches(self.fleet.faults, self._served)
+            self.findings[1:1] = self.fleet.findings(all_needed=self._request.whole_survey)
+        elif faults := plugins.after_launches(self._plugin_faults, self._served):
+            at = [finding.check for finding in self.findings].index("reach")
+            self.findings[at:at] = _on_nodes("plugins", faults)
 
     def _clean_up(self) -> None:
         survey = self._request.survey
@@ -161,9 +182,8 @@ class Verification:
             tasks = survey.tasks.values()
             faults = plugins.nodes_by_fault(tasks, self._reference, survey.nodes)
             self.fleet = fleet = Fleet(survey, faults | reach.nodes_by_fault(tasks, self._config))
-            self.findings += fleet.findings(all_needed=request.whole_survey)
         if place := fleet.place_for(self._nodes):
-            self._placement, self._shunned = self._placement | {"partition": place[0]}, place[1]
+            self._placement, self._shunned = self._placement | place[0], place[1]
         else:
             self._blocked["survey"] = f"needs {self._nodes} sound nodes, idle and in one partition"
         return []
@@ -198,37 +218,42 @@ class Verification:
     def _check_plugins(self) -> str | list[Finding]:
         """A plugin that still works is only a warning here, as an update may be under way."""
         nodes = {} if all(task.plugin for task in self.tasks) else list_nodes()
-        faults = plugins.nodes_by_fault(self.tasks, self._reference, nodes)
-        sound = f"each node has version {__version__}, set up as on this host"
-        return self._on_nodes("plugins", faults) or sound
+        self._plugin_faults = faults = plugins.nodes_by_fault(self.tasks, self._reference, nodes)
+        self._rule_out(faults)
+        return [] if faults else f"each node has version {__version__}, set up as on this host"
 
     def _check_reach(self) -> str | list[Finding]:
-        faults = reach.nodes_by_fault(self.tasks, self._config)
-        sound = f"each node reaches every daemon, and the fabric manager at {self._config.fm_url}"
-        return self._on_nodes("reach", faults) or sound
+        self._rule_out(faults := reach.nodes_by_fault(self.tasks, self._config))
+        manager = f"the fabric manager at {self._config.fm_url}{reach.answers(self.tasks)}"
+        return _on_nodes("reach", faults) or f"each node reaches every daemon, and {manager}"
 
-    def _on_nodes(self, check: str, faults: dict[plugins.Fault, list[str]]) -> list[Finding]:
-        findings = []
-        for (kind, detail, remedy, still_works), names in faults.items():
-            status = Status.WARNING if still_works else Status.FAILURE
-            findings.append(plugins.on_nodes(check, status, detail, remedy, names))
-            if not still_works and kind not in (plugins.Kind.NO_FM, plugins.Kind.UNREADABLE_CA):
+    def _rule_out(self, faults: dict[plugins.Fault, list[str]]) -> None:
+        for fault, names in faults.items():
+            only_for_ranks = fault.kind in (plugins.Kind.NO_FM, plugins.Kind.UNREADABLE_CA)
+            if not (fault.still_works or fault.needs_launch or only_for_ranks):
                 self._cannot_launch.update(names)
-        return findings
 
     def _start_step_from_node(self) -> str | list[Finding]:
+        """The last of its steps is left running."""
         assert self.job
-        node = min({task.node for task in self.tasks} - self._cannot_launch, default=None)
-        if not node:
+        nodes = plugins.launchers(t for t in self.tasks if t.node not in self._cannot_launch)
+        if not nodes:
             why = self._blocked["node_step"] = "needs a node whose plugin reaches a daemon"
             return list(skipped(why, "node_step"))
-        try:
-            self.tasks = self.job.start_step_from(node, self._launch_seconds)
-        except StepFailed as error:
+        for node in nodes:
             remedy = f"batch scripts need srun on {node}, and a plugin there that gets grants"
-            raise SlingshotError(f"on {node}, {error}", remedy=remedy) from None
+            try:
+                self.tasks = self.job.start_step_from(node, self._launch_seconds)
+            except StepFailed as error:
+                raise SlingshotError(f"on {node}, {error}", remedy=remedy) from None
+            if not any(task.variables[TOKEN] for task in self.tasks):
+                raise SlingshotError(f"a step launched from {node} got no token", remedy=remedy)
+            if not self._is_stocks:
+                self._served.add(node)
+            if node != nodes[-1]:
+                self.job.end_step(self._launch_seconds)
         self._step = self.tasks[0].step
-        return f"step {self.job.id}.{self._step} was launched from {node}, as by a batch script"
+        return f"a step was launched from {', and one from '.join(nodes)}, as by a batch script"
 
     def _record(self) -> Record:
         record = self._fabric.get(str(self.name))
@@ -274,7 +299,9 @@ class Verification:
             )
         except probe.ProbeError as error:
             remedy = "check --members and --vni, and that this host can reach fm_url"
-            if not request.members:
+            if task_url.is_astray(error.status):
+                remedy = task_url.CHECK_PATH
+            elif error.status and not request.members:
                 remedy = (
                     "a real fabric manager may refuse made-up members: give --members and --vni"
                 )
