@@ -82,10 +82,10 @@ enum slingshot_status slingshot_ask(const struct slingshot_client *client,
         snprintf(key, sizeof key, "run-%08x%08x", (unsigned)getpid(), (unsigned)slingshot_now_ms());
     int used = snprintf(
         lines, sizeof lines,
-        "op=%s\njob=%" PRIu32 "\nstep=%s\nnodes=%" PRIu32 "\nrestart=%" PRIu32 "\nmode=%s\n%s%s",
+        "op=%s\njob=%" PRIu32 "\nstep=%s\nnodes=%" PRIu32 "\nrestart=%" PRIu32 "\nmode=%s\n%s%s%s",
         is_grant ? "grant" : "ready", step->job, key, step->nodes, step->restart,
         step->require ? "require" : "auto", is_grant && ask->is_ready ? "ready=1\n" : "",
-        ask->is_chosen ? "chosen=1\n" : "");
+        ask->is_chosen ? "chosen=1\n" : "", ask->sees_trial ? "trial=1\n" : "");
     if (ask->addrs)
         snprintf(lines + used, sizeof lines - (size_t)used, "addrs=%" PRIu32 "\n", ask->addrs);
 

@@ -14,6 +14,7 @@ struct slingshot_ask {
     struct slingshot_wait wait; /* its seconds include waited_ms */
     bool may_be_small;          /* ask once; if no daemon serves this cluster, skip it */
     bool is_chosen;             /* the job itself said --hwcoll, so a trial may serve it */
+    bool sees_trial;
 
     /* Zero at first. */
     bool is_left_to_stock;           /* the last call was refused in favour of Slurm's own plugin */

@@ -30,9 +30,9 @@
 
 #define WITHOUT "slingshot: running without hardware collectives: "
 #define REQUIRED "slingshot: hardware collectives are required but not available: "
-#define MPIRUN_REASON                                                                              \
-    "Open MPI's mpirun has none for the ranks on its own node; start the program with srun, or "   \
-    "with `slingshot-admin run -- mpirun ...`"
+#define USE_SRUN                                                                                   \
+    "Open MPI's mpirun has none for the ranks on its own node; start the program with srun"
+#define MPIRUN_REASON USE_SRUN ", or with `slingshot-admin run -- mpirun ...`"
 
 enum mode { MODE_UNSET, MODE_AUTO, MODE_OFF, MODE_REQUIRE };
 
@@ -166,6 +166,7 @@ static enum slingshot_status ask_daemon(char *reason, size_t size)
     slingshot_number(getenv("SLURM_RESTART_COUNT"), &srun.step.restart);
     srun.step.require = srun.mode == MODE_REQUIRE;
     srun.ask.is_chosen = srun.mode != MODE_UNSET;
+    srun.ask.sees_trial = stock_is_active();
 
     int64_t start_ms = slingshot_now_ms();
     enum slingshot_status status =
@@ -298,17 +299,28 @@ static bool is_mpirun_too_small(void)
     return ask_daemon(reason, sizeof reason) == SLINGSHOT_SKIPPED;
 }
 
+static void fail_mpirun(const char *message)
+{
+    char line[SLINGSHOT_ERROR_SIZE];
+    snprintf(line, sizeof line, "error: %s", message);
+    slurm_error("%s", message);
+    mpirun_repeat(line);
+    exit(1); /* no step exists yet */
+}
+
 /* No grant of the step's own could reach the ranks on mpirun's node, so none is asked for. */
 static void prepare_mpirun_step(void)
 {
     srun.for_mpirun = true;
+    if (stock_serves(mpirun_nodes(options_most_nodes()))) {
+        if (srun.mode == MODE_REQUIRE)
+            fail_mpirun(REQUIRED USE_SRUN);
+        return;
+    }
     if (mpirun_take_grant(&srun.grant, srun.borrowed_step) || is_off() || is_mpirun_too_small())
         return;
-    if (srun.mode == MODE_REQUIRE) {
-        slurm_error(REQUIRED MPIRUN_REASON);
-        mpirun_repeat("error: " REQUIRED MPIRUN_REASON);
-        exit(1); /* no step exists yet */
-    }
+    if (srun.mode == MODE_REQUIRE)
+        fail_mpirun(REQUIRED MPIRUN_REASON);
     /* The default min_nodes says nothing about the threshold, and small jobs must stay silent. */
     if (srun.settings.min_nodes > 1) {
         slurm_info(WITHOUT MPIRUN_REASON);

@@ -251,6 +251,7 @@ class StepRequest(NamedTuple):
     wait: Wait | None = None  # None unless it may wait
     has_other_daemon: bool = False  # its client would turn to that, if this one gave up
     is_chosen: bool = False  # the job itself said --hwcoll=auto or require
+    sees_trial: bool = False  # its client has found fm_url in SwitchParameters
 
     @property
     def will_ask_again(self) -> bool:

@@ -1,6 +1,7 @@
 """srun and `run` while SwitchParameters has fm_url. tests/stock adds Slurm's own plugin."""
 
-from tests.support.site import reasons_in, tasks_in
+from slingshot.model import VARIABLES
+from tests.support.site import reasons_in, tasks_in, write_script
 
 NAME = "FI_CXI_COLL_JOB_ID"
 
@@ -24,8 +25,17 @@ def test_only_small_jobs_that_ask_are_served(make_site):
     assert "only srun's steps of 3 nodes or more" in reasons_in(result)[0]
     inside = {"SLURM_JOB_ID": str(small)}
     result = site.admin("run", "--", site.show_env, env=inside)
-    assert tasks_in(result.stdout) == [{}]
-    assert "give --hwcoll=auto or --hwcoll=require" in result.stderr
+    assert (tasks_in(result.stdout), result.stderr) == ([{}], "")
+    # As a task of a step that Slurm's own plugin has served.
+    theirs = dict.fromkeys(VARIABLES, "theirs")
+    for options in [], ["--hwcoll=require"]:
+        task = {"SLURM_JOB_ID": str(large), **theirs}
+        result = site.admin("run", *options, "--", site.show_env, env=task)
+        assert (tasks_in(result.stdout), result.stderr) == ([theirs], "")
+    orted = write_script(site.directory / "orted", "#!/bin/sh\n")
+    assert site.step(large, "--hwcoll=auto", orted).stderr == ""
+    refused = site.step(large, "--hwcoll=require", orted, check=False)
+    assert reasons_in(refused)[0].endswith("start the program with srun")
     assert site.writes() == []
 
     for result in (

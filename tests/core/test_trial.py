@@ -100,10 +100,9 @@ def test_a_record_that_it_has_made_in_place_of_ours_is_kept(it):
     assert "prod-1" in it.sim.jobs()
 
 
-@pytest.mark.parametrize("doubt", ["resized", "older_than_settings"])
-def test_the_record_of_a_job_that_it_may_once_have_served_is_not_taken_over(it, doubt):
+def test_the_record_of_a_job_that_has_shrunk_is_not_taken_over(it):
     it.sim.plant("prod-1")
-    getattr(it.slurm, doubt).add(1)
+    it.slurm.resized.add(1)
     assert refusal(it, 1, is_chosen=True).code == Code.STOCK_PLUGIN
     it.sweep()
     assert not it.service.ledger.entries
@@ -111,6 +110,7 @@ def test_the_record_of_a_job_that_it_may_once_have_served_is_not_taken_over(it, 
 
 def test_a_second_daemon_serves_the_first_ones_job(it, make_trial):
     second = make_trial(it.sim)
+    second.slurm.older_than_settings.add(1)  # as after `scontrol reconfigure`
     assert it.grant(1, is_chosen=True).token == second.grant(1, 1, is_chosen=True).token
 
 
@@ -138,6 +138,14 @@ def test_the_switch_lifts_the_share_and_adopts_its_records(make_trial):
     assert {str(name) for name in it.service.ledger.entries} == {"prod-1", "prod-2"}
 
 
+def test_a_step_that_sees_a_trial_begin_need_not_wait_for_a_sweep(it):
+    it.slurm.stock_plugin_active = False
+    it.sweep()
+    it.slurm.stock_plugin_active = True
+    it.slurm.set(1, nodes=8)
+    assert refusal(it, 1, is_chosen=True, sees_trial=True).code == Code.STOCK_PLUGIN
+
+
 @pytest.mark.parametrize("slurm_is_down", [False, True])
 def test_not_even_force_deletes_its_records(it, slurm_is_down):
     it.sim.plant("prod-1")
@@ -148,7 +156,7 @@ def test_not_even_force_deletes_its_records(it, slurm_is_down):
     config = replace(it.config, state_dir=it.state_dir)
 
     def plan(target):
-        _, decisions = ManualRelease(config, it.slurm, force=True).plan(target, lambda: "prod")
+        _, decisions = ManualRelease(config, it.slurm, force=True).plan(target, lambda: None)
         return {one.name: one.action for one in decisions}
 
     assert plan(None) == {"prod-2": Action.DELETE}

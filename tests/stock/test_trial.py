@@ -114,6 +114,16 @@ def test_trial_switch_and_back(site):
     site.wait_until_tidy()
 
 
+def test_its_records_are_safe_while_slurm_is_down(site):
+    site.start_daemon()
+    job = site.allocate("-N3")
+    grant_of(site, job, 3)
+    site.cluster.stop_controller()
+    assert site.admin("release", "--all", "--force").returncode == 0
+    assert "Our records: none" in site.admin("status").stdout
+    assert list(site.sim.jobs()) == [f"prod-{job}"]
+
+
 def test_a_job_that_shrank_keeps_its_record_to_itself(site):
     site.start_daemon()
     job = site.allocate("-N3")

@@ -23,7 +23,7 @@ from slingshot.errors import (
     UsageError,
 )
 from slingshot.events import Deleter, Reclaimed
-from slingshot.model import RecordName, cluster_of
+from slingshot.model import Cluster, RecordName, cluster_of
 from slingshot.protocol.client import Client
 from slingshot.protocol.wire import ReplyStatus
 from slingshot.slurm import Slurm
@@ -97,7 +97,7 @@ class ManualRelease:
         self._survey: Survey | None = None  # that the plan rests on
 
     def plan(
-        self, target: Target, remembered_cluster: Callable[[], str | None]
+        self, target: Target, remembered_cluster: Callable[[], Cluster | None]
     ) -> tuple[str, list[Decision]]:
         """Returns the cluster's name too. `remembered_cluster` stands in for a silent Slurm."""
         try:
@@ -108,20 +108,17 @@ class ManualRelease:
         except SlurmError as error:
             if not self._force or (isinstance(target, WrittenJob) and target.element is not None):
                 raise SlurmError(f"deleted nothing, because Slurm must be asked: {error}") from None
-            known = self._slurm.known_cluster
-            if not (named := known.name if known else remembered_cluster()):
+            if not (known := self._slurm.known_cluster or remembered_cluster()):
                 raise SlurmError(
                     "deleted nothing: even --force needs the cluster's name, and neither Slurm "
                     f"nor this host's daemon gave it: {error}"
                 ) from None
-            cluster = named
+            cluster = known.name
             if isinstance(target, OddRecord):
                 return cluster, self._plan_odd(target, _UNCHECKED.reason)
-            names, may_be_stocks = (
-                self._list_unchecked(target, cluster),
-                self._core.ledger.may_be_stocks,
-            )
-            verdicts = {n: LEFT_TO_STOCK if may_be_stocks(n) else _UNCHECKED for n in names}
+            is_stocks = partial(self._core.ledger.may_be_stocks, is_trial=known.stock_plugin_active)
+            names = self._list_unchecked(target, cluster)
+            verdicts = {name: LEFT_TO_STOCK if is_stocks(name) else _UNCHECKED for name in names}
         decisions = [self._decide(name, verdicts[name]) for name in sorted(verdicts)]
         return cluster, [one for one in decisions if target or one.code is not Why.STOCK_PLUGIN]
 

@@ -41,6 +41,7 @@ from slingshot.cli.progress import progress_bar
 from slingshot.config import Config, load_config
 from slingshot.core.deletion import Why
 from slingshot.errors import Code, Refused, TryAgain
+from slingshot.model import Cluster
 from slingshot.protocol import discovery
 from slingshot.protocol.client import Client
 from slingshot.protocol.health import ask_all
@@ -100,14 +101,17 @@ def _target(args: argparse.Namespace) -> Target:
 def _absence(target: Target, cluster: str) -> str:
     if isinstance(target, OddRecord):
         return f"the fabric manager has no record named {target}"
-    return f"cluster {cluster} has " + (f"no record for {target}" if target else "no records")
+    return f"cluster {cluster} has " + (
+        f"no record for {target}" if target else "no records of ours"
+    )
 
 
-def _cluster_of_local_daemon(args: argparse.Namespace, config: Config) -> str | None:
+def _cluster_of_local_daemon(args: argparse.Namespace, config: Config) -> Cluster | None:
     # --server could name another cluster's daemon.
     local = options.overrides(args)._replace(server=None).apply(discovery.local_daemon(config))
     (answer,) = ask_all(Client(local), "status")
-    return answer.document.get("cluster")
+    name = answer.document.get("cluster")
+    return Cluster(name, frozenset(), answer.document["stock_plugin_active"]) if name else None
 
 
 def _line(decision: Decision, dry_run: bool) -> str:

@@ -243,8 +243,8 @@ class Grants:
                     step.run.reading = step.run.confirmation = None
 
     async def _check_trial(self, request: StepRequest) -> None:
-        if self._core.is_trial:
-            # fm_url may have left slurm.conf since the last sweep.
+        if self._core.is_trial or request.sees_trial:
+            # fm_url may have left or entered slurm.conf since the last sweep.
             with suppress(RuntimeError):  # with no thread to ask, the last answer stands
                 await done(self._core.slurm.recheck_cluster())
             _check_choice(self._core.slurm.cluster(), request)

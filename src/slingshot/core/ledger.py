@@ -66,8 +66,6 @@ class Ledger:
         """Checks that the ledger was kept for this cluster's controllers."""
         with self._lock:
             old, self._home = self._home, cluster
-            if old.stock_plugin_active != cluster.stock_plugin_active:
-                self._changed()
             if _place(old) == _place(cluster):
                 return
             if (old.name, old.source) != (cluster.name, cluster.source):
@@ -85,9 +83,10 @@ class Ledger:
     def has(self, name: RecordName, token: str) -> bool:
         return bool((entry := self.entries.get(name)) and entry.has_token(token))
 
-    def may_be_stocks(self, name: RecordName) -> bool:
-        """Slurm's own plugin uses only plain names. Before `serve`, this goes by the file."""
-        return self._home.stock_plugin_active and not name.run and name not in self.entries
+    def may_be_stocks(self, name: RecordName, is_trial: bool = False) -> bool:
+        """Slurm's own plugin uses only plain names. `is_trial` stands in for a silent Slurm."""
+        is_trial = is_trial or self._home.stock_plugin_active
+        return is_trial and not name.run and name not in self.entries
 
     def entry_of(self, job: int, run: int) -> Entry | None:
         """It may be called before `serve`."""
@@ -134,7 +133,6 @@ class Ledger:
             document = {
                 "version": VERSION,
                 **_place(self._home),
-                **({"trial": True} if self._home.stock_plugin_active else {}),
                 "established": self.is_established,
                 "highest_id": self.highest_id,
                 "records": {str(name): entry[:4] for name, entry in self.entries.items()},
@@ -160,8 +158,7 @@ class Ledger:
             raise ValueError
         cluster = document["cluster"]
         controllers = {host: str(address) for host, address in document["controllers"].items()}
-        is_trial = document.get("trial") is True
-        self._home = Cluster(cluster, frozenset(), is_trial, document["source"], controllers)
+        self._home = Cluster(cluster, frozenset(), False, document["source"], controllers)
         for text, (owner, submitted, token_hash, threshold) in document["records"].items():
             if name := RecordName.parse(text, cluster):
                 self.entries[name] = Entry(int(owner), int(submitted), token_hash, int(threshold))

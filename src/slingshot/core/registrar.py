@@ -193,11 +193,9 @@ class Registrar:
 
     def _refuse_if_stocks(self, name: RecordName, job: Job) -> None:
         """The job is too small for Slurm's own plugin now, but may not always have been."""
-        slurm, is_possible = self._core.slurm, self._core.is_trial and not name.run
-        if is_possible and (
-            slurm.may_have_shrunk(job.leader) or slurm.may_predate_settings(job.leader)
-        ):
-            raise left_to_stock(slurm.cluster())
+        core = self._core
+        if core.is_trial and not name.run and core.slurm.may_have_shrunk(job.leader):
+            raise left_to_stock(core.slurm.cluster())
 
     def _refuse_if_over(self, step: Step, run: Identity) -> None:
         known = self._core.runs.get(run.name.job)

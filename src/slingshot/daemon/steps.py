@@ -139,6 +139,7 @@ def _read(uid: int, message: Message) -> StepRequest:
         wait,
         message.get("progress") == "1",
         message.get("chosen") == "1" or message.get("mode") == "require",
+        message.get("trial") == "1",
     )
 
 

@@ -16,6 +16,8 @@ from slingshot.protocol.health import (
 from slingshot.slurm.plugstack import PluginSettings
 from slingshot.text import counted, user_name
 
+_STOCK = " That leaves out any steps that Slurm's own plugin has served."
+
 
 class Topic(StrEnum):
     """The codes of the notes in `explain --json`."""
@@ -98,7 +100,7 @@ def account_for(
         user_name(leader.owner) if leader else latest.user if latest else None,
         leader.state if leader else None,
         view.listed.nodes if leader else latest.nodes if latest else None,
-        _summary(own_steps, len(waiting), answers),
+        _summary(own_steps, len(waiting), answers) + _STOCK * (view.stock_threshold is not None),
         steps,
         notes,
         runs,
@@ -127,11 +129,7 @@ def _obstacles(view: SlurmView, answers: list[Answer], plugin: PluginSettings) -
         if pause := answer.document.get("pause"):
             yield Note(Topic.PAUSED, f"The daemon at {answer.server} is {describe_pause(pause)}.")
     if view.stock_threshold is not None:
-        yield Note(
-            Topic.TRIAL,
-            f"This software is {describe_trial(view.stock_threshold)}. "
-            "What Slurm's own plugin gave the job is not shown here.",
-        )
+        yield Note(Topic.TRIAL, f"This software is {describe_trial(view.stock_threshold)}.")
     if not view.listed:
         return
     if view.listed.leader.state in PENDING_STATES:

@@ -52,6 +52,8 @@ class _Job(NamedTuple):
     cluster: str
     leader: int
     nodes: int
+    is_trial: bool
+    is_left_to_stock: bool
 
 
 class Step:
@@ -84,8 +86,9 @@ class Step:
         """Returns the status that a shell would give."""
         # A step holds nothing until its command takes an address, so a signal may end us here.
         grant = None if self._mode is Mode.OFF else self._obtain()
+        stale = () if self._is_served_by_stock() else VARIABLES
         environment = {
-            name: value for name, value in callers_environment().items() if name not in VARIABLES
+            name: value for name, value in callers_environment().items() if name not in stale
         }
         if grant:
             environment |= grant.environment()
@@ -98,6 +101,10 @@ class Step:
             environment[INHERITED_WAIT] = str(min(math.ceil(self._wait), MAX_WAIT_SECONDS))
         release = partial(self._release, grant) if grant else None
         return launch.supervise(command, environment, afterwards=release)
+
+    def _is_served_by_stock(self) -> bool:
+        """In a trial, we may be a task of a step that Slurm's own plugin has served."""
+        return bool(self._job and self._job.is_left_to_stock) and _has_variables()
 
     def _obtain(self) -> Grant | None:
         """None means that the command runs without collectives."""
@@ -129,11 +136,14 @@ class Step:
             self._site = within(deadline, find, _slurm_is_slow(deadline))
             deadline = self._waiter.begin(self._site, deadline.spent)
         site, required = self._site, self._mode is Mode.REQUIRE
-        if (self._mode or site.default) is Mode.OFF:
+        is_off = (self._mode or site.default) is Mode.OFF
+        if is_off and not _has_variables():
             return None
         job = self._job = self._job or within(
             deadline, partial(_look_up, self._job_id), _slurm_is_slow(deadline)
         )
+        if is_off or self._is_served_by_stock() or (job.is_trial and not self._mode):
+            return None
         if job.nodes >= site.min_nodes or self._is_large_enough:
             return self._ask(site, job, deadline, required and self._waiter.is_first_or_last)
         return self._ask_for_small_job(site, job) if required else None
@@ -158,7 +168,7 @@ class Step:
     ) -> Grant | None:
         mode, holder = self._mode or Mode.AUTO, self._waiter.holder
         step = {"job": job.leader, "step": self._key, "nodes": job.nodes, "mode": mode}
-        step["chosen"] = int(bool(self._mode))
+        step |= {"chosen": int(bool(self._mode)), "trial": int(job.is_trial)}
         asked = site._replace(server=(holder,)) if holder else site
         reply, server = _exchange(
             asked,
@@ -202,6 +212,10 @@ def parse_addrs(text: str) -> int:
     return int(text) if re.fullmatch(r"[0-9]{1,10}", text) and int(text) <= MAX_ID else 0
 
 
+def _has_variables() -> bool:
+    return all(name in os.environ for name in VARIABLES)
+
+
 def _deadline(site: PluginSettings) -> Deadline:
     return Deadline(site.timeout_ms / 1000, RUNNING)
 
@@ -221,7 +235,9 @@ def _look_up(job: int) -> _Job:
     if not found.holds_nodes:
         problem = f"job {job} (SLURM_JOB_ID) is not running: {_OUTSIDE}"
         raise UsageError(problem, remedy=_GO_INSIDE)
-    return _Job(cluster, found.leader.leader, found.nodes)
+    known = slurm.cluster()
+    trial = known.stock_plugin_active, known.leaves_to_stock(found.nodes)
+    return _Job(cluster, found.leader.leader, found.nodes, *trial)
 
 
 def _exchange(

@@ -1,6 +1,7 @@
 """Asks the fabric manager, Slurm and the daemons side by side. Any of them may be down."""
 
 from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 
 from slingshot.admin.status.records import OurRecord, Readings, Usage, describe, usage_by_cluster
@@ -13,7 +14,7 @@ from slingshot.core.reconcile import Reconciler
 from slingshot.errors import FabricError, SlurmError
 from slingshot.model import Record, RecordName, describe_trial
 from slingshot.protocol.client import Client
-from slingshot.protocol.health import DaemonHealth, ask_all, health_of
+from slingshot.protocol.health import Answer, DaemonHealth, ask_all, health_of
 from slingshot.slurm import Slurm, nodes
 
 # None for a record of Slurm's own plugin.
@@ -64,7 +65,7 @@ def gather(
     status = Status(pool_share=config.pool_share)
     answers = SYSTEM.background(lambda: ask_all(find_daemons(), "status"), "daemons")
     counted = SYSTEM.background(lambda: _count_resources(config, slurm, status), "nodes")
-    found = _read_records(config, slurm, status.errors, progress) if config.fm_url else None
+    found = config.fm_url and _read_records(config, slurm, status.errors, progress, answers)
     counted.result()
     status.daemons = [health_of(answer) for answer in answers.result()]
     named_by_daemons = (daemon.cluster for daemon in status.daemons if daemon.cluster)
@@ -89,7 +90,7 @@ def _count_resources(config: Config, slurm: Slurm, status: Status) -> None:
 
 
 def _read_records(
-    config: Config, slurm: Slurm, errors: Errors, progress: Progress
+    config: Config, slurm: Slurm, errors: Errors, progress: Progress, daemons: Future[list[Answer]]
 ) -> tuple[Readings, Describe] | None:
     """None if the fabric manager gave no listing. Without Slurm, no record is judged."""
     core = Context(config, state_path(config), slurm=slurm, progress=progress)
@@ -107,10 +108,12 @@ def _read_records(
 
     def row(name: RecordName, reading: Record | FabricError) -> OurRecord | None:
         record = reading if isinstance(reading, Record) else None
-        if reconciler.is_stocks(survey, name) if survey else core.ledger.may_be_stocks(name):
-            return None
         if not survey:
-            return describe(config, name, record, None, None)
+            is_trial = any(one.document.get("stock_plugin_active") for one in daemons.result())
+            is_stocks = core.ledger.may_be_stocks(name, is_trial)
+            return None if is_stocks else describe(config, name, record, None, None)
+        if reconciler.is_stocks(survey, name):
+            return None
         verdict = reconciler.judge(survey, name, survey.proves(name, record))
         is_strange = name in survey.strangers  # then our job with that id is not its job
         job = None if is_strange else survey.jobs[name.job]
