@@ -216,6 +216,8 @@ def test_the_wrapper_is_advised_only_where_it_is_needed(
         advice = "/slingshot-notify\n"
     assert advice.format(prefix) in admin("install").out
     assert (str(conf) in (prefix / SHARE / "slingshot-epilog").read_text()) == moved
+    monkeypatch.setenv("SLURM_CONF", str(slurm_dir / "absent"))
+    assert actions(admin("install", "--json"))["slingshot-epilog"] == "unchanged"
 
 
 @pytest.mark.parametrize(

@@ -71,7 +71,10 @@ def run(args: argparse.Namespace) -> int:
     usual = default_slurm_conf(args.slurm_prefix), CACHED_CONF
     moved = None if slurm.conf in usual else slurm.conf
     texts = samples.render(prefix, config_file, config, arguments, args.slurm_prefix, moved)
-    installation = Installation(prefix)
+    installation, wrapper = Installation(prefix), prefix / SHARE / EPILOG
+    may_be_in_use = not slurm.conf or str(wrapper) in epilog_programs(slurm.settings)
+    if may_be_in_use and not slurm.line and wrapper in installation.removable():
+        texts[EPILOG] = wrapper.read_text()  # it knows a way to the daemon that we cannot see
     with progress_bar("Compiling the plugin"):
         built = build.compile_plugin(args.slurm_prefix)
         command = launcher.launcher_for_this_python()
