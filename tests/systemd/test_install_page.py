@@ -53,14 +53,15 @@ class Administrator:
     def follow(self, language, text):
         for example, ours in self.values.items():
             text = text.replace(example, ours)
-        {"sh": self._type, "ini": self._edit}[language](text)
+        {"sh": self.type, "ini": self._edit}[language](text)
 
-    def _type(self, text):
+    def type(self, text):
         keep = '{ export -p; declare -p PREFIX; umask -p; echo cd "$PWD"; } >/root/shell'
         result = self.host.run("bash", "-exc", f". /root/shell\n{text}\n{keep}", timeout=900)
         self.output += result.stdout
         if "restart slurm" in text:
             wait_for(self._nodes_are_back, "the nodes to register", 90)
+        return result.stdout
 
     def _nodes_are_back(self):
         shown = self.host.run("scontrol", "show", "nodes", check=False).stdout
@@ -124,12 +125,10 @@ def test_the_page_installs_tries_switches_goes_back_and_removes(supplies, route,
         for language, text in blocks_for(route, site):
             if "/spank_slingshot/d" in text:
                 # The worst moment to remove it.
-                host.run("slingshot-admin", "pause", "--reason", "new cables")
+                administrator.type("slingshot-admin pause --reason cables")
             administrator.follow(language, text)
             if "install -m 644" in text and "/etc/cron.d" in text:
-                stages = json.loads(host.run("slingshot-admin", "verify", "--json").stdout)[
-                    "checks"
-                ]
+                stages = json.loads(administrator.type("slingshot-admin verify --json"))["checks"]
                 assert {one["id"]: one["status"] for one in stages}["end_hint"] == "ok"
 
         line = f"optional {prefix}/lib/slurm-slingshot/spank_slingshot.so server=node:6825"
