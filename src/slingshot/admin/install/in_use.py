@@ -46,8 +46,8 @@ def _uses(doomed: set[str], conf: Path, settings: Mapping[str, str]) -> Iterator
         # Only the shell knows which slingshot-notify a relative path or a variable leads to.
         if goes(*scripts, *calls) or not all(map(Path.is_absolute, calls)):
             yield (
-                f"take EpilogSlurmctld={program}, which runs {NOTIFY}, out of slurm.conf, and run "
-                "`scontrol reconfigure`"
+                f"take EpilogSlurmctld={program}, which runs {NOTIFY}, out of slurm.conf and run "
+                "`scontrol reconfigure`; from a script of your own, take out only that call"
             )
     if settings.get("switchtype", "").endswith("slingshot_hwcoll"):
         yield "restore SwitchType on a drained cluster, as docs/switch.md says"
