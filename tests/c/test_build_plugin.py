@@ -63,7 +63,7 @@ def test_plugin_exports_only_spank_symbols(built):
     listing = subprocess.check_output(
         ["nm", "-D", "--defined-only", built / "spank_slingshot.so"], text=True
     )
-    hooks = ["init", "init_post_opt", "local_user_init", "task_init", "exit"]
+    hooks = ["init", "init_post_opt", "local_user_init", "user_init", "task_init", "exit"]
     assert {line.split()[-1] for line in listing.splitlines()} == {
         *("plugin_name", "plugin_type", "plugin_version", "spank_plugin_version"),
         *(f"slurm_spank_{hook}" for hook in hooks),
