@@ -11,6 +11,7 @@ import pytest
 
 from slingshot.admin.install import build
 from slingshot.admin.install.manifest import MANIFEST
+from slingshot.admin.install.manifest import File, Installation
 from slingshot.admin.install.samples import LIB, SHARE
 from slingshot.cli.main import main
 from slingshot.config import load_config
@@ -195,6 +196,20 @@ def test_a_second_run_drops_nothing(admin, prefix, slurm_dir, capsys):
     assert arguments("--server", "e:7") == "server=e:7 default=off min_nodes=8 daemon_user=me"
     assert main(["config", "check"]) == 0
     assert f"  {line.format(8)}\n" in capsys.readouterr().out
+    assert "no server= with port" not in admin("install").err
+    config.write_text("listen=:9 hwcoll_num_nodes=8")
+    assert "no server= with port 9" in admin("install").err
+
+
+def test_a_wrapper_keeps_its_address_until_there_is_a_line(admin, prefix, slurm_dir):
+    (slurm_dir / "slurm.conf").touch()
+    wrapper = File(b"#!/bin/sh\nslingshot-notify server=a:6825\n", 0o755)
+    Installation(prefix).install({f"{SHARE}/slingshot-epilog": wrapper})
+    output = admin("install", "--json")
+    assert actions(output)["slingshot-epilog"] == "unchanged"
+    assert "keeps its own server=" in output.out
+    (slurm_dir / "plugstack.conf").write_text("optional /x/spank_slingshot.so server=a:6825")
+    assert actions(admin("install", "--json"))["slingshot-epilog"] == "replaced"
 
 
 @pytest.mark.parametrize(

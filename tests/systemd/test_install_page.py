@@ -48,7 +48,7 @@ class Administrator:
 
     def __init__(self, host, values):
         self.host, self.values, self.output = host, values, ""
-        host.write("/root/shell", "cd /root/source\n")
+        host.write("/root/shell", "cd /root/source; umask 077\n")
 
     def follow(self, language, text):
         for example, ours in self.values.items():
@@ -56,7 +56,9 @@ class Administrator:
         {"sh": self.type, "ini": self._edit}[language](text)
 
     def type(self, text):
-        keep = '{ export -p; declare -p PREFIX; umask -p; echo cd "$PWD"; } >/root/shell'
+        keep = (
+            '{ export -p; declare -p PREFIX ${LINE+LINE}; umask -p; echo cd "$PWD"; } >/root/shell'
+        )
         result = self.host.run("bash", "-exc", f". /root/shell\n{text}\n{keep}", timeout=900)
         self.output += result.stdout
         if "restart slurm" in text:
@@ -120,7 +122,7 @@ def test_the_page_installs_tries_switches_goes_back_and_removes(supplies, route,
         fm = rig.simulator(auth="OAUTH", mtls=False)
         url = prepare(host, fm, supplies, site == KINDS[2])
         before = files_of(host)
-        values = {FM_URL: url, "ctl1": "node", "=/usr/lib": f"={prefix}/lib", **SIZES}
+        values = {FM_URL: url, "ctl1": "node", "/usr/lib/": f"{prefix}/lib/", **SIZES}
         administrator = Administrator(host, values)
         for language, text in blocks_for(route, site):
             if "/spank_slingshot/d" in text:

@@ -72,9 +72,15 @@ def run(args: argparse.Namespace) -> int:
     moved = None if slurm.conf in usual else slurm.conf
     texts = samples.render(prefix, config_file, config, arguments, args.slurm_prefix, moved)
     installation, wrapper = Installation(prefix), prefix / SHARE / EPILOG
-    may_be_in_use = not slurm.conf or str(wrapper) in epilog_programs(slurm.settings)
-    if may_be_in_use and not slurm.line and wrapper in installation.removable():
-        texts[EPILOG] = wrapper.read_text()  # it knows a way to the daemon that we cannot see
+    present = wrapper.read_text() if wrapper in installation.removable() else ""
+    # It knows a way to the daemon that a new one could not find.
+    if present and not slurm.line and ("server=" in present or not slurm.conf):
+        texts[EPILOG] = present
+        if "server=" in present:
+            warnings.append(
+                f"{wrapper} keeps its own server=, as this host's plugstack.conf lacks the "
+                "plugin's line; add that, and run install again"
+            )
     with progress_bar("Compiling the plugin"):
         built = build.compile_plugin(args.slurm_prefix)
         command = launcher.launcher_for_this_python()

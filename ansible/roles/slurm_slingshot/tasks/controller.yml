@@ -46,7 +46,6 @@
         remote_src: true
         dest: "{{ slingshot_slurm_dir }}/hwcoll.lua"
         mode: "0644"
-      register: __slingshot_ours
 
     - name: Write a job_submit.lua that loads it, unless there is one
       ansible.builtin.copy:
@@ -74,8 +73,17 @@
         - __slingshot_script.content | b64decode is not search(__slingshot_patterns.loads_lua)
           or __slingshot_script.content | b64decode is search(__slingshot_patterns.overrides_lua)
 
+    - name: Compare the ages of the two scripts
+      ansible.builtin.stat:
+        path: "{{ item }}"
+        follow: true
+      loop: ["{{ slingshot_slurm_dir }}/hwcoll.lua", "{{ __slingshot_theirs }}"]
+      register: __slingshot_ages
+
     - name: Touch job_submit.lua, the only file that slurmctld watches
       ansible.builtin.file:  # noqa: risky-file-permissions (they are the site's)
         path: "{{ __slingshot_theirs }}"
         state: touch
-      when: __slingshot_ours is changed and __slingshot_created is not changed
+      when:
+        - __slingshot_script.content | default('') | b64decode is search(__slingshot_patterns.loads_lua)
+        - __slingshot_ages.results[0].stat.mtime | default(0) > __slingshot_ages.results[1].stat.mtime

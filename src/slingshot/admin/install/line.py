@@ -34,8 +34,14 @@ def plugin_arguments(
         *_set_authentication(arguments, config_file, config, slurm),
         *_set_threshold(arguments, config_file, config, slurm),
     ]
-    problems = parse_arguments(f"{key}={text}" for key, text in arguments.items()).problems
-    return arguments, [*warnings, *(f"the line has a {problem}" for problem in problems)]
+    parsed = parse_arguments(f"{key}={text}" for key, text in arguments.items())
+    ports = {server.port for server in parsed.server}
+    if not servers and config_file.exists() and ports and config.listen.port not in ports:
+        warnings.append(
+            f"the line in use has no server= with port {config.listen.port}, on which this "
+            "host's daemon listens; correct it, unless that port is forwarded"
+        )
+    return arguments, [*warnings, *(f"the line has a {problem}" for problem in parsed.problems)]
 
 
 def _default_servers(config: Config, sample: PluginLine | None) -> tuple[Address, ...]:
