@@ -10,8 +10,7 @@ from pathlib import Path
 import pytest
 
 from slingshot.admin.install import build
-from slingshot.admin.install.manifest import MANIFEST
-from slingshot.admin.install.manifest import File, Installation
+from slingshot.admin.install.manifest import MANIFEST, File, Installation
 from slingshot.admin.install.samples import LIB, SHARE
 from slingshot.cli.main import main
 from slingshot.config import load_config
