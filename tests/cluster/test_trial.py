@@ -1,7 +1,11 @@
 """srun and `run` while SwitchParameters has fm_url. tests/stock adds Slurm's own plugin."""
 
+import pytest
+
 from slingshot.model import VARIABLES
 from tests.support.site import reasons_in, tasks_in, write_script
+
+pytestmark = pytest.mark.slurm
 
 NAME = "FI_CXI_COLL_JOB_ID"
 
