@@ -108,7 +108,8 @@ def test_retry_after_is_read_alike_on_every_release(retry_after, headers, second
 
 
 def test_retry_after_may_be_a_date_and_holds_for_one_reply(retry_after):
-    date = int(time.time()) + 200
+    coarse_clock = 5  # CLOCK_REALTIME_COARSE, which C's time() reads. It lags by up to a tick
+    date = int(time.clock_gettime(coarse_clock)) + 200
     seconds = retry_after({"Retry-After": formatdate(date, usegmt=True)})
     assert date - time.time() <= seconds <= 200
     assert retry_after({}) == 0

@@ -113,7 +113,8 @@ def test_no_text_changes_a_jobs_details(name, comment, batch, suspended, stepmgr
         details = describe_job(1)
     # The text of --batch comes just before the flag. It can raise doubt, but not hide the flag.
     in_doubt = batch is not None and "StepMgrEnabled=Yes" in name + batch + comment
-    assert details._replace(stepmgr=None) == ("1", "RUNNING", "0", suspended, 0, None, 2, 15)
+    expected = "1", "RUNNING", "0", suspended, 0, None, 2, 15, False
+    assert details._replace(stepmgr=None) == expected
     assert details.stepmgr == stepmgr or (in_doubt and details.stepmgr)
 
 
