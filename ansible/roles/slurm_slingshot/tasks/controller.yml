@@ -86,4 +86,5 @@
         state: touch
       when:
         - __slingshot_script.content | default('') | b64decode is search(__slingshot_patterns.loads_lua)
-        - __slingshot_ages.results[0].stat.mtime | default(0) > __slingshot_ages.results[1].stat.mtime
+        # The copy keeps the package's mtime.
+        - __slingshot_ages.results[0].stat.ctime | default(0) > __slingshot_ages.results[1].stat.mtime
