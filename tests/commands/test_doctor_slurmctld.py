@@ -105,7 +105,10 @@ def test_script_with_a_lower_cap_rejects_valid_jobs(probe):
 def test_chained_script_that_is_never_reached(licensed, probe):
     (ours := licensed.cluster.directory / "hwcoll.lua").write_text(SHIPPED)
     verdict = probe(f'function slurm_job_submit() error("boom") end dofile("{ours}").chain()')
-    assert re.match("warning: .*exempt this user.*a Lua error in slurmctld's log", verdict)
+    if licensed.run("sbatch", "--test-only", "--wrap=true", check=False).returncode:
+        assert re.match("failure: a Lua error in job_submit.lua rejects jobs.*boom", verdict)
+    else:
+        assert re.match("warning: .*exempt this user.*a Lua error in slurmctld's log", verdict)
 
 
 def test_script_of_the_sites_alone(probe):

@@ -62,6 +62,9 @@ def _judge(config: Config) -> Finding:
         return _wrong_threshold(least, "lower", too_high=False)
     if reply.ours:
         return ok(_CHECK, f"it gives licences from {least} nodes up, and does not tell its quota")
+    if "Lua function execution failed" in reply.rejection:  # older releases only log that
+        detail = f"a Lua error in job_submit.lua rejects jobs: {reply.rejection}"
+        return failure(_CHECK, detail, "mend the script")
     if reply.rejection:
         # By the site's own script, perhaps, before ours could run.
         raise Unavailable(f"could not be tested, as the test job is rejected: {reply.rejection}")
