@@ -169,12 +169,12 @@ def test_nothing_is_released_until_the_last_task_ends(site, daemon):
 
 
 def test_record_outlives_the_epilog_while_cancelled_tasks_still_run(site):
-    # On SIGTERM each task goes on joining, until Slurm kills it after KillWait.
+    # On SIGTERM each task goes on joining for a while. It ends before Slurm has to kill it, since
+    # 24.11's step manager sometimes hangs after that, which would strand the shared cluster.
     ready, report = site.directory / "ready", site.directory / "report"
-    join = f"while :; do {site.join}; [ $? = 9 ] && echo refused || echo joined; sleep 0.1; done"
-    text = (
-        f"#!/bin/sh\ntrap '{join} >> {report}' TERM\ntouch {ready}\nwhile :; do sleep 0.1; done\n"
-    )
+    join = f"{site.join}; [ $? = 9 ] && echo refused || echo joined; sleep 0.1"
+    linger = f"for _ in $(seq 12); do {join}; done >> {report}; exit"
+    text = f"#!/bin/sh\ntrap '{linger}' TERM\ntouch {ready}\nwhile :; do sleep 0.1; done\n"
     task = write_script(site.directory / "task", text)
     site.daemons[0].stop()
     site.config(hwcoll_addrs_per_job=100)
