@@ -6,10 +6,10 @@ from pathlib import Path
 from slingshot import probe
 from slingshot.config import Config
 from slingshot.errors import ConfigError
+from slingshot.fabric.replies import MULTICASTS_PATH
 from slingshot.native.rest import Rest
 
-_PATH = "/fabric/collectives/multicasts"
-CHECK_PATH = f"check the scheme, port and path in fm_url: tasks add {_PATH} to it"
+CHECK_PATH = f"check the scheme, port and path in fm_url: tasks add {MULTICASTS_PATH} to it"
 CHECK_SERVER = "check fm_url, the fabric manager's log, and any gateway in front of it"
 DOUBT = "so its path is probably wrong, unless it answers so to any GET with no token"
 
@@ -25,7 +25,7 @@ def is_astray(status: int) -> bool:
 
 def call_as_task(config: Config, timeout: float) -> int:
     """Returns the status of a call from this host, with no proxy and no client certificate."""
-    url = f"{config.fm_url}{_PATH}"
+    url = f"{config.fm_url}{MULTICASTS_PATH}"
     ca = Path(config.task_cacert) if config.task_cacert not in (None, "yes") else None
     if ca and not os.path.exists(ca):
         raise ConfigError(f"task_cacert, {ca}, is not on this host")

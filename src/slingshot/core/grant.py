@@ -25,6 +25,7 @@ from slingshot.core.step import Step
 from slingshot.errors import Code, FabricError, Refused, SlurmError, SlurmSetupError
 from slingshot.events import RunFacts
 from slingshot.fabric import MAX_REGISTRATIONS
+from slingshot.fabric.replies import MULTICASTS_PATH
 from slingshot.logs import Trouble
 from slingshot.model import NEXT_STEP, Cluster, Grant, Job, RecordName, StepRequest, step_number
 from slingshot.native.slots import Slot
@@ -55,7 +56,7 @@ def make_grant(
     why_fewer: str | None = None,
     threshold: int = 0,
 ) -> Grant:
-    url = f"{config.fm_url}/fabric/collectives/multicasts"
+    url = f"{config.fm_url}{MULTICASTS_PATH}"
     sizes = addrs, threshold or config.hwcoll_num_nodes
     return Grant(str(name), step, token, url, *sizes, config.task_cacert, why_fewer)
 

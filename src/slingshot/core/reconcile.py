@@ -137,6 +137,8 @@ class Reconciler:
 
     def is_stocks(self, survey: Survey, name: RecordName) -> bool:
         """For counting. A small job's record may be another daemon's, so it counts as ours."""
+        if not survey.is_trial:
+            return False
         job = survey.jobs[name.job]
         is_small = job.holds_nodes and not self._slurm.cluster().leaves_to_stock(job.nodes)
         return self.judge(survey, name, True).code is Why.STOCK_PLUGIN and not is_small

@@ -11,6 +11,7 @@ from slingshot.model import MAX_ID, Record
 from slingshot.native.rest import FM_URL, Response
 from slingshot.text import printable
 
+MULTICASTS_PATH = "/fabric/collectives/multicasts"  # tasks call it, under fm_url
 JOBS_PATH = "/fabric/collectives/jobs"
 
 _IS_IT_THE_API = f"check that {FM_URL} leads to its API"

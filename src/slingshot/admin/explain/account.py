@@ -6,7 +6,7 @@ from enum import StrEnum, auto
 
 from slingshot.admin.explain.evidence import SlurmView, Step, merge_steps
 from slingshot.admin.explain.runs import RunAccount, merge_run_accounts
-from slingshot.model import PENDING_STATES, Mode, RecordName, describe_trial
+from slingshot.model import PENDING_STATES, Mode, RecordName
 from slingshot.protocol.health import (
     Answer,
     WaitingStep,
@@ -100,7 +100,7 @@ def account_for(
         user_name(leader.owner) if leader else latest.user if latest else None,
         leader.state if leader else None,
         view.listed.nodes if leader else latest.nodes if latest else None,
-        _summary(own_steps, len(waiting), answers) + _STOCK * (view.stock_threshold is not None),
+        _summary(own_steps, len(waiting), answers) + (_STOCK if view.trial else ""),
         steps,
         notes,
         runs,
@@ -128,8 +128,8 @@ def _obstacles(view: SlurmView, answers: list[Answer], plugin: PluginSettings) -
             yield Note(Topic.DISABLED, f"The daemon at {answer.server} grants nothing: {reason}.")
         if pause := answer.document.get("pause"):
             yield Note(Topic.PAUSED, f"The daemon at {answer.server} is {describe_pause(pause)}.")
-    if view.stock_threshold is not None:
-        yield Note(Topic.TRIAL, f"This software is {describe_trial(view.stock_threshold)}.")
+    if view.trial:
+        yield Note(Topic.TRIAL, f"This software is {view.trial}.")
     if not view.listed:
         return
     if view.listed.leader.state in PENDING_STATES:

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, field
 
 from slingshot.errors import Code, Refused, SlingshotError, SlurmError
-from slingshot.model import Job
+from slingshot.model import Job, describe_trial
 from slingshot.protocol.health import Answer
 from slingshot.protocol.wire import ReplyStatus
 from slingshot.slurm.commands import SlurmCommands
@@ -23,7 +23,7 @@ class SlurmView:
     element: str | None = None
     started: float | None = None
     error: str | None = None
-    stock_threshold: int | None = None  # in a trial
+    trial: str | None = None  # which jobs are served, while Slurm's own plugin has fm_url
 
 
 @dataclass
@@ -57,7 +57,8 @@ def ask_slurm(written: WrittenJob) -> SlurmView:
     try:
         cluster = slurm.cluster()
         view.cluster = cluster.name
-        view.stock_threshold = cluster.stock_threshold if cluster.stock_plugin_active else None
+        if cluster.stock_plugin_active:
+            view.trial = describe_trial(cluster.stock_threshold)
         if located := locate(written):
             view.job, view.element, view.started = located
             view.listed = slurm.job(view.job)

@@ -227,7 +227,8 @@ def _slurm_is_slow(deadline: Deadline) -> SlurmError:
 
 def _look_up(job: int) -> _Job:
     slurm = SlurmCommands(own_jobs_only=True)
-    cluster = slurm.cluster().name
+    known = slurm.cluster()
+    cluster = known.name
     if (home := os.environ.get("SLURM_CLUSTER_NAME") or cluster).lower() != cluster:
         problem = f"job {job} is on cluster {home}, but this is {cluster}"
         raise Refused(Code.WRONG_CLUSTER, problem)
@@ -235,7 +236,6 @@ def _look_up(job: int) -> _Job:
     if not found.holds_nodes:
         problem = f"job {job} (SLURM_JOB_ID) is not running: {_OUTSIDE}"
         raise UsageError(problem, remedy=_GO_INSIDE)
-    known = slurm.cluster()
     trial = known.stock_plugin_active, known.leaves_to_stock(found.nodes)
     return _Job(cluster, found.leader.leader, found.nodes, *trial)
 

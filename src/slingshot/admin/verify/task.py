@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from slingshot.config import Config
 from slingshot.errors import SlingshotError
+from slingshot.fabric.replies import MULTICASTS_PATH
 from slingshot.model import VARIABLES
 from slingshot.probe import PROXY_VARIABLES
 from slingshot.slurm.plugstack import INHERITED_WAIT
@@ -98,7 +99,7 @@ class Task(NamedTuple):
 
 def arguments_for(plugin: str, servers: str, config: Config) -> list[str]:
     """`servers` are for a node whose plugin names none."""
-    url = urlsplit(f"{config.fm_url}/fabric/collectives/multicasts")
+    url = urlsplit(f"{config.fm_url}{MULTICASTS_PATH}")
     port = url.port or (443 if url.scheme == "https" else 80)
     fm = url.geturl(), url.hostname or "", str(port), " ".join(PROXY_VARIABLES[url.scheme])
     return [plugin, config.task_cacert or "", servers, *fm]
