@@ -2,8 +2,6 @@
 
 import json
 import re
-import subprocess
-import sys
 
 import pytest
 from hypothesis import given, settings
@@ -95,8 +93,8 @@ def test_page_is_self_contained_and_a_jobs_text_stays_text(plan, tmp_path):
     jobs = [*JOBS, ("<script>alert(1)</script>", 1, 2, 4, "main", "bob")]
     assert plan("--html", tmp_path / "plan.html", jobs=jobs)[0] == 0
     page = (tmp_path / "plan.html").read_text()
-    assert page.count("<svg") == 2
-    assert "<td>&lt;script&gt;alert(1)" in page
+    assert page.count("<svg") == 1
+    assert ">&lt;script&gt;alert(1)&lt;/script&gt;</td>" in page
     assert not re.search(r"<script|<link|<img|href=|src=|url\(http", page)
 
 
@@ -118,11 +116,6 @@ def test_mistake_gets_a_message(plan, flags, status, message):
 
 def test_ids_that_a_spreadsheet_made_decimal_are_named_as_the_cause(plan):
     assert "JobID has a dot" in plan(jobs=[("1.0", 0, 1, 4, "", "")])[2]
-
-
-def test_serve_and_cleanup_do_not_import_the_chart_library():
-    code = "import sys, slingshot.cli.serve, slingshot.cli.cleanup; print('pygal' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 
 @settings(max_examples=60, derandomize=True, deadline=None, database=None)

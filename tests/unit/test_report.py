@@ -139,13 +139,13 @@ def test_names_stay_text_in_the_page_and_in_a_spreadsheet(report, tmp_path):
     rows = report("--by=account", "--csv", "--html", page, histories=[[*events, *EVENTS[:1]]])
     cells = {row[0] for row in csv.reader(rows.splitlines()[1:])} - {"physics"}
     assert cells == {name if name[0] == "a" else f"'{name}" for name in names}
-    assert "<td>&lt;script&gt;alert(1)" in page.read_text()
+    assert ">&lt;script&gt;alert(1)&lt;/script&gt;</td>" in page.read_text()
     assert not re.search(r"<script|<link|<img|href=|src=|url\(http", page.read_text())
 
 
 def test_page_has_the_pool_the_outcomes_and_quota_against_use(report, tmp_path):
     report("--html", tmp_path / "page.html")
-    assert (tmp_path / "page.html").read_text().count("<svg") == 3
+    assert (tmp_path / "page.html").read_text().count("<svg") == 1
 
 
 def test_period_without_jobs_is_an_answer(report, tmp_path):

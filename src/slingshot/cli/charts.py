@@ -1,96 +1,99 @@
-"""Draws charts as SVG that needs no script and no other file."""
+"""Draws a chart over time. Only its shape is SVG, so that its text keeps its size on a phone."""
 
 import time
-from typing import Any
+from collections.abc import Iterator, Sequence
+from html import escape
+from itertools import count, groupby
 
-import pygal
-from pygal.style import Style
+from slingshot.cli.sections import Band, TimeChart
+from slingshot.text import counted, duration
 
-from slingshot.cli.sections import BarChart, TimeChart
-
-_FONT = "system-ui, sans-serif"
-_STYLE = Style(
-    background="transparent",
-    plot_background="transparent",
-    foreground="#33414f",
-    foreground_strong="#33414f",
-    foreground_subtle="#c9d1d9",
-    guide_stroke_color="#e3e8ee",
-    major_guide_stroke_color="#e3e8ee",
-    colors=("#1f6fb2", "#d9822b", "#3c9a5f", "#8c98a4"),
-    opacity=".85",
-    opacity_hover=".85",
-    font_family=_FONT,
-    label_font_size=13,
-    major_label_font_size=13,
-    legend_font_size=13,
-    title_font_size=13,
-)
-_TICKS = 5
-
-
-def draw(chart: TimeChart | BarChart) -> str:
-    drawing = _over_time(chart) if isinstance(chart, TimeChart) else _bars(chart)
-    drawing.add_xml_filter(_without_scripts)
-    return str(drawing.render(is_unicode=True))
-
-
-def _options(chart: TimeChart | BarChart, highest: float) -> dict[str, object]:
-    return {
-        "style": _STYLE,
-        "width": 860,
-        "height": 320,
-        "margin": 8,
-        "margin_bottom": 30,  # pygal leaves too little room for a legend of one row
-        "js": [],
-        "disable_xml_declaration": True,
-        "legend_at_bottom": True,
-        "legend_at_bottom_columns": 4,
-        "truncate_label": -1,
-        "truncate_legend": -1,
-        "y_title": chart.unit,
-        "range": (0, max(highest * 1.05, 1)),
-        "order_min": 0,  # whole numbers only
-        "max_scale": 8,
-        "value_formatter": "{:,.0f}".format,
-    }
+STYLE = """
+figure { margin: .6rem 0 .6rem 3.6rem; font-size: .85rem; break-inside: avoid; }
+figure div { position: relative; }
+figure i, figure b, figure svg { position: absolute; height: 100%; }
+figure b { right: calc(100% + .4rem); height: auto; font-weight: 400; line-height: 0;
+  white-space: nowrap; }
+.plot { height: 11rem; margin-top: .7rem; }
+.plot svg { width: 100%; fill: #3b82bd; }
+.plot i { opacity: .3; z-index: 1; }
+.plot .level { position: absolute; width: 100%; border-top: 1px solid #0002; }
+.plot .limit { border-top: 2px dashed #1c2733; }
+.lane { height: .7rem; margin-top: .4rem; background: #f1f5f9; }
+.lane b { top: 50%; }
+figure i { min-width: 3px; }
+.outage { background: #a3160c; }
+.pause { background: repeating-linear-gradient(45deg, #8a5200 0 2px, #ffd98a 2px 5px); }
+.gap { background: #9aa5b1; }
+.times { display: grid; grid-template-columns: repeat(3, 1fr); white-space: nowrap; }
+.times span { padding: .2rem .2rem 0; border-left: 1px solid #9aa5b1; }
+.times span:last-child { position: absolute; right: 0; border: 0; border-right: 1px solid #9aa5b1; }
+figcaption { display: flex; flex-wrap: wrap; gap: 0 1.2rem; margin-top: .4rem; }
+figcaption i { position: static; display: inline-block; width: 1.2rem; height: .7rem; }
+@media (max-width: 40rem) { .times span:nth-child(3) { visibility: hidden; } }
+"""
+_MEANINGS = {
+    "outage": "The fabric manager was down",
+    "pause": "The service was paused",
+    "gap": "Nothing was recorded",
+}
+_SLICES = 400  # bands are rounded outward to these, which bounds their number
 
 
-def _over_time(chart: TimeChart) -> Any:
+def draw(chart: TimeChart) -> str:
     since, highest = chart.points[0][0], max(value for _, value in chart.points)
-    limit = chart.limit if chart.limit and highest >= chart.limit / 4 else None
-    options = _options(chart, max(highest, limit or 0))
-    drawing = pygal.XY(show_dots=False, show_legend=bool(limit), **options | {"margin_right": 50})
-    ends = [*(start for start, _ in chart.points[1:]), chart.until]
-    steps = [
-        (moment - since, value)
-        for (start, value), end in zip(chart.points, ends, strict=True)
-        for moment in (start, end)
-    ]
     span = max(chart.until - since, 1)
-    drawing.add("Reserved", steps, fill=True)
-    if limit:
-        drawing.add("The pool", [(0, limit), (span, limit)])
-    form = "%Y-%m-%d" if span > 10 * 86400 else "%m-%d %H:%M" if span > 600 else "%H:%M:%S"
-    drawing.x_labels = [
-        {"value": offset, "label": time.strftime(form, time.localtime(since + offset))}
-        for offset in (span * tick / _TICKS for tick in range(_TICKS + 1))
+    limit = chart.limit if chart.limit and highest >= chart.limit / 4 else 0
+    top = max(highest, limit, 1)
+    step = next(n * 10**e for e in count() for n in (1, 2, 5) if 5 * n * 10**e >= top)
+    top += -top % step
+    levels = [
+        f'<div class="level" style="bottom:{level / top:.1%}"><b>{level:,}</b></div>'
+        for level in range(0, int(top) + 1, step)
     ]
-    return drawing
+    unit = escape(chart.unit)
+    if limit:
+        levels.append(f'<div class="level limit" style="bottom:{limit / top:.1%}"></div>')
+        unit += f"; the dashed line is the limit of {limit:,}"
+    steps = "".join(f"H{(at - since) / span * 900:.4g}V{top - value}" for at, value in chart.points)
+    shape = (
+        f'<svg viewBox="0 0 900 {top}" preserveAspectRatio="none" role="img" '
+        f'aria-label="{unit}"><path d="M0 {top}{steps}H900V{top}z"/></svg>'
+    )
+    shades, lanes, legend = "", "", ""
+    for kind, meaning in _MEANINGS.items():
+        if bands := [b for b in chart.bands if b.kind == kind and _within(b, since, chart.until)]:
+            marks = "".join(_marks(bands, since, span))
+            length = sum(min(b.until, chart.until) - max(b.since, since) for b in bands)
+            shades += marks
+            lanes += f'<div class="lane"><b>{kind.title()}</b>{marks}</div>'
+            words = f"{meaning}: {counted(len(bands), 'time')}, {duration(length)} in all"
+            legend += f'<span><i class="{kind}"></i> {words}</span>'
+    return (
+        f'<figure>{unit}<div class="plot">{shades}{shape}{"".join(levels)}</div>{lanes}'
+        f'<div class="times">{_times(since, span)}</div><figcaption>{legend}</figcaption></figure>'
+    )
 
 
-def _bars(chart: BarChart) -> Any:
-    highest = max((value for values in chart.series.values() for value in values), default=0)
-    options = _options(chart, highest)
-    drawing = pygal.Bar(x_title=chart.x_title, show_legend=len(chart.series) > 1, **options)
-    drawing.x_labels = list(chart.labels)
-    for name, values in chart.series.items():
-        drawing.add(name, list(values))
-    return drawing
+def _within(band: Band, since: float, until: float) -> bool:
+    return band.since < until and (band.until > since or band.since == since)
 
 
-def _without_scripts(root: Any) -> Any:
-    for parent in list(root.iter()):
-        for script in [child for child in parent if str(child.tag).endswith("script")]:
-            parent.remove(script)
-    return root
+def _marks(bands: Sequence[Band], since: float, span: float) -> Iterator[str]:
+    covered = [False] * _SLICES
+    for band in bands:
+        first = max(int((band.since - since) / span * _SLICES), 0)
+        last = min(int((band.until - since) / span * _SLICES), _SLICES - 1)
+        covered[first : last + 1] = [True] * (last + 1 - first)
+    left = 0.0
+    for is_covered, run in groupby(covered):
+        width = len(list(run)) / _SLICES
+        if is_covered:
+            yield f'<i class="{bands[0].kind}" style="left:{left:.2%};width:{width:.2%}"></i>'
+        left += width
+
+
+def _times(since: float, span: float) -> str:
+    form = "%Y-%m-%d" if span > 10 * 86400 else "%m-%d %H:%M" if span > 600 else "%H:%M:%S"
+    moments = (time.localtime(since + span * third / 3) for third in range(4))
+    return "".join(f"<span>{time.strftime(form, moment)}</span>" for moment in moments)

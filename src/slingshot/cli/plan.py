@@ -23,7 +23,7 @@ from slingshot.cli.output import print_json, print_warnings
 from slingshot.cli.page import page_file, write_page
 from slingshot.cli.period import add_period, check_period
 from slingshot.cli.progress import Show, progress_bar
-from slingshot.cli.sections import print_sections
+from slingshot.cli.sections import print_page
 from slingshot.config import Config, config_path, load_config
 from slingshot.errors import SlingshotError, on_os_error
 from slingshot.slurm import sacct
@@ -51,15 +51,13 @@ def run(args: argparse.Namespace) -> int:
     if not past.has_ids:
         print_warnings(["there is no column JobID, so each row is taken for a whole job"])
     if args.html:
-        title, sections = "A plan for hardware collectives", plan_view.sections(plan)
-        write_page(args.html, title, plan_view.subtitle(plan), plan_view.headlines(plan), sections)
+        write_page(args.html, plan_view.page(plan))
     if args.json:
         print_json(plan)
     elif args.html:
         print(f"wrote {args.html}")
     else:
-        print(f"{plan_view.subtitle(plan)}\n")
-        print_sections(plan_view.sections(plan))
+        print_page(plan_view.page(plan))
     return 0
 
 

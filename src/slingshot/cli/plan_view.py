@@ -6,7 +6,7 @@ from slingshot.admin.plan.outlook import Document
 from slingshot.admin.plan.replay import MAX_REFUSALS_LISTED
 from slingshot.admin.sizing import SPARE_SHARE, TYPICAL_MAX_ADDRS
 from slingshot.cli.period import shown
-from slingshot.cli.sections import BarChart, Listing, Section, TimeChart, percent
+from slingshot.cli.sections import Listing, Page, Section, TimeChart, percent
 from slingshot.text import counted
 
 _REFUSALS_SHOWN = 10
@@ -21,6 +21,11 @@ _LEFT_OUT = {
     "never_ran": "for jobs that never ran or took no time",
     "repeated": "that repeat another",
 }
+
+
+def page(plan: Document) -> Page:
+    title = "A plan for hardware collectives"
+    return Page(title, subtitle(plan), list(sections(plan)), headlines(plan))
 
 
 def subtitle(plan: Document) -> str:
@@ -110,10 +115,6 @@ def _candidates(plan: Document) -> Section:
         for row in found
     ]
     columns = ["Threshold", "Jobs", "Node-hours", "Most at once", "Largest quota", "Advised quota"]
-    shares = {
-        "Node-hours": [100 * row["share_of_node_hours"] for row in found],
-        "Jobs": [100 * row["share_of_jobs"] for row in found],
-    }
     rules = " Jobs that match a rule keep its quota." if plan["settings"]["rules"] else ""
     return Section(
         "Other thresholds",
@@ -121,7 +122,6 @@ def _candidates(plan: Document) -> Section:
             "The share of all work that reaches each threshold, and the largest quota with which "
             f"none of those jobs would have been refused.{rules}",
             Listing(columns, rows, text_columns=0),
-            BarChart([row[0] for row in rows], shares, "Threshold, in nodes", "Share, in %"),
         ],
     )
 

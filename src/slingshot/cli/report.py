@@ -24,7 +24,7 @@ from slingshot.cli.output import print_json, print_warnings
 from slingshot.cli.page import page_file, write_page
 from slingshot.cli.period import add_period, check_period
 from slingshot.cli.progress import progress_bar
-from slingshot.cli.sections import print_sections
+from slingshot.cli.sections import print_page
 from slingshot.config import load_config
 from slingshot.config.state import state_path
 from slingshot.history import FILE_NAME
@@ -52,11 +52,9 @@ def run(args: argparse.Namespace) -> int:
                 sources, args.since, until, args.by, lambda n: show(0, 0, f"read {n:,} jobs")
             )
     if args.html:
-        title, sections = "Use of hardware collectives", view.sections(report)
-        write_page(args.html, title, view.subtitle(report), view.headlines(report), sections)
+        write_page(args.html, view.page(report))
     if not (args.json or args.csv or args.html):
-        print(f"{view.subtitle(report)}\n")
-        print_sections(view.sections(report))
+        print_page(view.page(report))
         return 0
     print_warnings(f"a history may be missing: {problem}" for problem in report["problems"])
     if args.json:

@@ -6,12 +6,11 @@ from collections.abc import Iterator
 
 from slingshot.admin.report.summary import Document
 from slingshot.cli.period import shown
-from slingshot.cli.sections import BarChart, Listing, Section, TimeChart, percent
+from slingshot.cli.sections import Listing, Page, Section, TimeChart, percent
 from slingshot.errors import Code
 from slingshot.history.rows import POOL_SAMPLE_SECONDS
 from slingshot.text import printable
 
-_QUOTAS_DRAWN = 12
 _COUNTS = {
     "asked": "Asked",
     "granted": "Granted",
@@ -37,6 +36,11 @@ _CAUSES: dict[str, str] = {
     Code.QUEUED: "the step gave up while earlier ones were being served",
     Code.INTERNAL: "the daemon met an error",
 }
+
+
+def page(report: Document) -> Page:
+    title = "Use of hardware collectives"
+    return Page(title, subtitle(report), list(sections(report)), headlines(report))
 
 
 def subtitle(report: Document) -> str:
@@ -133,11 +137,9 @@ def _outcomes(report: Document) -> Section:
         "refused": "Refused, and never granted",
     }
     rows = [[label, f"{jobs[key]:,}", _share(jobs[key], jobs)] for key, label in labels.items()]
-    drawn = "used", "unused", "too_short", "refused"
-    bars = BarChart([_COUNTS[key] for key in drawn], {"Jobs": [jobs[k] for k in drawn]}, "", "Jobs")
     note = "Use is sampled at each sweep, so a job that uses addresses only briefly can be missed."
     listing = Listing(["Outcome", "Jobs", "Share"], rows)
-    return Section("Jobs", [listing, bars, note] if jobs["asked"] else ["No job asked."])
+    return Section("Jobs", [listing, note] if jobs["asked"] else ["No job asked."])
 
 
 def _quotas(quotas: list[Document]) -> Section:
@@ -150,16 +152,10 @@ def _quotas(quotas: list[Document]) -> Section:
         "jobs_at_quota": "Jobs at the quota",
     }
     rows = [[f"{row[key]:,}" for key in columns] for row in quotas]
-    drawn = sorted(quotas, key=lambda row: -row["jobs"])[:_QUOTAS_DRAWN]
-    drawn.sort(key=lambda row: row["quota"])
-    series = {
-        columns[key]: [row[key] for row in drawn] for key in ("quota", "p95_peak", "median_peak")
-    }
     return Section(
         "Quota against peak use",
         [
             "The most addresses that each job was seen to use, for jobs that ran long enough.",
             Listing(list(columns.values()), rows, text_columns=0),
-            BarChart([f"Quota {row['quota']:,}" for row in drawn], series, "", "Addresses"),
         ],
     )

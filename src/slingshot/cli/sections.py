@@ -1,8 +1,8 @@
 """The parts of a longer answer, which can be shown on a terminal or in a web page."""
 
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
 from slingshot.cli.output import print_table
 from slingshot.text import printable
@@ -14,25 +14,40 @@ class Listing(NamedTuple):
     text_columns: int = 1  # the columns after these hold numbers
 
 
+class Lines(NamedTuple):
+    """To be pasted, so never wrapped."""
+
+    lines: Sequence[str]
+
+
+class Band(NamedTuple):
+    kind: Literal["outage", "pause", "gap"]
+    since: float
+    until: float
+
+
 class TimeChart(NamedTuple):
     points: Sequence[Sequence[float]]  # the start of each slice of time, and its value
     until: float
     unit: str
     limit: int | None = None  # drawn if the values come near it
+    bands: Sequence[Band] = ()
 
 
-class BarChart(NamedTuple):
-    """The labels must be our own words or numbers, never a user's."""
-
-    labels: Sequence[str]
-    series: Mapping[str, Sequence[float]]
-    x_title: str
-    unit: str
+Part = str | Listing | Lines | TimeChart  # a string is a paragraph
 
 
 class Section(NamedTuple):
     title: str
-    parts: Sequence[str | Listing | TimeChart | BarChart]  # a string is a paragraph
+    parts: Sequence[Part]
+
+
+class Page(NamedTuple):
+    title: str
+    subtitle: str
+    sections: Sequence[Section]
+    headlines: Sequence[tuple[str, str]] = ()  # the figures that matter most, and their meanings
+    notices: Sequence[str] = ()  # what the reader must know before trusting the rest
 
 
 def percent(share: float) -> str:
@@ -42,12 +57,21 @@ def percent(share: float) -> str:
     return ">99.9%" if 0.999 < share < 1 else f"{share:.1%}"
 
 
-def print_sections(sections: Iterable[Section]) -> None:
-    """Charts are left out."""
-    for number, section in enumerate(sections):
-        print(f"{chr(10) if number else ''}{section.title}")
+def print_page(page: Page) -> None:
+    """The title, headlines and charts are left out."""
+    print(printable(page.subtitle, 2000))
+    for notice in page.notices:
+        _print_paragraph(f"Warning: {notice}")
+    for section in page.sections:
+        print(f"\n{printable(section.title)}")
         for part in section.parts:
             if isinstance(part, Listing):
                 print_table(part.columns, part.rows, numbers_from=part.text_columns)
+            elif isinstance(part, Lines):
+                print("".join(f"\n    {printable(line, 2000)}" for line in part.lines), end="\n\n")
             elif isinstance(part, str):
-                print(textwrap.fill(printable(part, 2000), 80, break_on_hyphens=False))
+                _print_paragraph(part)
+
+
+def _print_paragraph(text: str) -> None:
+    print(textwrap.fill(printable(text, 2000), 80, break_on_hyphens=False))
