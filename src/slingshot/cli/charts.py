@@ -54,7 +54,7 @@ def draw(chart: TimeChart) -> str:
     unit = escape(chart.unit)
     if limit:
         levels.append(f'<div class="level limit" style="bottom:{limit / top:.1%}"></div>')
-        unit += f"; the dashed line is the limit of {limit:,}"
+        unit += f" (dashed: limit of {limit:,})"
     steps = "".join(f"H{(at - since) / span * 900:.4g}V{top - value}" for at, value in chart.points)
     shape = (
         f'<svg viewBox="0 0 900 {top}" preserveAspectRatio="none" role="img" '

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator
 
+from slingshot.admin.plan.advice import LEAST_GAIN
 from slingshot.admin.plan.outlook import Document
 from slingshot.admin.plan.replay import MAX_REFUSALS_LISTED
 from slingshot.admin.sizing import SPARE_SHARE, TYPICAL_MAX_ADDRS
 from slingshot.cli.period import shown
-from slingshot.cli.sections import Listing, Page, Section, TimeChart, percent
-from slingshot.text import counted
+from slingshot.cli.sections import Lines, Listing, Page, Part, Section, TimeChart, percent
+from slingshot.text import counted, duration
 
 _REFUSALS_SHOWN = 10
+_WEEK = 7 * 86400
 _OUTCOMES = {
     "served": "Served",
     "refused": "Refused: pool full",
@@ -24,32 +26,23 @@ _LEFT_OUT = {
 
 
 def page(plan: Document) -> Page:
-    title = "A plan for hardware collectives"
-    return Page(title, subtitle(plan), list(sections(plan)), headlines(plan))
-
-
-def subtitle(plan: Document) -> str:
     jobs = counted(plan["outcomes"]["all"]["jobs"], "job")
-    return f"{jobs} from {shown(plan['since'])} to {shown(plan['until'])}"
+    subtitle = f"{jobs} from {shown(plan['since'])} to {shown(plan['until'])}"
+    notices = []
+    if (span := plan["until"] - plan["since"]) < _WEEK:
+        notices.append(f"These jobs span only {duration(span)}, which may miss your busiest time.")
+    return Page("A plan for hardware collectives", subtitle, list(_sections(plan)), notices=notices)
 
 
-def headlines(plan: Document) -> list[tuple[str, str]]:
-    if not plan["settings"]["hwcoll_num_nodes"]:
-        return []
-    outcomes = plan["outcomes"]
-    return [
-        (percent(outcomes["served"]["share_of_node_hours"]), "of node-hours served"),
-        (percent(outcomes["served"]["share_of_jobs"]), "of jobs served"),
-        (f"{outcomes['refused']['jobs']:,}", "jobs refused"),
-        (f"{plan['peak_addresses']:,}", f"peak of {plan['settings']['pool']:,} addresses"),
-    ]
-
-
-def sections(plan: Document) -> Iterator[Section]:
+def _sections(plan: Document) -> Iterator[Section]:
+    if plan["changes"]:
+        yield Section(f"Recommendation: {_action(plan)}", list(_change(plan)))
+    elif plan["recommendation"]:
+        yield Section("Recommendation: change nothing", list(_why_no_change(plan)))
+    else:
+        yield Section("No recommendation", [_why_none(plan)])
     if plan["settings"]["hwcoll_num_nodes"]:
         yield _with_these_settings(plan)
-    else:
-        yield Section("With these settings", ["hwcoll_num_nodes is not set, so no job is served."])
     if plan["settings"]["rules"] and plan["settings"]["hwcoll_num_nodes"]:
         rows = [
             [row["rule"] or "(no rule)", *_numbers(row, "addresses", "served", "refused")]
@@ -60,7 +53,6 @@ def sections(plan: Document) -> Iterator[Section]:
         yield _refused(plan)
     if plan["candidates"]:
         yield _candidates(plan)
-    yield Section("Recommendation", [_recommendation(plan)])
     yield Section("Assumptions", [_assumptions(plan)])
 
 
@@ -81,14 +73,17 @@ def _with_these_settings(plan: Document) -> Section:
         if (part := plan["outcomes"][name])["jobs"] or name != "no_quota"
     ]
     when = f", first on {shown(plan['peak_time'])}" if peak else ""
+    chart = TimeChart(
+        plan["reserved_over_time"], plan["until"], "Addresses reserved", settings["pool"]
+    )
     return Section(
-        "With these settings",
+        "With the present settings",
         [
             f"hwcoll_num_nodes={settings['hwcoll_num_nodes']}, "
             f"hwcoll_addrs_per_job={settings['hwcoll_addrs_per_job']}{rules}.",
             Listing(["Outcome", "Jobs", "Share", "Node-hours", "Share"], rows),
             f"At most {peak:,} of {settings['pool']:,} addresses were reserved at once{when}.",
-            TimeChart(plan["reserved_over_time"], plan["until"], "Addresses", settings["pool"]),
+            *([chart] if peak else []),
         ],
     )
 
@@ -126,21 +121,83 @@ def _candidates(plan: Document) -> Section:
     )
 
 
-def _recommendation(plan: Document) -> str:
-    if best := plan["recommendation"]:
-        return (
-            f"Set hwcoll_num_nodes={best['hwcoll_num_nodes']} and "
-            f"hwcoll_addrs_per_job={best['hwcoll_addrs_per_job']}. That would have left at least "
-            f"{SPARE_SHARE:.0%} of the pool free. It follows HPE's advice that a job's nodes "
-            f"outnumber its addresses, and that it typically needs at most {TYPICAL_MAX_ADDRS}."
-        )
-    if not plan["candidates"]:
-        return "None: no job that may use collectives ran on more than one node."
-    if any(row["advised_quota"] is None for row in plan["candidates"]):
-        return "None: every job that is large enough takes its quota from a rule."
+def _action(plan: Document) -> str:
+    actions = []
+    for key, name in ("hwcoll_num_nodes", "threshold"), ("hwcoll_addrs_per_job", "quota"):
+        if new := plan["changes"].get(key):
+            old = plan["settings"][key]
+            verb = "lower" if new < old else "raise" if old else "set"
+            actions.append(
+                f"{verb} the {name} to {counted(new, 'node') if 'nodes' in key else new}"
+            )
+    return ", and ".join(actions)
+
+
+def _change(plan: Document) -> Iterator[Part]:
+    changes, settings = plan["changes"], plan["settings"]
+    lines = ["# slingshot.conf; then reload the daemon"]
+    lines += [f"{key}={value}" for key, value in changes.items()]
+    if threshold := changes.get("hwcoll_num_nodes"):
+        lines += ["# plugstack.conf, in spank_slingshot's line", f"min_nodes={threshold}"]
+    yield Lines(lines)
+    yield _effect(plan)
+    yield (
+        f"That leaves about {SPARE_SHARE:.0%} of the pool free, or more. HPE advises fewer "
+        f"addresses than a job has nodes, and finds that {TYPICAL_MAX_ADDRS} are typically enough."
+    )
+    old, new = settings["hwcoll_addrs_per_job"], plan["recommendation"]["hwcoll_addrs_per_job"]
+    if new < old:
+        yield f"sacct cannot tell if jobs need more than {new}: see slingshot-admin report."
+    elif new > old > 0:
+        yield f"If Slurm has hwcoll licences, keep them to {settings['pool'] // new:,} or fewer."
+    elif new > old and settings["rules"]:
+        yield "Jobs that match no rule would then get collectives too."
+
+
+def _effect(plan: Document) -> Listing:
+    def column(served: Document, refused: int, peak: int) -> list[str]:
+        return [
+            f"{served['node_hours']:,.0f} ({percent(served['share_of_node_hours'])})",
+            f"{served['jobs']:,} ({percent(served['share_of_jobs'])})",
+            f"{refused:,}",
+            f"{peak:,}",
+        ]
+
+    now, then = plan["outcomes"], plan["with_recommendation"]
+    peak = f"Peak, of {plan['settings']['pool']:,} addresses"
+    rows = zip(
+        ["Node-hours served", "Jobs served", "Jobs refused", peak],
+        column(now["served"], now["refused"]["jobs"], plan["peak_addresses"]),
+        column(then["served"], 0, then["peak_addresses"]),
+        strict=True,
+    )
+    return Listing(["In this period", "Present", "Recommended"], list(rows))
+
+
+def _why_no_change(plan: Document) -> Iterator[str]:
+    served, settings = plan["outcomes"]["served"], plan["settings"]
+    yield (
+        f"The present settings would have served {percent(served['share_of_node_hours'])} of the "
+        "node-hours, and refused no job."
+    )
+    if plan["peak_addresses"] > settings["pool"] * (1 - SPARE_SHARE):
+        yield f"At the peak under {SPARE_SHARE:.0%} of the pool was free, so watch for refusals."
+    if any(row["jobs"] > served["jobs"] for row in plan["candidates"]):
+        yield f"Serving more jobs would add under {LEAST_GAIN:.0%} of work, or cut the quota."
+    by_threshold = {row["hwcoll_num_nodes"]: row["advised_quota"] for row in plan["candidates"]}
+    advised = by_threshold[settings["hwcoll_num_nodes"]]
+    if advised and advised != settings["hwcoll_addrs_per_job"]:
+        yield f"If you do change the quota, {advised} is advised at this threshold."
+
+
+def _why_none(plan: Document) -> str:
+    if all(row["hwcoll_num_nodes"] == 1 for row in plan["candidates"]):
+        return "No job that may use collectives ran on more than one node."
+    less = " without serving less work" if plan["outcomes"]["served"]["jobs"] else ""
+    lower = "Lower the rules' quotas, or keep" if plan["settings"]["rules"] else "Keep"
     return (
-        f"None: no threshold leaves {SPARE_SHARE:.0%} of the pool free. Lower the rules' quotas, "
-        "or keep more jobs out with rules that have Addrs=0."
+        f"No threshold and quota leave {SPARE_SHARE:.0%} of the pool free{less}. {lower} more "
+        "jobs out with rules that have Addrs=0."
     )
 
 

@@ -24,6 +24,7 @@ class Candidate(NamedTuple):
     # None if it does not matter, because every such job has a rule and they all fit.
     largest_quota: int | None
     advised_quota: int | None
+    advised_peak: int  # the most addresses reserved at once, with the advised quota
 
 
 def candidates(
@@ -48,12 +49,6 @@ def candidates(
         events.keep_from(threshold)
         found.append(_candidate(threshold, events, capacity(config)))
     return found
-
-
-def recommend(found: Sequence[Candidate]) -> Candidate | None:
-    """The best balance of serving much of the work and giving each job enough."""
-    usable = [candidate for candidate in found if candidate.advised_quota]
-    return max(usable, key=lambda c: (c.advised_quota or 0) * c.eligible.node_seconds, default=None)
 
 
 class _Events:
@@ -106,4 +101,5 @@ def _candidate(threshold: int, events: _Events, pool: int) -> Candidate:
         return min(((room - by_rule) // jobs for by_rule, jobs in moments if jobs), default=None)
 
     advised = advised_quota(threshold, pool, largest_within)
-    return Candidate(threshold, events.tally(), peak_jobs, largest_within(pool), advised)
+    peak = max(by_rule + jobs * (advised or 0) for by_rule, jobs in moments)
+    return Candidate(threshold, events.tally(), peak_jobs, largest_within(pool), advised, peak)

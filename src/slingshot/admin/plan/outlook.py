@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from slingshot.admin.plan.candidates import Candidate, candidates, recommend
+from slingshot.admin.plan.advice import advise, changed_keys
+from slingshot.admin.plan.candidates import Candidate, candidates
 from slingshot.admin.plan.replay import Replay, Tally, quotas_of, replay
 from slingshot.config import Config
 from slingshot.core.shares import capacity
@@ -33,7 +34,7 @@ def make_plan(
     quotas = quotas_of(config, jobs)
     outcome = replay(config, jobs, quotas, since, until)
     found = candidates(config, jobs, quotas, progress)
-    best = recommend(found)
+    best = advise(config, outcome, found)
     return {
         "since": since,
         "until": until,
@@ -63,7 +64,10 @@ def make_plan(
         ],
         "candidates": [_candidate(candidate, everything) for candidate in found],
         "recommendation": best
-        and {"hwcoll_num_nodes": best.threshold, "hwcoll_addrs_per_job": best.advised_quota},
+        and {"hwcoll_num_nodes": best.threshold, "hwcoll_addrs_per_job": best.quota},
+        "changes": changed_keys(config, best) if best else {},
+        "with_recommendation": best
+        and {"served": _amounts(best.served, everything), "peak_addresses": best.peak},
         "reserved_over_time": [[round(time), peak] for time, peak in outcome.timeline],
     }
 
