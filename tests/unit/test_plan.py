@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from slingshot.admin.plan.outlook import make_plan
 from slingshot.admin.timeline import POINTS, peaks_over_time
 from slingshot.config import parse_config
-from slingshot.slurm.sacct import PastJob, PastJobs
+from slingshot.slurm.past_jobs import PastJob, PastJobs
 from tests.support.cli import run_main
 
 T = 1772359200

@@ -6,7 +6,8 @@ import time
 import pytest
 
 from slingshot.errors import SlingshotError
-from slingshot.slurm.sacct import PastJob, query, read_saved
+from slingshot.slurm.past_jobs import PastJob
+from slingshot.slurm.sacct import query, read_saved
 from tests.support.cluster import write_script
 
 CLEAN = """JobID|Start|End|NNodes|Partition
@@ -80,8 +81,8 @@ def test_every_form_gives_the_same_jobs(form):
         (CLEAN.replace("2026-03-01T10:30:00", "10:30:00"), 'line 3: the Start "10:30:00"'),
         (CLEAN.replace("2026-03-01T11:00:00", "2026-02-30T11:00:00"), "line 2: the End"),
         (CLEAN.replace("T11:00:00", "T09:30:00"), r"line 2: the job ends \(.*\) before it starts"),
-        (CLEAN.replace("1536", "1.23K"), 'line 2: the NNodes "1.23K"'),
-        (CLEAN.replace("1536", "1.536"), 'line 2: the NNodes "1.536"'),
+        (CLEAN.replace("1536", "1.23K"), 'line 2: "1.23K" is not an exact number of nodes'),
+        (CLEAN.replace("1536", "1.536"), 'line 2: "1.536" is not an exact number of nodes'),
         (CLEAN[:-10], "line 3: the header has 5 columns, but this line 3"),
         (CLEAN + "JobID|End|Start|NNodes|Partition\n", "line 4: this header's columns differ"),
         (DEFAULT_LAYOUT.replace("      main", "productio+"), "line 5: sacct has cut the Partition"),
@@ -134,7 +135,8 @@ def test_tasks_of_an_array_that_share_one_id_are_all_counted():
 
 def test_only_the_columns_that_the_settings_need_are_needed():
     past = read(f"NNodes|End|Start\n2|{TEN + 9}|{TEN}\n2|{TEN + 9}|{TEN}\n", names=())
-    assert (len(past.jobs), past.has_ids) == (2, False)
+    assert len(past.jobs) == 2
+    assert "no column JobID" in past.doubts[0]
 
 
 def test_job_that_runs_while_the_clocks_go_back_keeps_its_length(zone):

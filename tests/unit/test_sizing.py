@@ -9,7 +9,7 @@ import pytest
 from slingshot.admin.doctor.pool import sizing_findings
 from slingshot.admin.plan.outlook import make_plan
 from slingshot.config import Config
-from slingshot.slurm.sacct import PastJob, PastJobs
+from slingshot.slurm.past_jobs import PastJob, PastJobs
 
 
 @pytest.mark.parametrize(

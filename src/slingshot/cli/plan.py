@@ -27,6 +27,7 @@ from slingshot.cli.sections import print_page
 from slingshot.config import Config, config_path, load_config
 from slingshot.errors import SlingshotError, on_os_error
 from slingshot.slurm import sacct
+from slingshot.slurm.past_jobs import PastJobs
 
 _DEFAULT_DAYS = 30
 
@@ -48,8 +49,7 @@ def run(args: argparse.Namespace) -> int:
         past = _past_jobs(args.sacct, since, until, columns_needed(config), show)
         show(0, 0, "replaying")
         plan = make_plan(config, past, since, until, lambda n, of: show(n, of, "thresholds"))
-    if not past.has_ids:
-        print_warnings(["there is no column JobID, so each row is taken for a whole job"])
+    print_warnings(past.doubts)
     if args.html:
         write_page(args.html, plan_view.page(plan))
     if args.json:
@@ -69,9 +69,7 @@ def _settings(args: argparse.Namespace) -> Config:
     return Config()
 
 
-def _past_jobs(
-    file: str | None, since: int, until: int, names: set[str], show: Show
-) -> sacct.PastJobs:
+def _past_jobs(file: str | None, since: int, until: int, names: set[str], show: Show) -> PastJobs:
     def progress(jobs: int) -> None:
         show(0, 0, f"read {jobs:,} jobs")
 

@@ -210,6 +210,7 @@ def _assumptions(plan: Document) -> str:
         words += f" Still running, and counted to the end of the period: {counted(running, 'job')}."
     if shared := plan["shared_ids"]:
         words += f" Counted as several jobs, since their rows differ: {counted(shared, 'job id')}."
+    words += "".join(f" Note: {doubt}." for doubt in plan["doubts"])
     left_out = plan["rows_left_out"].items()
     if rows := [f"{counted(count, 'row')} {_LEFT_OUT[why]}" for why, count in left_out if count]:
         words += f" Left out: {', '.join(rows)}."

@@ -14,6 +14,7 @@ from slingshot.slurm.framing import Row, squeue_rows
 from slingshot.slurm.job_details import describe_job
 from slingshot.slurm.licences import licence_totals, licences_held
 from slingshot.slurm.listing import BadRow, unsigned
+from slingshot.slurm.node_counts import node_count
 from slingshot.slurm.owners import OwnerNames
 from slingshot.slurm.run import (
     SQUEUE_JOBS,
@@ -167,7 +168,7 @@ def _component(fields: Mapping[str, str], owners: OwnerNames | None) -> Componen
             job if leader == "N/A" else unsigned(leader),
             owner,
             state,
-            int(fields["NumNodes"].partition("-")[0]),
+            node_count(fields["NumNodes"].partition("-")[0]),
             restarts,
             int(end) or None if end.isdecimal() else None,
             licences_held(fields["Licenses"], fields.get(_GIVEN_LICENCES), state, restarts),

@@ -4,6 +4,7 @@ import re
 
 from slingshot.slurm.framing import scontrol_show
 from slingshot.slurm.listing import unsigned
+from slingshot.slurm.node_counts import NODE_COUNT, node_count
 from slingshot.slurm.run import run_slurm
 
 # No field can hold a user's text, so a row is a line.
@@ -14,7 +15,7 @@ _ROW = re.compile(r"(?m)^(-?[0-9]{1,10})\|(-?[0-9]{1,10})\|([0-9]{1,10})$")
 def running_jobs(min_nodes: int) -> dict[int, int]:
     """The owner of each running job that has so many nodes. Raises SlurmError."""
     rows = _ROW.findall(run_slurm("squeue", "--noheader", "--all", "--local", *_RUNNING))
-    return {unsigned(job): unsigned(uid) for job, uid, nodes in rows if int(nodes) >= min_nodes}
+    return {unsigned(job): unsigned(uid) for job, uid, n in rows if node_count(n) >= min_nodes}
 
 
 def latest_start(job: int, min_nodes: int) -> int:
@@ -22,6 +23,6 @@ def latest_start(job: int, min_nodes: int) -> int:
     # Unlike squeue, scontrol also lists the steps of a job that has a step manager.
     text, mark = scontrol_show("step", job)
     # Only a numbered step is srun's. Its size is printed before its name, which is a user's text.
-    step = rf"(?m)^StepId=[0-9_+]+\.[0-9]\S* .*?StartTime=([0-9]+){mark} .*? Nodes=([0-9]+) "
+    step = rf"(?m)^StepId=[0-9_+]+\.[0-9]\S* .*?StartTime=([0-9]+){mark} .*? Nodes=({NODE_COUNT}) "
     steps = re.findall(step, text)
-    return max((int(start) for start, nodes in steps if int(nodes) >= min_nodes), default=0)
+    return max((int(start) for start, nodes in steps if node_count(nodes) >= min_nodes), default=0)

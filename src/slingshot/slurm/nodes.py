@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from slingshot.errors import SlurmError
 from slingshot.slurm.commands import SlurmCommands
+from slingshot.slurm.node_counts import NODE_COUNT, node_count
 from slingshot.slurm.run import run_slurm
 from slingshot.slurm.source import Slurm
 from slingshot.text import printable
@@ -61,9 +62,9 @@ def list_nodes() -> dict[str, Node]:
 def open_partitions() -> dict[str, int | None]:
     """Those that are up, the default one first, each with the most nodes that a job may have."""
     listing = run_slurm("sinfo", "--noheader", "--all", "--local", "--format=%P %a %s")
-    rows = re.findall(r"(?m)^(\S+?)(\*?) up (?:\S+-)?(\S+)$", listing)
+    rows = re.findall(rf"(?m)^(\S+?)(\*?) up (?:\S+-)?(?:({NODE_COUNT})|\S+)$", listing)
     rows.sort(key=lambda row: not row[1])
-    return {name: int(most) if most.isdecimal() else None for name, _, most in rows}
+    return {name: node_count(most) if most else None for name, _, most in rows}
 
 
 def _from_restd(slurm: Slurm) -> list[list[str]]:

@@ -4,49 +4,24 @@ import io
 import re
 import tempfile
 import time
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable
 from datetime import datetime
 from functools import lru_cache
-from itertools import pairwise
 from operator import itemgetter
-from typing import NamedTuple
 
 from slingshot.errors import SlingshotError, SlurmError
 from slingshot.slurm.framing import new_mark
+from slingshot.slurm.node_counts import node_count
+from slingshot.slurm.past_jobs import NAMES, STILL_RUNNING, PastJob, PastJobs, join_rows
 from slingshot.slurm.run import start_slurm
 from slingshot.slurm.sacct_table import BadLine, Table, marked_table, saved_table
 from slingshot.text import printable
 
 MAX_JOBS = 20_000_000
-NAMES = "Partition", "QOS", "Account", "User", "UID"
-_STILL_RUNNING = 2**62
 _NO_TIME = {"unknown", "none", ""}
 _ELAPSED = re.compile(r"(?:([0-9]{1,5})-)?([0-9]{1,5}):([0-9]{2}):([0-9]{2})")
-# Without --noconvert, sacct prints 1536 nodes as 1.50K. It does so only where that is exact.
-_COUNT = re.compile(r"([0-9]{1,9})(?:\.0+)?|([0-9]{1,4}(?:\.(?:00?|50?))?)K")
 _WITHIN_HOUR = {f":{second // 60:02}:{second % 60:02}": second for second in range(3600)}
 _DATE_AND_TIME = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9]{2}:[0-9]{2}:[0-9]{2}.*")
-
-
-class PastJob(NamedTuple):
-    """One run, which held its nodes from the second `start` up to but not including `end`."""
-
-    start: int
-    id: str
-    end: int
-    nodes: int
-    names: tuple[str, ...]  # as in NAMES; empty for a column that was not asked for
-
-
-@dataclass
-class PastJobs:
-    jobs: list[PastJob] = field(default_factory=list)  # in order of their start
-    left_out: Counter[str] = field(default_factory=Counter)  # rows, by the reason
-    still_running: int = 0
-    shared_ids: int = 0  # of arrays whose tasks are not told apart
-    has_ids: bool = True
 
 
 Progress = Callable[[int], None]  # takes the number of jobs read so far
@@ -137,7 +112,9 @@ class _Columns:
 def _read(table: Table, names: Collection[str], progress: Progress, now: int = 0) -> PastJobs:
     """`now` is when sacct ran, if that is known."""
     columns, clusters = _Columns(table, names), set()
-    past = PastJobs(has_ids=columns.id is not None)
+    past = PastJobs()
+    if columns.id is None:
+        past.doubts.append("there is no column JobID, so each row is taken for a whole job")
     for line, row in table.rows:
         try:
             if columns.cluster is not None:
@@ -156,7 +133,7 @@ def _read(table: Table, names: Collection[str], progress: Progress, now: int = 0
             if len(past.jobs) > MAX_JOBS:
                 problem = f"there are more than {MAX_JOBS:,} jobs"
                 raise SlingshotError(problem, remedy="take a shorter period")
-    _tidy(past, now)
+    join_rows(past, (), now)
     return past
 
 
@@ -173,10 +150,10 @@ def _job_in(row: list[str], columns: _Columns) -> PastJob | str:
     if columns.end_is_length:
         end = start + _seconds(end_text)
     elif (ended := _time("End", end_text)) is None:
-        end = _STILL_RUNNING
+        end = STILL_RUNNING
     else:
         start, end = (start, ended) if ended >= start else _round_clock_change(start_text, end_text)
-    nodes = _count(row[columns.nodes].strip())
+    nodes = node_count(row[columns.nodes])
     if end == start or not nodes:
         return "never_ran"  # Slurm before 22.05 gives a job that is cancelled in the queue a start
     return PastJob(start, job_id, end, nodes, columns.names(row))
@@ -226,53 +203,3 @@ def _seconds(text: str) -> int:
         raise ValueError(f'the Elapsed "{printable(text, 40)}" is not like 1-02:30:00')
     days, hours, minutes, seconds = (int(part or 0) for part in match.groups())
     return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
-
-
-@lru_cache(maxsize=16384)
-def _count(text: str) -> int:
-    if not (match := _COUNT.fullmatch(text)):
-        raise ValueError(f'the NNodes "{printable(text, 40)}" is not an exact number of nodes')
-    return int(match[1]) if match[1] else int(float(match[2]) * 1024)
-
-
-def _tidy(past: PastJobs, now: int) -> None:
-    """Drops repeated rows, joins heterogeneous jobs, and gives running jobs an end."""
-    rows, past.jobs = past.jobs, []
-    rows.sort()
-    latest = max(
-        (job.start + 1 if job.end == _STILL_RUNNING else job.end for job in rows), default=0
-    )
-    parts: dict[tuple[str, int], list[PastJob]] = {}
-    # Exports often give all tasks of an array one id, so that equal rows can be different jobs.
-    shared = {
-        b.id for a, b in pairwise(rows) if _same_run(a, b) and a.end != b.end != _STILL_RUNNING
-    }
-    past.shared_ids, previous = len(shared), None
-    for job in rows:
-        # Files of consecutive periods both hold the jobs that ran across the boundary.
-        if previous and _same_run(previous, job) and job.id not in shared:
-            past.left_out["repeated"] += 1
-            continue
-        previous = job
-        if job.end == _STILL_RUNNING:
-            past.still_running += 1
-            job = job._replace(end=max(latest, now))
-        leader, plus, _ = job.id.partition("+")
-        if plus:
-            # Components start together, but their rows can be a second apart.
-            second = next((s for s in (1, 2) if (leader, job.start - s) in parts), 0)
-            parts.setdefault((leader, job.start - second), []).append(job)
-        else:
-            past.jobs.append(job)
-    past.jobs += map(_whole_job, parts.values())
-    past.jobs.sort()
-
-
-def _same_run(one: PastJob, other: PastJob) -> bool:
-    return one.start == other.start and one.id == other.id != ""
-
-
-def _whole_job(parts: Sequence[PastJob]) -> PastJob:
-    leader = min(parts, key=lambda part: (len(part.id), part.id))
-    end, nodes = max(part.end for part in parts), sum(part.nodes for part in parts)
-    return PastJob(parts[0].start, leader.id.partition("+")[0], end, nodes, leader.names)

@@ -13,7 +13,7 @@ from slingshot.admin.sizing import advised_quota
 from slingshot.config import Config
 from slingshot.core.quota import Quota
 from slingshot.core.shares import capacity
-from slingshot.slurm.sacct import PastJob
+from slingshot.slurm.past_jobs import PastJob
 
 
 class Candidate(NamedTuple):

@@ -9,7 +9,7 @@ from slingshot.admin.plan.replay import Replay, Tally, quotas_of, replay
 from slingshot.config import Config
 from slingshot.core.shares import capacity
 from slingshot.errors import SlingshotError
-from slingshot.slurm.sacct import PastJob, PastJobs
+from slingshot.slurm.past_jobs import PastJob, PastJobs
 
 Document = dict[str, Any]
 
@@ -30,7 +30,7 @@ def make_plan(
         remedy = "take a longer period, as a user who may see everybody's jobs"
         raise SlingshotError(f"no job ran{period}", remedy=remedy)
     since, until = jobs[0].start, max(job.end for job in jobs)
-    everything = Tally(len(jobs), sum(job.nodes * (job.end - job.start) for job in jobs))
+    everything = Tally(len(jobs), sum(job.node_seconds for job in jobs))
     quotas = quotas_of(config, jobs)
     outcome = replay(config, jobs, quotas, since, until)
     found = candidates(config, jobs, quotas, progress)
@@ -47,6 +47,7 @@ def make_plan(
         "rows_left_out": {why: past.left_out[why] for why in ("steps", "never_ran", "repeated")},
         "still_running": past.still_running,
         "shared_ids": past.shared_ids,
+        "doubts": past.doubts,
         "outcomes": {
             "all": _amounts(everything, everything),
             **{

@@ -10,7 +10,7 @@ from slingshot.admin.timeline import peaks_over_time
 from slingshot.config import Config
 from slingshot.core.quota import JobFacts, Quota, choose_quota
 from slingshot.core.shares import capacity
-from slingshot.slurm.sacct import PastJob
+from slingshot.slurm.past_jobs import PastJob
 
 MAX_REFUSALS_LISTED = 1000
 
@@ -22,7 +22,7 @@ class Tally:
 
     def add(self, job: PastJob) -> None:
         self.jobs += 1
-        self.node_seconds += job.nodes * (job.end - job.start)
+        self.node_seconds += job.node_seconds
 
 
 class Refusal(NamedTuple):

@@ -1,0 +1,163 @@
+"""Past jobs, and how they are put together from sacct's rows, of which one job can have several."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import compress, islice
+from operator import attrgetter, eq
+from typing import NamedTuple
+
+from slingshot.text import counted
+
+NAMES = "Partition", "QOS", "Account", "User", "UID"
+STILL_RUNNING = 2**62  # as a row's end
+
+
+class PastJob(NamedTuple):
+    """One run, which held its nodes from the second `start` up to but not including `end`."""
+
+    start: int
+    id: str
+    end: int
+    nodes: int  # at its start, which decides its quota
+    names: tuple[str, ...]  # as in NAMES; empty for a column that was not asked for
+    resizes: tuple[tuple[int, int], ...] = ()  # when, and how many nodes it gained
+
+    @property
+    def node_seconds(self) -> int:
+        """Also right for a copy whose start or end was moved inwards."""
+        start, _, end, nodes, _, resizes = self
+        total = nodes * (end - start)
+        for when, gain in resizes:
+            total += gain * max(end - max(when, start), 0)
+        return total
+
+
+@dataclass
+class PastJobs:
+    jobs: list[PastJob] = field(default_factory=list)  # in order of their start
+    left_out: Counter[str] = field(default_factory=Counter)  # rows, by the reason
+    still_running: int = 0
+    shared_ids: int = 0  # of arrays whose tasks are not told apart
+    doubts: list[str] = field(default_factory=list)  # what the rows left open, for the user
+
+
+Ends = Collection[tuple[str, int]]  # of runs: the job's id, and the time
+
+
+def join_rows(past: PastJobs, requeued: Ends, now: int) -> None:
+    """Takes `past.jobs` as rows in the file's order, and leaves one job for each run."""
+    ids = sorted(filter(None, map(attrgetter("id"), past.jobs)))
+    several = set(compress(ids, map(eq, ids, islice(ids, 1, None))))
+    del ids
+    plain, by_id = [], defaultdict(list)
+    for row in past.jobs:
+        if row.id in several or "+" in row.id or row.end == STILL_RUNNING:
+            by_id[row.id].append(row)
+        else:
+            plain.append(row)
+    past.jobs = plain
+    runs = by_id.pop("", []) + _runs_of_all(by_id.values(), past, requeued)
+    runs = _join_components(runs)
+    past.jobs += (run for run in runs if run.end != STILL_RUNNING)
+    if running := [run for run in runs if run.end == STILL_RUNNING]:
+        starts = (when for run in running for when, _ in ((run.start, 0), *run.resizes))
+        end = max(now, max(starts) + 1, max(map(attrgetter("end"), past.jobs), default=0))
+        past.jobs += (run._replace(end=end) for run in running)
+        past.still_running = len(running)
+    past.jobs.sort()
+
+
+class _Runs(NamedTuple):
+    """What the rows of one job id amount to."""
+
+    rows: list[PastJob]
+    runs: list[PastJob]
+    repeated: int
+    inner: list[PastJob]  # rows that start during a run
+
+
+def _runs_of_all(groups: Iterable[list[PastJob]], past: PastJobs, requeued: Ends) -> list[PastJob]:
+    """Rows of one id that overlap have two causes, and a file has one or the other.
+
+    A spreadsheet takes the step 5001.0 for the number 5001. And exports often give all tasks of
+    an array one id, so that even equal rows are different jobs.
+    """
+    found = [_runs_of_one(rows, requeued) for rows in groups]
+    are_steps = past.left_out["steps"] or all(map(_could_be_steps, found))
+    jobs, steps = [], 0
+    for rows, runs, repeated, inner in found:
+        if inner and not are_steps:
+            past.shared_ids += 1
+            jobs += rows
+        else:
+            past.left_out["repeated"] += repeated
+            steps += len(inner)
+            jobs += runs
+    if steps:
+        past.left_out["steps"] += steps
+        past.doubts.append(
+            f"{counted(steps, 'row')} began during a job with the same id, and counted as its "
+            "step: a spreadsheet turns 5001.0 into 5001. sacct -X leaves steps out"
+        )
+    return jobs
+
+
+def _runs_of_one(rows: list[PastJob], requeued: Ends) -> _Runs:
+    runs: list[PastJob] = []
+    inner = []
+    seen: set[tuple[int, int, int]] = set()
+    repeated = size = 0
+    for row in sorted(rows, key=lambda row: (row.start, -row.nodes, row.end == STILL_RUNNING)):
+        # Files of consecutive periods both hold the jobs that ran across the boundary.
+        if (row.start, row.nodes, row.end) in seen:
+            repeated += 1
+            continue
+        seen |= {(row.start, row.nodes, row.end), (row.start, row.nodes, STILL_RUNNING)}
+        if runs and row.start < runs[-1].end:
+            inner.append(row)
+            continue
+        if runs and row.start == runs[-1].end and (row.id, row.start) not in requeued:
+            # At a resize, Slurm ends one row and begins the next in the same second.
+            resizes = *runs[-1].resizes, (row.start, row.nodes - size)
+            runs[-1] = runs[-1]._replace(end=row.end, resizes=resizes)
+        else:
+            runs.append(row)
+        size = row.nodes
+    return _Runs(rows, runs, repeated, inner)
+
+
+def _could_be_steps(found: _Runs) -> bool:
+    """A run has only one step 0, which fits into it."""
+    return len(found.inner) <= len(found.runs) and all(
+        any(run.start <= row.start < row.end <= run.end for run in found.runs)
+        for row in found.inner
+    )
+
+
+def _join_components(runs: Iterable[PastJob]) -> list[PastJob]:
+    """Makes one job of each heterogeneous one."""
+    jobs = []
+    parts: dict[tuple[str, int], list[PastJob]] = {}
+    for run in sorted(runs):
+        leader, plus, _ = run.id.partition("+")
+        if plus:
+            # Components start together, but their rows can be a second apart.
+            second = next((s for s in (1, 2) if (leader, run.start - s) in parts), 0)
+            parts.setdefault((leader, run.start - second), []).append(run)
+        else:
+            jobs.append(run)
+    return [*jobs, *map(_whole_job, parts.values())]
+
+
+def _whole_job(parts: Sequence[PastJob]) -> PastJob:
+    leader = min(parts, key=lambda part: (len(part.id), part.id))
+    end, nodes = max(part.end for part in parts), sum(part.nodes for part in parts)
+    resizes = [resize for part in parts for resize in part.resizes]
+    resizes += (
+        (part.end, -part.nodes - sum(gain for _, gain in part.resizes))
+        for part in parts
+        if part.end < end
+    )
+    job_id = leader.id.partition("+")[0]
+    return PastJob(parts[0].start, job_id, end, nodes, leader.names, tuple(resizes))
