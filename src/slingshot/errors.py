@@ -31,6 +31,14 @@ class Code(StrEnum):
     VERSION = auto()
 
 
+class Limit(StrEnum):
+    """What had no room for a job that was refused with POOL_FULL."""
+
+    POOL = auto()  # the fabric manager's, which all clusters share
+    SHARE = auto()  # pool_share
+    UNLICENSED = auto()  # what the licences leave open
+
+
 # What a step that may wait does wait for. csrc/client/message.c has the same list.
 PASSING = frozenset(
     {Code.POOL_FULL, Code.PAUSED, Code.FM_ERROR, Code.SLURM_ERROR}
@@ -139,9 +147,11 @@ class ProtocolError(SlingshotError):
 class Refused(SlingshotError):
     """A request was understood and turned down. `code` is a short, stable name for why."""
 
-    def __init__(self, code: str, reason: str, *, remedy: str | None = None) -> None:
+    def __init__(
+        self, code: str, reason: str, *, remedy: str | None = None, limit: Limit | None = None
+    ) -> None:
         super().__init__(reason, remedy=remedy)
-        self.code = code
+        self.code, self.limit = code, limit
 
 
 def code_of(error: SlingshotError) -> str:
@@ -151,6 +161,10 @@ def code_of(error: SlingshotError) -> str:
     if isinstance(error, FabricError):
         return Code.FM_ERROR
     return Code.SLURM_ERROR if isinstance(error, SlurmError) else Code.TOO_SLOW
+
+
+def limit_of(error: SlingshotError) -> Limit | None:
+    return error.limit if isinstance(error, Refused) else None
 
 
 def is_passing(error: SlingshotError) -> bool:

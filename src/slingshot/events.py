@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from enum import StrEnum, auto
 from typing import NamedTuple
 
-from slingshot.errors import FmFault
+from slingshot.errors import FmFault, Limit
 from slingshot.model import Job, RecordName, StepRequest
 
 
@@ -24,6 +24,8 @@ class StepAnswered(NamedTuple):
     seconds: float
     facts: RunFacts | None = None  # None unless Slurm was asked for this very step
     waited: float = 0  # seconds before this, its last request
+    limit: Limit | None = None  # that had no room
+    is_final: bool = True  # False if its client may yet be served by another daemon
 
 
 class StepReleased(NamedTuple):
@@ -41,6 +43,13 @@ class Registered(NamedTuple):
     rule: str | None  # None if the global keys applied
 
 
+class InUse(NamedTuple):
+    """A record was read, and its steps held more addresses than had been seen before."""
+
+    name: RecordName
+    addresses: int
+
+
 class Deleter(StrEnum):
     DAEMON = auto()
     CLEANUP = auto()
@@ -56,6 +65,7 @@ class Reclaimed(NamedTuple):
     step: str | None = None
     owner: int | None = None  # None if Slurm no longer knows the job
     by: Deleter = Deleter.DAEMON
+    user: str | None = None  # who ran `release`
 
 
 class Sighting(NamedTuple):
@@ -77,11 +87,42 @@ class Swept(NamedTuple):
     in_use: int
 
 
+class JobsSeen(NamedTuple):
+    """What Slurm has just said of jobs that the history takes to be running."""
+
+    jobs: Mapping[int, Job]
+
+
 class FmFailed(NamedTuple):
     fault: FmFault
 
 
-Event = StepAnswered | StepReleased | Registered | Reclaimed | Swept | FmFailed
+class Action(StrEnum):
+    PAUSE = auto()
+    RESUME = auto()
+    RELEASE = auto()
+    RELOAD = auto()
+
+
+class Acted(NamedTuple):
+    """An administrator has changed something."""
+
+    action: Action
+    user: str | None  # None for a reload, since a signal does not say who sent it
+    detail: str
+
+
+Event = (
+    StepAnswered
+    | StepReleased
+    | Registered
+    | InUse
+    | Reclaimed
+    | Swept
+    | JobsSeen
+    | FmFailed
+    | Acted
+)
 
 
 class Events:

@@ -99,7 +99,8 @@ def test_auto_jobs_asking_at_once_fill_the_open_share_and_no_more(site):
     assert len(granted) == 2
     for job in refused:
         assert tasks_in(results[job][0]) == [{}, {}]
-        assert "open to unlicensed jobs are taken (other clusters hold 5)" in results[job][1]
+        figures = "no room for 4 more: 8 are reserved, and other clusters hold 5"
+        assert f"the 13 addresses open to unlicensed jobs have {figures}" in results[job][1]
 
     for job in [submit_held_open(site, *REQUIRE) for _ in range(2)]:
         assert records_given(site, job) == [f"prod-{job}"] * 2

@@ -18,7 +18,7 @@ from slingshot.history.reader import read_history
 from slingshot.history.recorder import record
 from slingshot.model import Component, Job, RecordName, StepRequest
 
-SAMPLES = {n: Path(__file__).parents[1] / f"data/history-v{n}.db" for n in (1, 2)}
+SAMPLES = {n: Path(__file__).parents[1] / f"data/history-v{n}.db" for n in (1, 2, 3)}
 START = 1_790_000_100  # the first second of a sample of the pool
 ALICE, BOB = 1000, 1001
 _USERS = {ALICE: "alice", BOB: "bob"}

@@ -70,6 +70,10 @@ def from_the_sample_of_version_2(path):
     shutil.copy(SAMPLES[2], path)
 
 
+def from_the_sample_of_version_3(path):
+    shutil.copy(SAMPLES[3], path)
+
+
 @pytest.mark.parametrize(
     ("make", "waited"),
     [
@@ -78,6 +82,7 @@ def from_the_sample_of_version_2(path):
         (from_the_sample_of_version_1, 0),
         (from_version_1_as_a_daemon_leaves_it, 0),
         (from_the_sample_of_version_2, 42.5),
+        (from_the_sample_of_version_3, 42.5),
     ],
 )
 def test_a_history_has_each_runs_facts_outcomes_and_use(path, make, waited):
@@ -94,6 +99,7 @@ def test_a_history_has_each_runs_facts_outcomes_and_use(path, make, waited):
     assert (brief.deleted_code, requeued.run, requeued.held) == ("requeued", 1, True)
     assert (refused.asked, refused.refusal, refused.use) == (True, "pool_full", None)
     assert (refused.user, refused.quota, refused.reserved_at) == ("bob", 4, None)
+    assert (used.has_failed, refused.has_failed) == (False, False)
     assert (stray.uid, stray.asked, stray.account) == (BOB, False, None)
 
     with read_history(path) as reader:

@@ -13,6 +13,7 @@ from slingshot.admin.deletions import record_deletions
 from slingshot.config import Config
 from slingshot.events import Deleter
 from slingshot.history import pruning, schema, store
+from slingshot.history.marks import gaps_in
 from slingshot.history.reader import read_history
 from slingshot.history.schema import HistoryError
 from tests.support.history import ALICE, BOB, SAMPLES, START, Run, runs_in, swept, write_history
@@ -23,14 +24,27 @@ DAY = 86400
 class Keeper:
     """A Store on a clock that the test moves."""
 
-    def __init__(self, folder):
-        self.now = START
+    def __init__(self, folder, now=START):
+        self.now = now
         self.path = folder and folder / "history.db"
         self.store = store.Store(folder, lambda: self.now)
 
-    def write(self, *events, after=0, days=400):
+    def write(self, *events, after=0, days=400, **states):
         self.now += after
-        self.store.write([(self.now, event) for event in events], "prod", days)
+        self.store.write([(self.now, event) for event in events], "prod", days, states)
+
+    def run_for(self, seconds, **options):
+        for _ in range(seconds):
+            self.write(after=1, **options)
+
+    def marks(self):
+        with read_history(self.path) as reader:
+            return reader.marks()
+
+    def gaps(self):
+        """In seconds after START."""
+        found = gaps_in(self.marks(), START, self.now, self.now)
+        return [(began - START, ended - START) for began, ended in found]
 
     def steps(self, job):
         return [step.step for _, step in self.store.story(job, ALICE, "prod").steps]
@@ -143,7 +157,7 @@ def test_the_daemon_upgrades_version_1_and_the_manuals_way_back_restores_it(keep
     keeper.write()
     assert dump(keeper.path)[0] == schema.VERSION
     manual = (SAMPLES[1].parents[2] / "docs/history.md").read_text()
-    change(keeper.path, manual.partition('sqlite3 history.db "BEGIN')[2].partition('COMMIT"')[0])
+    change(keeper.path, manual.partition("sqlite3 history.db <<END")[2].partition("END\n")[0])
     assert dump(keeper.path) == before
 
 
@@ -156,6 +170,8 @@ def upgrade(database, real=store.upgrade, left=iter(range(int(sys.argv[2]), -99,
     database.execute("PRAGMA cache_size = 0")  # so that unfinished work reaches the disk
     database.set_trace_callback(lambda _: next(left) or os.kill(os.getpid(), 9))
     real(database)
+    database.commit()
+    os._exit(0)
 
 store.upgrade = upgrade
 store.Store(pathlib.Path(sys.argv[1]), lambda: 0).write([], "prod", 400)
@@ -169,7 +185,7 @@ def test_a_kill_at_any_point_of_the_upgrade_leaves_version_1_whole(keeper):
     while status := subprocess.run([*command, str(kills)]).returncode:
         assert (status, dump(keeper.path)) == (-signal.SIGKILL, before)
         kills += 1
-    assert kills >= 4  # reading the version, the change, the new version and the commit
+    assert kills > sum(map(len, schema._UPGRADES.values()))
     keeper.write(Run(3, run=1).granted(1, waited=7), after=400)
     assert [step.waited for _, step in keeper.store.story(3, ALICE, "prod").steps] == [0, 0, 7]
 
@@ -204,7 +220,7 @@ def test_a_file_of_a_later_release_is_left_alone(keeper):
     assert "upgrade slurm-slingshot" in keeper.store.error
     assert keeper.steps(2) == ["0"]
     assert [file.read_bytes() for file in keeper.path.parent.iterdir()] == [content]
-    with pytest.raises(HistoryError, match="has format 3"), read_history(keeper.path):
+    with pytest.raises(HistoryError, match="has format 4"), read_history(keeper.path):
         pass
 
 
@@ -230,13 +246,16 @@ def test_what_could_not_be_written_is_told_meanwhile_and_written_later(keeper, m
     assert [run.granted for run in runs_in(keeper.path)] == [2]
 
 
-def test_past_the_bound_on_unwritten_events_the_loss_is_counted(tmp_path, monkeypatch):
+def test_past_the_bound_on_unwritten_events_the_loss_is_counted_and_a_gap(tmp_path, monkeypatch):
     monkeypatch.setattr(store, "MAX_UNWRITTEN", 2)
-    keeper = Keeper(tmp_path / "missing")
-    keeper.write(*(Run(job).granted() for job in range(1, 6)))
-    (tmp_path / "missing").mkdir()
+    (tmp_path / "folder").touch()
+    keeper = Keeper(tmp_path / "folder")
+    for job in range(1, 6):
+        keeper.write(Run(job).granted(), after=10)
+    (tmp_path / "folder").unlink()
     keeper.store.close("prod")
     assert (keeper.store.lost, keeper.stored_jobs()) == (3, [4, 5])
+    assert keeper.gaps() == [(10, 30)]
 
 
 def test_a_file_that_is_moved_away_is_followed_by_a_new_one(keeper):

@@ -32,9 +32,9 @@ def test_only_a_named_folder_must_be_writable(monkeypatch, tmp_path, caplog):
         prepare_state_dir(Config(state_dir=tmp_path / "file/state"))
 
 
-def test_a_full_disk_does_not_stop_the_daemon(monkeypatch, tmp_path):
+def test_a_full_disk_does_not_stop_the_daemon_or_cost_it_the_folder(monkeypatch, tmp_path):
     def full(**_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(tempfile, "TemporaryFile", full)
-    assert prepare_state_dir(Config(state_dir=tmp_path)) is None
+    assert prepare_state_dir(Config(state_dir=tmp_path)) == tmp_path

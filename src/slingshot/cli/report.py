@@ -39,6 +39,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--html", type=page_file, metavar="FILE", help="write a web page")
     meaning = "read only this copy of a history.db; may be repeated"
     parser.add_argument("--history", type=Path, action="append", metavar="FILE", help=meaning)
+    meaning = "if a history has several (default: the daemon's)"
+    parser.add_argument("--cluster", type=str.lower, metavar="NAME", help=meaning)
     add_daemon_options(parser)
 
 
@@ -68,6 +70,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _sources(args: argparse.Namespace, stack: ExitStack) -> Sources:
     if args.history:
-        return open_files(args.history, stack)
+        return open_files(args.history, args.cluster, stack)
     config = load_config(args.config)
-    return open_all(daemons_or_local(args, config), state_path(config) / FILE_NAME, stack)
+    file = state_path(config) / FILE_NAME
+    return open_all(daemons_or_local(args, config), file, args.cluster, stack)

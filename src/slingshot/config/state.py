@@ -54,7 +54,8 @@ def sync_folder(folder: Path) -> None:
 def prepare_state_dir(config: Config) -> Path | None:
     """Makes the folder. The daemon calls it once, and works from memory if the answer is None.
 
-    Raises ConfigError if `state_dir` itself names a folder that cannot be written.
+    Trouble with the disk may pass, so then the answer is still the folder. Raises ConfigError if
+    `state_dir` itself names one that cannot be written.
     """
     folder = state_path(config)
     try:
@@ -62,8 +63,11 @@ def prepare_state_dir(config: Config) -> Path | None:
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
         problem = f"cannot write in {folder}: {error.strerror}"
+        if error.errno in _DISK_TROUBLE:
+            log.warning("%s, so the history stays in memory until that is mended", problem)
+            return folder
         remedy = "give the daemon's user that folder, or set state_dir to another"
-        if config.state_dir and error.errno not in _DISK_TROUBLE:
+        if config.state_dir:
             raise ConfigError(f"state_dir: {problem}", remedy=remedy) from None
         log.warning("%s, so history and a pause will not outlast a restart; %s", problem, remedy)
         return None

@@ -54,7 +54,7 @@ class Context:
         self.bulk = Bulk(config, fabric, progress, runtime, leave_stragglers=leave_stragglers)
         self.runs = Runs(lambda: self.config, runtime.now)
         self.ledger = Ledger(state_dir, runtime)
-        self.inventory = Inventory(fabric, self.bulk, self.ledger, self.runs, runtime)
+        self.inventory = Inventory(fabric, self.bulk, self.ledger, self.runs, self.events, runtime)
 
     @property
     def is_trial(self) -> bool:

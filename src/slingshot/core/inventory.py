@@ -13,6 +13,7 @@ from slingshot.core.bulk import Bulk
 from slingshot.core.ledger import Ledger
 from slingshot.core.run import Runs
 from slingshot.errors import FabricError, FmFault
+from slingshot.events import Events, InUse
 from slingshot.fabric import Fabric
 from slingshot.model import Record, RecordName
 
@@ -36,8 +37,15 @@ class Usage(NamedTuple):
 
 class Inventory:
     def __init__(
-        self, fabric: Fabric, bulk: Bulk, ledger: Ledger, runs: Runs, runtime: Runtime
+        self,
+        fabric: Fabric,
+        bulk: Bulk,
+        ledger: Ledger,
+        runs: Runs,
+        events: Events,
+        runtime: Runtime,
     ) -> None:
+        self._events = events
         self._fabric = fabric
         self._bulk = bulk
         self._ledger = ledger
@@ -103,7 +111,16 @@ class Inventory:
         record = read(str(name))
         token, limit = (record.token, record.limit) if record else (None, 0)
         self.note(name, token, asked, sent, limit)
+        if record and isinstance(name, RecordName):
+            self._note_use(name, record)
         return record
+
+    def _note_use(self, name: RecordName, record: Record) -> None:
+        run, in_use = self._runs.named(name), record.addresses_in_use
+        if in_use > (run.peak_in_use if run else 0) and self._ledger.has(name, record.token):
+            if run:
+                run.peak_in_use = in_use
+            self._events.publish(InUse(name, in_use))
 
     def read(self, names: Collection[N]) -> dict[N, Record | FabricError | None]:
         outcomes = self._bulk.each("GET", self.get, names)

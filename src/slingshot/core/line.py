@@ -22,7 +22,15 @@ from slingshot.core.grant import RETRY_SECONDS, Grants, check_asker
 from slingshot.core.outage import Outage
 from slingshot.core.quota import JobFacts, choose_quota, is_covered, least_to_accept
 from slingshot.core.step import Step
-from slingshot.errors import Code, Refused, SlingshotError, SlurmError, code_of, is_passing
+from slingshot.errors import (
+    Code,
+    Refused,
+    SlingshotError,
+    SlurmError,
+    code_of,
+    is_passing,
+    limit_of,
+)
 from slingshot.events import RunFacts
 from slingshot.model import NO_DAEMON, Grant, StepRequest, Wait, Waiting
 from slingshot.slurm.source import readable
@@ -142,9 +150,9 @@ class Line:
     def _give_way(self, job: int, began: float, is_in_line: bool, covered: bool) -> None:
         """Before a job is registered. Raises Refused if a step that began earlier goes first."""
         earlier = [w for w in self._waiters.copy() if w.began < began and w.request.job != job]
-        if ahead := sum(w.needs_room and w.job.is_covered in (covered, None) for w in earlier):
-            reason = f"the pool is full, and {ahead} step(s) began to wait for room earlier"
-            raise Refused(Code.POOL_FULL, reason)
+        if rivals := [w for w in earlier if w.needs_room and w.job.is_covered in (covered, None)]:
+            reason = f"{len(rivals)} step(s) began to wait for room earlier, and go first"
+            raise Refused(Code.POOL_FULL, reason, limit=limit_of(rivals[0].cause))
         ahead = sum(not (w.needs_room or w.job.failures or w.job.is_trying) for w in earlier)
         if ahead and not is_in_line:
             raise Refused(Code.QUEUED, f"{ahead} step(s) that began to wait earlier go first")

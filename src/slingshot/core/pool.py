@@ -18,7 +18,7 @@ from slingshot.core.inventory import Name
 from slingshot.core.quota import JobFacts, Quota, choose_quota
 from slingshot.core.reconcile import Reconciler
 from slingshot.core.shares import Reservation, Shares
-from slingshot.errors import Code, FabricError, Refused, TooSlow
+from slingshot.errors import Code, FabricError, Limit, Refused, TooSlow
 from slingshot.model import FINISHED_STATES, LICENCE, PENDING_STATES, Job, RecordName
 
 _RECLAIM_SECONDS = 1.5
@@ -187,7 +187,10 @@ class Pool:
                 if room := self._take_room(need, shares, count):
                     break
             if count.complete or not deadline.pause():
-                raise _share_taken(need, shares, count.foreign_addresses)
+                with self._lock:
+                    held = self._held(count)
+                held.pop(need.name, None)
+                raise _no_room(need, shares, held, count.foreign_addresses)
             count = self._runtime.result(self.reclaim())
         return room
 
@@ -196,10 +199,7 @@ class Pool:
             raise TooSlow("counting the pool took too long")
         foreign = count.foreign_addresses
         with self._lock:
-            held = dict(count.ours)
-            for name, room in self._admitted:
-                if room.until >= count.began and room.addrs > held.get(name, (0, 0))[0]:
-                    held[name] = Reservation(room.addrs, room.licences)
+            held = self._held(count)
             for addrs in need.quota.addrs, need.least:
                 held[need.name] = Reservation(addrs, need.licences)
                 if addrs == need.quota.covered:
@@ -209,6 +209,14 @@ class Pool:
                 if fits:
                     return self._admit_locked(need, addrs)
         return None
+
+    def _held(self, count: Count) -> dict[RecordName, Reservation]:
+        """With what has been admitted since the count. Hold the lock."""
+        held = dict(count.ours)
+        for name, room in self._admitted:
+            if room.until >= count.began and room.addrs > held.get(name, (0, 0))[0]:
+                held[name] = Reservation(room.addrs, room.licences)
+        return held
 
     def _admit(self, need: Need, addrs: int) -> Room:
         with self._lock:
@@ -222,17 +230,23 @@ class Pool:
         return room
 
 
-def _share_taken(need: Need, shares: Shares, foreign: int) -> Refused:
+def _no_room(
+    need: Need, shares: Shares, held: dict[RecordName, Reservation], foreign: int
+) -> Refused:
     if not shares.licences or shares.is_overpromised:
         share = f"this cluster's {shares.ceiling()} addresses (pool_share)"
-        return Refused(Code.POOL_FULL, f"{share} have no room for {need.least} more")
-    others = f" (other clusters hold {foreign})" if foreign else ""
-    share = f"the {max(shares.open_share(), 0)} addresses open to unlicensed jobs"
-    if not need.licences:
-        return Refused(Code.POOL_FULL, f"{share} are taken{others}", remedy=_ADVICE)
-    covered = f"the job's licences cover only {need.quota.covered} addresses"
-    return Refused(
-        Code.POOL_FULL,
-        f"{covered}, and {share} are taken{others}",
-        remedy="give --hwcoll-addrs to sbatch or salloc, so that the job waits for enough licences",
+        reserved = sum(one.addrs for one in held.values())
+        reason = f"{share} have no room for {need.least} more: {reserved} are reserved"
+        return Refused(Code.POOL_FULL, reason, limit=Limit.SHARE)
+    others = f", and other clusters hold {foreign}" if foreign else ""
+    reason = (
+        f"the {max(shares.open_share(), 0)} addresses open to unlicensed jobs have no room for "
+        f"{need.least - need.quota.covered} more: {shares.uncovered(held)} are reserved{others}"
     )
+    remedy = _ADVICE
+    if need.licences:
+        reason = f"the job's licences cover only {need.quota.covered} addresses, and {reason}"
+        remedy = (
+            "give --hwcoll-addrs to sbatch or salloc, so that the job waits for enough licences"
+        )
+    return Refused(Code.POOL_FULL, reason, remedy=remedy, limit=Limit.UNLICENSED)

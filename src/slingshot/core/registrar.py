@@ -20,6 +20,7 @@ from slingshot.errors import (
     Code,
     FabricError,
     FmFault,
+    Limit,
     Refused,
     SlurmError,
     SlurmSetupError,
@@ -325,5 +326,6 @@ def _failure_to_pass_on(step: Step) -> tuple[float, TryAgain] | None:
 
 def _as_told_to_user(error: FabricError) -> Refused | FabricError:
     if error.fault is FmFault.POOL_FULL:
-        return Refused(Code.POOL_FULL, f"no multicast addresses are free: {error}")
+        reason = f"no multicast addresses are free: {error}"
+        return Refused(Code.POOL_FULL, reason, limit=Limit.POOL)
     return error

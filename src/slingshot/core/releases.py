@@ -13,6 +13,7 @@ from slingshot.core.inventory import token_of
 from slingshot.core.ledger import Entry
 from slingshot.core.reconcile import NO_JOB, Reconciler
 from slingshot.core.run import FRESH_SECONDS
+from slingshot.core.use import UseReader
 from slingshot.errors import Code, FabricError, Refused
 from slingshot.events import StepReleased
 from slingshot.logs import Trouble, log
@@ -43,6 +44,8 @@ class Releases:
         # A record is a lane, so one that hangs leaves most threads to its owner's other jobs.
         threads = core.config.fm_connections
         self.workers = Workers("release", threads, core.runtime, max(threads // 4, 1))
+        self.measures_use = False  # set by whoever keeps a history
+        self._use = UseReader(core)
         self.queue = WorkQueue(self._attempt, core.runtime)
         self._lock = threading.Lock()
         self._unsent: defaultdict[int, set[Release]] = defaultdict(set)  # by uid
@@ -132,6 +135,8 @@ class Releases:
         heard = run.heard if (run := core.runs.named(name)) else release.queued_at
         is_fresh = core.runtime.now() - max(heard, release.queued_at) <= FRESH_SECONDS
         if entry and is_fresh and ledger.entries.get(name) == entry and not ledger.strangers:
+            if self.measures_use and run and not release.failures:
+                self._use.read(name, run)
             return True
         record = core.bulk.breaker.call(name, partial(core.inventory.get, name))
         if not record or (entry and not entry.has_token(token_of(record))):

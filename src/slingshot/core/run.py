@@ -87,6 +87,10 @@ class Run:
     busy: float = -math.inf  # when a step was last granted or released
     last_look: float = -math.inf  # for dead steps
     is_looking: bool = False  # and steps wait for that
+    # Its use of addresses, for the history.
+    peak_in_use: int = 0
+    readings: int = 0  # made before a release, only to see that use
+    read_at: float = -math.inf
 
     def use(self, step: int, is_released: bool = False) -> None:
         self.used[step] = is_released or self.used.get(step, False)
@@ -146,6 +150,7 @@ class Runs:
                 self._leases.drop(job)
                 run.identity, run.denial, run.ahead = identity, None, None
                 run.used, run.open, run.hinted, run.complete = {}, {}, {}, {}
+                run.peak_in_use = run.readings = 0
             run.asked, run.answered = max(run.asked, asked), next_moment()
             return True
 

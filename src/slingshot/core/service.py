@@ -66,6 +66,7 @@ class Service:
             config, state_dir, runtime, fabric=fabric, slurm=slurm, leave_stragglers=True
         )
         self.events, self.runs, self.ledger = core.events, core.runs, core.ledger
+        self.slurm = core.slurm
         self.events.subscribers.append(EventLog(runtime.now))
         reconciler = Reconciler(core)
         self.queue = Queue(core, reconciler)

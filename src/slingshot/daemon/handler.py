@@ -1,22 +1,17 @@
 """Turns the protocol's requests into calls of the service."""
 
-import json
 import time
 from collections import Counter, deque
 from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import suppress
-from typing import TypeVar
 
-from slingshot import __version__
-from slingshot.concurrency.deadline import Deadline
-from slingshot.concurrency.runtime import SYSTEM
 from slingshot.config import Config
 from slingshot.config.shared import shared_settings
 from slingshot.config.state import pause_file
-from slingshot.core.quota import JobFacts, choose_quota
 from slingshot.core.service import Service
+from slingshot.daemon.documents import WAITING_SHOWN, from_history, settings_of, with_document
 from slingshot.daemon.exchange import Deferred, refusal, refusal_for, time_to_answer
+from slingshot.daemon.explain import Explanations
 from slingshot.daemon.history import History
 from slingshot.daemon.pause import Pauses
 from slingshot.daemon.reload import Reloader
@@ -27,16 +22,11 @@ from slingshot.errors import (
     Refused,
 )
 from slingshot.events import Deleter, Reclaimed
-from slingshot.history.schema import HistoryError
-from slingshot.history.store import Story
 from slingshot.model import RecordName, cluster_of
 from slingshot.protocol import wire
 from slingshot.protocol.wire import Message
 
-T = TypeVar("T")
-
 _HINTS_KEPT = 10_000
-_WAITING_SHOWN = 200  # so that they fit in a reply
 _OK = {"status": "ok"}
 
 
@@ -50,6 +40,7 @@ class Handler:
         self._started = time.time()
         self._steps = Steps(service)
         self._hinted = deque[int](maxlen=_HINTS_KEPT)  # jobs, so that `verify` can test the epilog
+        self._explanations = Explanations(service, history, self._hinted, self._started)
         pauses = Pauses(service, pause_file(service.config))
         self._operations: dict[str, Callable[[int, Message], Message | Deferred]] = {
             "release": self._release,
@@ -133,43 +124,13 @@ class Handler:
         self._service.require_admin(uid, "read the whole history")
         bounds = [wire.number(request, key) for key in ("since", "until", "after")]
         page = self._history.ask_for_page(request.get("table", ""), *bounds)
-        return _from_history(request, page, lambda packed: {**_OK, "page": packed})
+        return from_history(request, page, lambda fields: _OK | fields)
 
     def _explain(self, uid: int, request: Message) -> Deferred:
-        prospect, job = self._prospect(uid, request), wire.number(request, "job")
-
-        def reply(story: Story) -> Message:
-            runs, steps, since = story
-            found = {
-                "events": [{"uid": asker, **step._asdict()} for asker, step in steps],
-                "runs": [run._asdict() for run in runs],
-                "history_since": since,
-                "quota": prospect,
-                "waiting": [
-                    one._asdict()
-                    for one in self._service.line.waiting()
-                    if one.job == job and (one.uid == uid or self._service.is_admin(uid))
-                ][:_WAITING_SHOWN],
-            }
-            if self._service.is_admin(uid) or runs:
-                found["end_hint"] = job in self._hinted
-            return self._with_document(self._settings() | found)
-
-        return _from_history(request, self._history.ask(job, uid), reply)
-
-    def _prospect(self, uid: int, request: Message) -> dict[str, object] | None:
-        """What the settings would give the job that the caller describes. It decides nothing."""
-        config = self._config
-        if "nodes" not in request or not (config.rules or config.hwcoll_max_addrs_per_job):
-            return None
-        names = {key: request.get(key, "") for key in ("partition", "qos", "account", "user")}
-        owner = wire.number(request, "owner", uid) if self._service.is_admin(uid) else uid
-        nodes, licences = wire.number(request, "nodes"), wire.number(request, "licences", 0)
-        job = JobFacts(nodes, **names, uid=owner, licences=licences)
-        return choose_quota(config, job)._asdict()
+        return self._explanations.answer(uid, request, self._service.is_admin(uid))
 
     def _status(self, uid: int, request: Message) -> Message:
-        document = self._settings()
+        document = settings_of(self._service, self._started)
         if self._service.is_admin(uid):
             document["settings"] = shared_settings(self._config)
             document["reload"] = self._reloader.state._asdict()
@@ -179,39 +140,6 @@ class Handler:
             document |= health._asdict() | {"sweep": health.sweep._asdict()}
             document["history"] = self._history.health()._asdict()
             waiting = self._service.line.waiting()
-            document["waiting"] = [one._asdict() for one in waiting[:_WAITING_SHOWN]]
+            document["waiting"] = [one._asdict() for one in waiting[:WAITING_SHOWN]]
             document["waiting_by_cause"] = Counter(one.code for one in waiting)
-        return self._with_document(document)
-
-    def _settings(self) -> dict[str, object]:
-        cluster = self._service.cluster
-        return {
-            "version": __version__,
-            "started": self._started,
-            "now": time.time(),
-            "cluster": cluster and cluster.name,
-            "hwcoll_num_nodes": self._config.hwcoll_num_nodes,
-            "hwcoll_addrs_per_job": self._config.hwcoll_addrs_per_job,
-            "cleanup_period": self._config.cleanup_period,
-            "disabled": self._config.why_disabled,
-            "pause": pause._asdict() if (pause := self._service.pause) else None,
-            "stock_plugin_active": bool(cluster and cluster.stock_plugin_active),
-        }
-
-    @staticmethod
-    def _with_document(document: dict[str, object]) -> Message:
-        return {**_OK, "json": json.dumps(document)}
-
-
-def _from_history(request: Message, found: Future[T], reply: Callable[[T], Message]) -> Deferred:
-    deadline = Deadline(time_to_answer(request), SYSTEM)
-
-    def reply_or_refusal() -> Message:
-        if not found.done():
-            return refusal("unavailable", Code.TOO_SLOW, "its history did not answer in time")
-        try:
-            return reply(found.result())
-        except HistoryError as error:
-            return refusal("unavailable", Code.INTERNAL, error.problem)
-
-    return Deferred(found, lambda: deadline.remaining, reply_or_refusal)
+        return with_document(document)

@@ -17,6 +17,7 @@ from slingshot.errors import (
     TryAgain,
     code_of,
     is_passing,
+    limit_of,
 )
 from slingshot.events import RunFacts, StepAnswered
 from slingshot.logs import Trouble
@@ -63,7 +64,8 @@ class Steps:
 
         def give_up(why: str) -> None:
             code, detail = code_of(waiter.cause), f"{why} while it waited: {waiter.cause}"
-            self._publish(request_now(), code, detail, 0, waiter.facts)
+            answered = StepAnswered(request_now(), code, detail, 0, waiter.facts)
+            self._publish(answered._replace(limit=limit_of(waiter.cause)))
 
         def reply() -> Message:
             outcome = self._outcome(partial(self._service.end_hold, waiter))
@@ -110,14 +112,16 @@ class Steps:
                 "reason": f"fewer than {threshold} nodes (hwcoll_num_nodes)",
             }
         code, detail = reply.get("code") or reply["status"], reply.get("name") or reply["reason"]
-        self._publish(request, code, detail, time.monotonic() - arrived, facts)
+        answered = StepAnswered(request, code, detail, time.monotonic() - arrived, facts)
+        if isinstance(outcome, SlingshotError):
+            goes_elsewhere = request.has_other_daemon and reply["status"] == "unavailable"
+            answered = answered._replace(limit=limit_of(outcome), is_final=not goes_elsewhere)
+        self._publish(answered)
         return reply
 
-    def _publish(
-        self, request: StepRequest, code: str, detail: str, seconds: float, facts: RunFacts | None
-    ) -> None:
-        waited = request.wait.spent if request.wait else 0
-        self._service.events.publish(StepAnswered(request, code, detail, seconds, facts, waited))
+    def _publish(self, event: StepAnswered) -> None:
+        wait = event.request.wait
+        self._service.events.publish(event._replace(waited=wait.spent) if wait else event)
 
 
 def _read(uid: int, message: Message) -> StepRequest:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 from operator import attrgetter
 
-from slingshot.history.rows import VANISHED, PoolSample, Run
+from slingshot.history.rows import ENDED, VANISHED, PoolSample, Run
 
 _JOB, _TIME = attrgetter("job"), attrgetter("time")
 
@@ -87,6 +87,12 @@ def _joined(a: Run, b: Run) -> Run:
         deleted.deleted_by,
         deleted.deleted_code,
         deleted.deleted_reason,
+        max((run.failure for run in (a, b) if run.failure is not None), default=None),
+        deleted.deleted_user,
+        (main if main.last_refusal else other).last_limit,
+        max(a.longest_wait, b.longest_wait),
+        max(filter(None, (a.ran_until, b.ran_until)), default=None),
+        (a.followed or b.followed) and deleted.deleted_code not in ENDED,
     )
 
 

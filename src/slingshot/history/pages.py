@@ -7,7 +7,6 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from slingshot.history.reader import Reader
-from slingshot.history.rows import PoolSample, Run
 
 # Small enough that making one holds up no grant for long.
 _ROWS = 500
@@ -31,11 +30,14 @@ class Page(NamedTuple):
 
 
 def read_page(reader: Reader, table: str, since: int, until: int, after: int) -> Page:
-    """`after` is the first column of the previous page's last row: a job id, or a time."""
-    rows: list[Run] | list[PoolSample]
+    """`after` is the first column of the previous page's last row: a job id, a time or a count."""
+    rows: list[tuple[Any, ...]]
     if table == "pool":
         samples = (row for row in reader.pool(max(since, after), until) if row.time > after)
         rows = list(islice(samples, _ROWS + 1))
+    elif table == "marks":
+        numbered = enumerate(reader.marks(since, until), 1)
+        rows = [(number, *mark) for number, mark in islice(numbered, after, after + _ROWS + 1)]
     else:
         rows = list(islice(reader.runs(since, until, after), _ROWS + 1))
     count = _ROWS

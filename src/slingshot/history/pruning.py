@@ -8,9 +8,22 @@ MAX_UNCONFIRMED_PER_USER = 5000
 _RUNS_AT_ONCE = 5000
 
 
-def forget_before(database: sqlite3.Connection, time: float) -> bool:
-    """Returns whether more is left to forget."""
+def forget_old(database: sqlite3.Connection, now: float, elapsed: float, days: int) -> bool:
+    """`elapsed` is how long the daemon has run since the last call. Returns whether more is left.
+
+    A clock that is far ahead would make everything look old. So the file has a time of its own,
+    which follows the clock at no more than twice the pace at which the daemon's time passes.
+    """
+    aged, oldest = database.execute(
+        "SELECT aged_until, (SELECT coalesce(min(last_seen), 0) FROM runs) FROM about"
+    ).fetchone()
+    if now > aged:
+        aged = min(now, max(aged + 2 * elapsed, oldest))
+        database.execute("UPDATE about SET aged_until = ?", [aged])
+    time = min(now, aged) - days * 86400
     database.execute("DELETE FROM pool WHERE time < ?", [time])
+    database.execute("DELETE FROM marks WHERE ended < ?", [time])
+    database.execute("UPDATE marks SET began = ?1 WHERE began < ?1", [time])
     count = database.execute(
         "DELETE FROM runs WHERE id IN (SELECT id FROM runs WHERE last_seen < ? LIMIT ?)",
         (time, _RUNS_AT_ONCE),

@@ -9,25 +9,35 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from slingshot.history import FILE_NAME
+from slingshot.history.marks import Mark
 from slingshot.history.rows import (
     MAX_STEPS,
+    OLD_RUN_FIELDS,
     POOL_SAMPLE_SECONDS,
     RUN_COLUMNS,
     PoolSample,
     Run,
     Step,
 )
-from slingshot.history.schema import HistoryError, explained, open_for_reading, version_of
+from slingshot.history.schema import (
+    FAILURE_BY_STEPS,
+    HistoryError,
+    explained,
+    marks_from_pool,
+    open_for_reading,
+    version_of,
+)
 
 MAX_RUNS_OF_JOB = 10
 
 # With a cluster given, its rows and those from before the daemon knew the cluster's name.
 _OF_CLUSTER = "(:cluster IS NULL OR cluster IN (:cluster, ''))"
+_OLD_RUN_COLUMNS = f"{', '.join(OLD_RUN_FIELDS)}, {FAILURE_BY_STEPS}, NULL, NULL, 0, NULL, 0"
 _OF_JOB = f"job = :job AND (:uid IS NULL OR uid = :uid) AND {_OF_CLUSTER}"
 
 
 @contextmanager
-def read_history(path: Path) -> Iterator["Reader"]:
+def read_history(path: Path, cluster: str | None = None) -> Iterator["Reader"]:
     """Never holds up the daemon. Raises HistoryError, also while rows are read in the block."""
     try:
         # Not `open`: closing any descriptor of a file drops SQLite's locks on it in this process.
@@ -44,13 +54,20 @@ def read_history(path: Path) -> Iterator["Reader"]:
     except OSError as error:
         raise HistoryError(f"cannot read {path}: {error.strerror}") from None
     with explained(path, "read"), closing(open_for_reading(path)) as database:
-        yield Reader(database)
+        yield Reader(database, cluster)
+
+
+def identity_of(path: Path) -> str:
+    """Tells a file from its copies, also from those on other hosts."""
+    return f"{os.uname().nodename}:{(found := path.stat()).st_dev}:{found.st_ino}"
 
 
 class Reader:
     def __init__(self, database: sqlite3.Connection, cluster: str | None = None) -> None:
         self._database = database
         self.cluster = cluster  # None reads every cluster's rows
+        self._version = version_of(database)
+        self._run_columns = RUN_COLUMNS if self._version >= 3 else _OLD_RUN_COLUMNS
 
     @property
     def created(self) -> float:
@@ -60,10 +77,14 @@ class Reader:
         """Runs of all periods and clusters."""
         return int(self._database.execute("SELECT count(*) FROM runs").fetchone()[0])
 
+    def clusters(self) -> set[str]:
+        query = "SELECT DISTINCT cluster FROM runs UNION SELECT DISTINCT cluster FROM pool"
+        return {name for (name,) in self._database.execute(query) if name}
+
     def runs(self, since: float = 0, until: float = math.inf, after_job: int = 0) -> Iterator[Run]:
         """Those that overlap the period, ordered by job id. It holds one at a time in memory."""
         rows = self._database.execute(
-            f"SELECT {RUN_COLUMNS} FROM runs INDEXED BY runs_by_job WHERE job > :after"
+            f"SELECT {self._run_columns} FROM runs INDEXED BY runs_by_job WHERE job > :after"
             f" AND last_seen >= :since AND first_seen < :until AND {_OF_CLUSTER} ORDER BY job",
             {"after": after_job, "since": since, "until": until, "cluster": self.cluster},
         )
@@ -78,10 +99,31 @@ class Reader:
         )
         return map(PoolSample._make, rows)
 
+    def marks(self, since: float = 0, until: float = math.inf) -> list[Mark]:
+        """Those that overlap the period, by their beginnings."""
+        if self._version < 3:
+            marks = marks_from_pool(self._database, self.cluster)
+            return [mark for mark in marks if mark.ended >= since and mark.began < until]
+        rows = self._database.execute(
+            "SELECT began, ended, kind, detail, user FROM marks"
+            f" WHERE ended >= :since AND began < :until AND {_OF_CLUSTER} ORDER BY began",
+            {"since": since, "until": until, "cluster": self.cluster},
+        )
+        return list(map(Mark._make, rows))
+
+    def followed_jobs(self, unless_seen_since: float) -> list[int]:
+        """Those whose end only Slurm can tell, since no sweep is reading a record of theirs."""
+        rows = self._database.execute(
+            "SELECT DISTINCT job FROM runs INDEXED BY runs_followed"
+            f" WHERE followed AND {_OF_CLUSTER} AND NOT (held AND ran_until >= :seen)",
+            {"seen": unless_seen_since, "cluster": self.cluster},
+        )
+        return [job for (job,) in rows]
+
     def runs_of(self, job: int, uid: int | None) -> list[Run]:
         """The job's latest runs, oldest first. `uid` None means anybody's."""
         rows = self._database.execute(
-            f"SELECT {RUN_COLUMNS} FROM runs WHERE {_OF_JOB}"
+            f"SELECT {self._run_columns} FROM runs WHERE {_OF_JOB}"
             f" ORDER BY confirmed DESC, id DESC LIMIT {MAX_RUNS_OF_JOB}",
             {"job": job, "uid": uid, "cluster": self.cluster},
         )
@@ -89,7 +131,7 @@ class Reader:
 
     def steps_of(self, job: int, uid: int | None) -> list[tuple[int, Step]]:
         """The job's latest steps with who asked, oldest first. `uid` None means anybody's."""
-        waited = "waited" if version_of(self._database) >= 2 else "0.0"
+        waited = "waited" if self._version >= 2 else "0.0"
         rows = self._database.execute(
             f"SELECT uid, time, step, steps.nodes, mode, outcome, detail, released, {waited}"
             f" FROM runs JOIN steps ON run_id = id WHERE {_OF_JOB}"

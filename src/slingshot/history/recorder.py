@@ -2,11 +2,14 @@
 
 import sqlite3
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from slingshot.events import (
+    Acted,
     Event,
+    InUse,
+    JobsSeen,
     Reclaimed,
     Registered,
     RunFacts,
@@ -15,22 +18,28 @@ from slingshot.events import (
     StepReleased,
     Swept,
 )
+from slingshot.history.marks import Mark
 from slingshot.history.rows import (
+    ENDED,
     MAX_STEPS,
+    NOT_A_JOB,
+    OLD_RUN_FIELDS,
     POOL_SAMPLE_SECONDS,
-    RUN_COLUMNS,
     VANISHED,
+    Failure,
     Run,
     Step,
 )
-from slingshot.model import MAX_ID, Job, RecordName
+from slingshot.history.schema import insert_mark, version_of
+from slingshot.model import MAX_ID, PENDING_STATES, Job, RecordName
 from slingshot.text import printable
 
 Timed = tuple[float, Event]
 
 _MAX_NAME = 100
 _MAX_STEP_KEY = 24
-_PLACES = ", ".join("?" * len(Run._fields))
+# A deletion that comes later than this after the run was last seen does not date the run's end.
+_PROMPT_SECONDS = 90
 
 
 @dataclass(slots=True)
@@ -43,7 +52,9 @@ class _Row:
 
 def record(database: sqlite3.Connection, events: Iterable[Timed], cluster: str = "") -> None:
     """Call it in a transaction. `cluster` is for the steps that were refused without a name."""
-    recorder = _Recorder(database, cluster)
+    # `cleanup` and `release` also write to a file that an earlier release's daemon still uses.
+    is_current = version_of(database) >= 3
+    recorder = _Recorder(database, cluster, Run._fields if is_current else OLD_RUN_FIELDS)
     # A job may send thousands of steps a second, so those that are alike are recorded together.
     alike: dict[object, list[tuple[float, StepAnswered]]] = defaultdict(list)
     releases: dict[tuple[RecordName, int], dict[str, float]] = defaultdict(dict)
@@ -62,6 +73,14 @@ def record(database: sqlite3.Connection, events: Iterable[Timed], cluster: str =
             recorder.add_deletion(time, event)
         elif isinstance(event, Swept):
             recorder.add_sweep(event)
+        elif isinstance(event, InUse):
+            recorder.add_use(event)
+        elif isinstance(event, JobsSeen):
+            recorder.add_jobs(time, event)
+        elif isinstance(event, Acted) and is_current:
+            user = event.user and printable(event.user, _MAX_NAME)
+            mark = Mark(time, time, str(event.action), printable(event.detail), user)
+            insert_mark(database, mark, cluster)
     for steps in alike.values():
         recorder.add_steps(steps)
     recorder.save()
@@ -69,22 +88,39 @@ def record(database: sqlite3.Connection, events: Iterable[Timed], cluster: str =
         _mark_released(database, name, uid, times)
 
 
+def record_periods(database: sqlite3.Connection, marks: Iterable[Mark], cluster: str) -> None:
+    """Call it in a transaction. A period that begins where its like has ended prolongs that."""
+    for mark in marks:
+        if not database.execute(
+            "UPDATE marks SET ended = ?2, cluster = ?6 WHERE ended = ?1"
+            " AND (kind, detail, user) IS (?3, ?4, ?5) AND cluster IN (?6, '')",
+            (*mark, cluster),
+        ).rowcount:
+            insert_mark(database, mark, cluster)
+
+
 class _Recorder:
-    def __init__(self, database: sqlite3.Connection, cluster: str) -> None:
+    def __init__(self, database: sqlite3.Connection, cluster: str, fields: Sequence[str]) -> None:
         self._database = database
         self._cluster = cluster
+        self._width, self._columns = len(fields), ", ".join(fields)
         self._rows: dict[int, list[_Row]] = {}  # by job id, oldest first
 
     def add_steps(self, steps: list[tuple[float, StepAnswered]]) -> None:
         """They have one job, uid and outcome."""
-        time, (asked, outcome, detail, _, facts, _) = steps[0]
+        time, (asked, outcome, detail, _, facts, *_) = steps[0]
         if facts:
             row = self._with_facts(time, facts)
         elif outcome == "granted" and (name := RecordName.parse(detail, self._cluster)):
             row = self._of_record(time, name, asked.uid)
         else:
             row = self._of_asker(time, asked.job, asked.uid, asked.restart_hint)
-        run = row.run._replace(last_seen=max(row.run.last_seen, steps[-1][0]))
+        run, (latest, last) = row.run, steps[-1]
+        waited = max(run.longest_wait, *(event.waited for _, event in steps))
+        run = run._replace(last_seen=max(run.last_seen, latest), longest_wait=waited)
+        if outcome != "skipped" and outcome not in NOT_A_JOB:
+            has_ended = run.deleted_code in ENDED and latest < (run.deleted_at or 0)
+            run = run._replace(ran_until=max(run.ran_until or 0, latest), followed=not has_ended)
         if outcome == "granted":
             run = run._replace(granted=run.granted + len(steps))
             # The record has just been read, whoever made it. A lease may outlive its record.
@@ -92,8 +128,13 @@ class _Recorder:
         elif outcome == "skipped":
             row.run = run._replace(skipped=run.skipped + len(steps))
         else:
-            refusals = run.refusals_plus({outcome: len(steps)})
-            row.run = run._replace(refusals=refusals, last_refusal=str(outcome))
+            is_as_before = outcome == run.last_refusal and not last.limit
+            row.run = run._replace(
+                refusals=run.refusals_plus({outcome: len(steps)}),
+                last_refusal=str(outcome),
+                last_limit=run.last_limit if is_as_before else last.limit and str(last.limit),
+                failure=int(max(run.failure or 0, *(_failure(event) for _, event in steps))),
+            )
         row.new_steps += steps[-MAX_STEPS:]
 
     def add_record(self, time: float, event: Registered) -> None:
@@ -102,12 +143,14 @@ class _Recorder:
 
     def add_deletion(self, time: float, event: Reclaimed) -> None:
         name = event.name
-        named = [row for row in self._of_job(name) if row.run.run == name.run and row.run.confirmed]
+        named = self._named(name)
         rows = [row for row in named if row.run.held] or [
             row for row in named[-1:] if row.run.goes_on_at(time)
         ]
         for row in rows or [self._of_record(time, name, event.owner)]:
             run = row.run
+            if event.code in ENDED and time - run.last_seen < _PROMPT_SECONDS:
+                run = run._replace(ran_until=max(run.ran_until or 0, time), followed=False)
             row.run = run._replace(
                 last_seen=max(run.last_seen, time),
                 reserved_until=run.reserved_at and max(run.reserved_until or 0, time),
@@ -116,7 +159,18 @@ class _Recorder:
                 deleted_by=str(event.by),
                 deleted_code=str(event.code),
                 deleted_reason=printable(event.reason),
+                deleted_user=event.user and printable(event.user, _MAX_NAME),
             )
+
+    def add_use(self, event: InUse) -> None:
+        for row in self._named(event.name)[-1:]:
+            row.run = row.run._replace(peak_in_use=max(row.run.peak_in_use, event.addresses))
+
+    def add_jobs(self, time: float, event: JobsSeen) -> None:
+        for number, job in event.jobs.items():
+            for row in self._of_job(RecordName(self._cluster, number)):
+                if row.run.followed and not job.unreadable:
+                    row.run = _as_slurm_shows(row.run, job, time, self._cluster)
 
     def add_sweep(self, sweep: Swept) -> None:
         self.save()
@@ -132,13 +186,15 @@ class _Recorder:
                 samples.append((sweep.began, _is_sample(name, seen), seen.in_use or 0, row_id))
         self._database.executemany(
             "UPDATE runs SET last_seen = max(last_seen, ?1), reserved_until = max(reserved_until,"
-            " ?1), samples = samples + ?2, peak_in_use = max(peak_in_use, ?3) WHERE id = ?4",
+            " ?1), samples = samples + ?2, peak_in_use = max(peak_in_use, ?3),"
+            " ran_until = CASE WHEN ?2 THEN max(coalesce(ran_until, 0), ?1) ELSE ran_until END"
+            " WHERE id = ?4",
             samples,
         )
         # A record that was made while the sweep ran is not in its listing.
         self._database.executemany(
             "UPDATE runs SET held = 0, deleted_at = ?1, deleted_by = NULL, deleted_code = ?2,"
-            " deleted_reason = NULL WHERE id = ?3 AND reserved_until < ?1",
+            " deleted_reason = NULL, deleted_user = NULL WHERE id = ?3 AND reserved_until < ?1",
             gone,
         )
         for name, seen in unknown.items():
@@ -153,14 +209,16 @@ class _Recorder:
         self._add_pool_sample(sweep)
 
     def save(self) -> None:
+        places = ", ".join("?" * self._width)
         for rows in self._rows.values():
             for row in rows:
+                values = row.run[: self._width]
                 if row.id is None:
-                    insert = f"INSERT INTO runs ({RUN_COLUMNS}) VALUES ({_PLACES})"
-                    row.id = self._database.execute(insert, row.run).lastrowid
+                    insert = f"INSERT INTO runs ({self._columns}) VALUES ({places})"
+                    row.id = self._database.execute(insert, values).lastrowid
                 elif row.run != row.stored:
-                    update = f"UPDATE runs SET ({RUN_COLUMNS}) = ({_PLACES}) WHERE id = ?"
-                    self._database.execute(update, (*row.run, row.id))
+                    update = f"UPDATE runs SET ({self._columns}) = ({places}) WHERE id = ?"
+                    self._database.execute(update, (*values, row.id))
                 if row.new_steps:
                     self._save_steps(row)
         self._rows.clear()
@@ -219,15 +277,19 @@ class _Recorder:
     def _of_asker(self, time: float, job: int, uid: int, restart_hint: int) -> _Row:
         """The row for a step that was answered without Slurm's word on its job."""
         for row in reversed(self._of_job(RecordName(self._cluster, job))):
-            if row.run.uid == uid and row.run.goes_on_at(time):
+            is_requeued = row.run.confirmed and restart_hint > row.run.run
+            if row.run.uid == uid and row.run.goes_on_at(time) and not is_requeued:
                 return row
         return self._add(Run(job, restart_hint, uid, self._cluster, time, time))
 
+    def _named(self, name: RecordName) -> list[_Row]:
+        return [row for row in self._of_job(name) if row.run.run == name.run and row.run.confirmed]
+
     def _of_job(self, name: RecordName) -> list[_Row]:
         if name.job not in self._rows:
-            query = f"SELECT id, {RUN_COLUMNS} FROM runs WHERE job = ? ORDER BY id"
+            query = f"SELECT id, {self._columns} FROM runs WHERE job = ? ORDER BY id"
             self._rows[name.job] = [
-                _Row(values[0], run := Run._make(values[1:]), run)
+                _Row(values[0], run := Run(*values[1:]), run)
                 for values in self._database.execute(query, [name.job])
             ]
         rows = self._rows[name.job]
@@ -250,6 +312,25 @@ def _with_job(run: Run, job: Job) -> Run:
     user, account, partition, qos = (printable(name, _MAX_NAME) or None for name in names)
     nodes = max(run.nodes or 0, job.nodes)  # a job loses its nodes as it completes
     return run._replace(user=user, account=account, partition=partition, qos=qos, nodes=nodes)
+
+
+def _as_slurm_shows(run: Run, job: Job, time: float, cluster: str) -> Run:
+    """A run without a record has no other source for its end, and perhaps none for its size."""
+    part = job.leader if job else None
+    is_it = part and (part.id, part.owner, part.restarts) == (run.job, run.uid, run.run)
+    if not (part and is_it) or part.state in PENDING_STATES:
+        return run._replace(followed=False)
+    if part.id == part.leader:
+        run = _with_job(run, job)._replace(cluster=cluster, confirmed=True)
+    end = time if job.holds_nodes else min(part.end_time or 0, time)
+    end = max(run.ran_until or 0, end)
+    return run._replace(last_seen=max(run.last_seen, end), ran_until=end, followed=job.holds_nodes)
+
+
+def _failure(event: StepAnswered) -> Failure:
+    if not event.request.require or event.outcome in NOT_A_JOB:
+        return Failure.NONE
+    return Failure.CERTAIN if event.is_final else Failure.UNLESS_SERVED
 
 
 def _seen_held(run: Run, time: float, quota: int | None) -> Run:

@@ -1,7 +1,7 @@
 """What the history holds: runs, their steps, and samples of the pool."""
 
 import json
-from enum import StrEnum, auto
+from enum import IntEnum, StrEnum, auto
 from typing import NamedTuple
 
 from slingshot.errors import Code
@@ -19,13 +19,21 @@ NOT_A_JOB = frozenset({Code.NOT_OWNER, Code.NOT_RUNNING, Code.BAD_REQUEST, Code.
 # id is taken for another job after this long a silence, or sooner if Slurm said that it had ended.
 _SILENCE_SECONDS = 7 * 86400
 _SILENCE_AFTER_END_SECONDS = 60
-_ENDED = "finished", "absent"
+ENDED = "finished", "absent"
 
 
 class Use(StrEnum):
     USED = auto()
     UNUSED = auto()
     TOO_SHORT = auto()  # too few sweeps saw the record to tell
+
+
+class Failure(IntEnum):
+    """What a run's refusals did to it. The worst is kept."""
+
+    NONE = 0  # the steps ran without collectives
+    UNLESS_SERVED = 1  # a `require` step was refused, but another daemon may have served it
+    CERTAIN = 2
 
 
 class Run(NamedTuple):
@@ -56,12 +64,19 @@ class Run(NamedTuple):
     reserved_until: float | None = None  # the deletion, or else the last sweep that saw the record
     held: bool = False  # the record was there when last heard of
     samples: int = 0  # sweeps that read the record while the job held nodes
-    peak_in_use: int = 0
+    peak_in_use: int = 0  # in any reading of the record
     # The latest deletion. After `release --force`, the next step makes the record `held` again.
     deleted_at: float | None = None
     deleted_by: str | None = None  # a Deleter
     deleted_code: str | None = None  # a code of `release --json`, or VANISHED
     deleted_reason: str | None = None
+    # Formats 1 and 2 end here, and so do the rows of a 0.2.0 daemon.
+    failure: int | None = None  # a Failure, if a step was refused
+    deleted_user: str | None = None  # who ran `release`
+    last_limit: str | None = None  # the Limit, if the last refusal was for lack of room
+    longest_wait: float = 0  # of one step, in seconds
+    ran_until: float | None = None  # the run's end, or else when it was last seen running
+    followed: bool = False  # this daemon has answered it, and has yet to learn of its end
 
     @property
     def was_granted(self) -> bool:
@@ -83,6 +98,19 @@ class Run(NamedTuple):
         if self.last_refusal not in NOT_A_JOB:
             return self.last_refusal
         return next((code for code in self.refusal_counts if code not in NOT_A_JOB), None)
+
+    @property
+    def has_failed(self) -> bool | None:
+        """Whether a `require` step failed for lack of collectives. None if that is unknown."""
+        if self.failure == Failure.CERTAIN:
+            return True
+        if not self.refusal:
+            return False
+        return None if self.failure is None else self.failure == Failure.UNLESS_SERVED
+
+    @property
+    def reached_quota(self) -> bool:
+        return bool(self.quota and self.peak_in_use >= self.quota)
 
     @property
     def asked(self) -> bool:
@@ -111,12 +139,13 @@ class Run(NamedTuple):
 
     def goes_on_at(self, time: float) -> bool:
         """Whether news of the same id and uid, at `time`, is still about this job."""
-        has_ended = self.deleted_code in _ENDED and not self.held
+        has_ended = self.deleted_code in ENDED and not self.held
         silence = _SILENCE_AFTER_END_SECONDS if has_ended else _SILENCE_SECONDS
         return time - self.last_seen < silence
 
 
 RUN_COLUMNS = ", ".join(Run._fields)
+OLD_RUN_FIELDS = Run._fields[: Run._fields.index("failure")]
 
 
 class Step(NamedTuple):

@@ -8,9 +8,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from slingshot.errors import SlingshotError, on_os_error
+from slingshot.history.marks import Mark, recording_shown_by
 
 # A change to the tables needs a new version, an entry in _UPGRADES, and a sample in tests/data.
-VERSION = 2
+VERSION = 3
 _APPLICATION_ID = int.from_bytes(b"SlHc")
 _BUSY_SECONDS = 2
 
@@ -40,8 +41,29 @@ _TABLES = (
         records INTEGER NOT NULL, reserved INTEGER NOT NULL, in_use INTEGER NOT NULL,
         PRIMARY KEY (time, cluster)) WITHOUT ROWID""",
 )
+# The column `failure`, as far as the steps that an earlier version has kept can show it.
+FAILURE_BY_STEPS = """CASE WHEN refusals IS NOT NULL THEN EXISTS (SELECT 1 FROM steps
+    WHERE run_id = runs.id AND mode = 'require' AND outcome NOT IN ('granted', 'skipped')) END"""
 # What makes each version of the one before. Readers, `cleanup` and `release` take any version.
-_UPGRADES = {2: ["ALTER TABLE steps ADD COLUMN waited REAL NOT NULL DEFAULT 0"]}
+_UPGRADES = {
+    2: ["ALTER TABLE steps ADD COLUMN waited REAL NOT NULL DEFAULT 0"],
+    3: [
+        "ALTER TABLE runs ADD COLUMN failure INTEGER",
+        "ALTER TABLE runs ADD COLUMN deleted_user TEXT",
+        "ALTER TABLE runs ADD COLUMN last_limit TEXT",
+        "ALTER TABLE runs ADD COLUMN longest_wait REAL NOT NULL DEFAULT 0",
+        "ALTER TABLE runs ADD COLUMN ran_until REAL",
+        "ALTER TABLE runs ADD COLUMN followed INTEGER NOT NULL DEFAULT 0",
+        f"UPDATE runs SET failure = {FAILURE_BY_STEPS} WHERE refusals IS NOT NULL",
+        "CREATE INDEX runs_followed ON runs (cluster) WHERE followed",
+        "ALTER TABLE about ADD COLUMN aged_until REAL NOT NULL DEFAULT 0",
+        "UPDATE about SET aged_until = max(created, (SELECT ifnull(max(last_seen), 0) FROM runs))",
+        """CREATE TABLE marks (
+            began REAL NOT NULL, ended REAL NOT NULL, kind TEXT NOT NULL, detail TEXT, user TEXT,
+            cluster TEXT NOT NULL)""",
+        "CREATE INDEX marks_by_end ON marks (ended)",
+    ],
+}
 
 
 class HistoryError(SlingshotError):
@@ -78,6 +100,7 @@ def open_for_writing(path: Path) -> sqlite3.Connection:
     if not os.path.lexists(path):
         # SQLite gives the files beside a database its mode and, when run by root, its owner.
         with on_os_error(HistoryError, f"cannot create {path}", "check state_dir and its disk"):
+            path.parent.mkdir(0o750, parents=True, exist_ok=True)  # the disk may have been full
             path.touch(0o600)
     with suppress(OSError):  # a restored copy may be open to others
         if not path.is_symlink() and path.is_file() and path.stat().st_mode & 0o077:
@@ -145,7 +168,22 @@ def upgrade(database: sqlite3.Connection) -> None:
     for version in range(version_of(database) + 1, VERSION + 1):
         for statement in _UPGRADES[version]:
             database.execute(statement)
+        if version == 3:
+            for (cluster,) in database.execute("SELECT DISTINCT cluster FROM pool").fetchall():
+                for mark in marks_from_pool(database, cluster):
+                    insert_mark(database, mark, cluster)
         database.execute(f"PRAGMA user_version = {version}")
+
+
+def marks_from_pool(database: sqlite3.Connection, cluster: str | None) -> list[Mark]:
+    """What stands in for the marks of a version before 3."""
+    (created,) = database.execute("SELECT created FROM about").fetchone()
+    rows = database.execute("SELECT time FROM pool WHERE ?1 IS NULL OR cluster = ?1", [cluster])
+    return list(recording_shown_by((slot for (slot,) in rows), created, time.time()))
+
+
+def insert_mark(database: sqlite3.Connection, mark: Mark, cluster: str) -> None:
+    database.execute("INSERT INTO marks VALUES (?, ?, ?, ?, ?, ?)", (*mark, cluster))
 
 
 @contextmanager
@@ -157,7 +195,7 @@ def transaction(database: sqlite3.Connection) -> Iterator[None]:
 
 def _connect(uri: str) -> sqlite3.Connection:
     database = sqlite3.connect(
-        uri, _BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+        uri, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
     )
     database.execute("PRAGMA foreign_keys = ON")
     return database

@@ -26,6 +26,7 @@ from slingshot.protocol import discovery
 from slingshot.protocol.client import Client
 from slingshot.protocol.health import Document, Sweeps, judge_sweeps, namesake_of
 from slingshot.slurm.plugstack import PluginSettings
+from slingshot.text import counted
 
 _START = "start `slingshot-admin serve` there, or check listen, server= and firewalls"
 
@@ -133,6 +134,9 @@ def history_finding(server: Address, document: Document) -> Finding:
     if history["damaged_files"]:
         detail = f"{server} found its history damaged, and has begun a new one"
         return warning(check, detail, "its log says where the old file is")
+    if lost := history["lost_events"]:
+        detail = f"{server} has lost {counted(lost, 'event')} of its history since it started"
+        return warning(check, detail, "its log says why, and `report` says when")
     if not history["is_stored"]:
         why = "history_days is 0, or state_dir cannot be written"
         return Finding(check, Status.INFO, f"{server} keeps its history only in memory: {why}")

@@ -46,8 +46,8 @@ class RunAccount:
 def merge_run_accounts(answers: list[Answer]) -> list[RunAccount]:
     """Oldest first. Requests that Slurm never tied to the job show only as steps."""
     rows = [
-        # A later release's daemon may send more.
-        Run(**{field: row[field] for field in Run._fields})
+        # Another release's daemon may send more fields, or fewer.
+        Run(**{field: row[field] for field in Run._fields if field in row})
         for answer in answers
         for row in answer.document.get("runs", ())
     ]

@@ -1,5 +1,6 @@
 """Finds each daemon's history: in this host's file, or else by asking the daemon."""
 
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -8,13 +9,16 @@ from typing import Any
 
 from slingshot.concurrency.fan_out import fan_out
 from slingshot.config import Address
-from slingshot.errors import SlingshotError, TryAgain
+from slingshot.errors import SlingshotError, TryAgain, UsageError
+from slingshot.history.marks import Mark, recording_shown_by
 from slingshot.history.pages import Page
-from slingshot.history.reader import Reader, read_history
+from slingshot.history.reader import Reader, identity_of, read_history
 from slingshot.history.rows import PoolSample, Run
 from slingshot.history.schema import HistoryError
 from slingshot.protocol.client import Client
+from slingshot.protocol.wire import Message
 from slingshot.slurm.plugstack import MAX_SERVERS
+from slingshot.text import printable
 
 _PAGE_SECONDS = 30
 
@@ -26,68 +30,105 @@ class RemoteReader:
         self._client = client
         self._server = server
         # This also has the daemon write what it has just heard.
-        self.created = self._page("pool", 0, 0, 0, timeout=None).created
+        reply = self._ask("pool", 0, 0, 0, timeout=None)
+        self.created = Page.unpack(reply["page"]).created
+        self.file = reply.get("file")  # a 0.2.0 daemon does not say, and has no marks
+        self.problem = reply.get("problem")  # why it is not recording
+        self.cluster: str | None = client.document(server, "status")["cluster"]
 
     def runs(self, since: int, until: int) -> Iterator[Run]:
-        # A later release may have more columns.
-        return (Run._make(row[: len(Run._fields)]) for row in self._rows("runs", since, until))
+        # Another release may have more columns or fewer, and may send other clusters' rows.
+        runs = (Run(*row[: len(Run._fields)]) for row in self._rows("runs", since, until))
+        return (run for run in runs if run.cluster in (self.cluster or run.cluster, ""))
 
     def pool(self, since: int, until: int) -> Iterator[PoolSample]:
         width = len(PoolSample._fields)
         return (PoolSample._make(row[:width]) for row in self._rows("pool", since, until))
 
+    def marks(self, since: int, until: int) -> list[Mark]:
+        if self.file:
+            width = len(Mark._fields)
+            return [Mark._make(row[1 : width + 1]) for row in self._rows("marks", since, until)]
+        slots = (sample.time for sample in self.pool(since, until))
+        return list(recording_shown_by(slots, self.created, time.time()))
+
     def _rows(self, table: str, since: int, until: int) -> Iterator[list[Any]]:
         after = 0
-        while rows := self._page(table, since, until, after, _PAGE_SECONDS).rows:
+        while rows := Page.unpack(self._ask(table, since, until, after)["page"]).rows:
             yield from rows
             after = rows[-1][0]
 
-    def _page(self, table: str, since: int, until: int, after: int, timeout: float | None) -> Page:
+    def _ask(
+        self, table: str, since: int, until: int, after: int, timeout: float | None = _PAGE_SECONDS
+    ) -> Message:
         fields = {"table": table, "since": since, "until": until, "after": after}
         reply = self._client.ask_server(self._server, "history", timeout=timeout, **fields)
         if "page" not in reply:
             raise TryAgain(f"the daemon at {self._server} refused: {reply.get('reason')}")
-        return Page.unpack(reply["page"])
+        return reply
 
 
 @dataclass
 class Sources:
-    readers: dict[float, Reader | RemoteReader] = field(default_factory=dict)  # by `created`
-    names: dict[float, str] = field(default_factory=dict)
-    problems: list[str] = field(default_factory=list)  # why a history may be missing
+    """Copies of one history may be among them: merging counts each run once all the same."""
 
-    def add(self, name: object, reader: Reader | RemoteReader) -> None:
-        """A history that is reached in two ways is read once, in the way that was added last."""
-        self.readers[reader.created], self.names[reader.created] = reader, str(name)
+    readers: dict[str, Reader | RemoteReader] = field(default_factory=dict)  # by name
+    problems: list[str] = field(default_factory=list)  # why jobs may be missing
+    cluster: str | None = None  # None if nothing has named it
+
+    def keep_to(self, cluster: str | None) -> None:
+        """Daemons of several clusters may have written one file. None means its only cluster."""
+        files = [reader for reader in self.readers.values() if isinstance(reader, Reader)]
+        found = set() if cluster else {name for file in files for name in file.clusters()}
+        if len(found) > 1:
+            raise UsageError(
+                f"the history has jobs of the clusters {printable(', '.join(sorted(found)))}",
+                remedy="choose one with --cluster",
+            )
+        self.cluster = cluster or next(iter(found), None)
+        for file in files:
+            file.cluster = cluster
 
 
-def open_files(paths: Sequence[Path], stack: ExitStack) -> Sources:
+def open_files(paths: Sequence[Path], cluster: str | None, stack: ExitStack) -> Sources:
     sources = Sources()
-    for path in paths:
-        sources.add(path, reader := stack.enter_context(read_history(path)))
+    for path in dict.fromkeys(paths):
+        sources.readers[str(path)] = reader = stack.enter_context(read_history(path))
         if not reader.count():
             advice = "copy a running daemon's file with sqlite3's .backup"
             sources.problems.append(f"{path} holds no job; {advice}")
+    sources.keep_to(cluster)
     return sources
 
 
-def open_all(client: Client, local_file: Path, stack: ExitStack) -> Sources:
+def open_all(client: Client, local_file: Path, cluster: str | None, stack: ExitStack) -> Sources:
+    """Without `cluster`, it is that of the first daemon that answers."""
+
     def connect(server: Address) -> RemoteReader | str:
         try:
             return RemoteReader(client, server)
         except SlingshotError as error:
             return str(error)
 
-    sources = Sources()
+    sources, remote = Sources(), {}
     for server, found in fan_out(connect, dict.fromkeys(client.servers), MAX_SERVERS).items():
         if isinstance(found, str):
             sources.problems.append(found)
-        else:
-            sources.add(f"the daemon at {server}", found)
+        elif found.cluster in (cluster := cluster or found.cluster, None):
+            remote[f"the daemon at {server}"] = found
+            if found.problem:
+                sources.problems.append(f"the daemon at {server} is not recording: {found.problem}")
     try:
-        sources.add(local_file, stack.enter_context(read_history(local_file)))
+        local = stack.enter_context(read_history(local_file))
     except HistoryError as error:
-        if not sources.readers:
+        if not remote:
             problem = "; ".join([error.problem, *sources.problems])
             raise HistoryError(problem, remedy=error.remedy) from None
+    else:
+        sources.readers[str(local_file)] = local
+        # The file is much quicker to read than its daemon.
+        here = identity_of(local_file), local.created
+        remote = {name: r for name, r in remote.items() if (r.file or r.created) not in here}
+    sources.readers = remote | sources.readers
+    sources.keep_to(cluster)
     return sources

@@ -22,7 +22,7 @@ def make_report(
     tally.add_all(_counted(merge_runs(*(r.runs(since or 0, until) for r in readers)), progress))
     samples = list(merge_pools(*(reader.pool(since or 0, until) for reader in readers)))
     # Pruning moves the beginning of a history on from when it was created.
-    watched_since = max(min(sources.readers), samples[0].time if samples else 0)
+    watched_since = max(min(r.created for r in readers), samples[0].time if samples else 0)
     known_since = int(min(tally.first_seen, watched_since))
     begin = since or known_since
     timeline = peaks_over_time(tally.levels(), begin, until)
@@ -36,7 +36,7 @@ def make_report(
         "since": begin,
         "until": until,
         "known_since": max(known_since, begin),
-        "histories": list(sources.names.values()),
+        "histories": list(sources.readers),
         "problems": sources.problems,
         **_figures(total),
         "pool": {
