@@ -61,6 +61,11 @@ def test_settings_change_only_for_a_gain(sizes, present, advised):
     assert bool(result["changes"]) == (advised != present)
 
 
+def test_doubts_about_the_jobs_come_before_the_advice():
+    doubtful = plan(together(LARGE), 128, 15) | {"doubts": ["some jobs are hidden"]}
+    assert plan_view.page(doubtful).notices == ["The advice may be off: some jobs are hidden."]
+
+
 def test_few_refusals_are_not_traded_for_many_jobs_below_the_threshold():
     jobs = together([4096] * 2 + [128] * 6)
     assert plan(jobs, 128, 15, "pool_size=110")["changes"] == {"hwcoll_addrs_per_job": 11}
@@ -76,7 +81,7 @@ def test_answer_leads_with_the_lines_to_paste_and_their_effect(words):
         r"quota to 15 # slingshot.conf.* hwcoll_num_nodes=128 hwcoll_addrs_per_job=15 # .*"
         r"plugstack.* min_nodes=128 .* Node-hours served 204,800 \(57.1%\) 358,400 \(100.0%\) "
         r"Jobs served 1 \(16.7%\) 6 \(100.0%\) Jobs refused 0 0 Peak, of 4,086 addresses 4 90 "
-        r".* licences, keep them to 272 or fewer",
+        r".* leaves 97.8% .* licences, keep them to 272 or fewer",
         words(together(LARGE), 512, 4),
     )
 

@@ -28,7 +28,7 @@ _LEFT_OUT = {
 def page(plan: Document) -> Page:
     jobs = counted(plan["outcomes"]["all"]["jobs"], "job")
     subtitle = f"{jobs} from {shown(plan['since'])} to {shown(plan['until'])}"
-    notices = []
+    notices = [f"The advice may be off: {doubt}." for doubt in plan["doubts"]]
     if (span := plan["until"] - plan["since"]) < _WEEK:
         notices.append(f"These jobs span only {duration(span)}, which may miss your busiest time.")
     return Page("A plan for hardware collectives", subtitle, list(_sections(plan)), notices=notices)
@@ -141,9 +141,10 @@ def _change(plan: Document) -> Iterator[Part]:
         lines += ["# plugstack.conf, in spank_slingshot's line", f"min_nodes={threshold}"]
     yield Lines(lines)
     yield _effect(plan)
+    free = 1 - plan["with_recommendation"]["peak_addresses"] / settings["pool"]
     yield (
-        f"That leaves about {SPARE_SHARE:.0%} of the pool free, or more. HPE advises fewer "
-        f"addresses than a job has nodes, and finds that {TYPICAL_MAX_ADDRS} are typically enough."
+        f"At the peak, that leaves {percent(free)} of the pool free. HPE advises fewer addresses "
+        f"than a job has nodes, and finds that {TYPICAL_MAX_ADDRS} are typically enough."
     )
     old, new = settings["hwcoll_addrs_per_job"], plan["recommendation"]["hwcoll_addrs_per_job"]
     if new < old:
@@ -210,7 +211,6 @@ def _assumptions(plan: Document) -> str:
         words += f" Still running, and counted to the end of the period: {counted(running, 'job')}."
     if shared := plan["shared_ids"]:
         words += f" Counted as several jobs, since their rows differ: {counted(shared, 'job id')}."
-    words += "".join(f" Note: {doubt}." for doubt in plan["doubts"])
     left_out = plan["rows_left_out"].items()
     if rows := [f"{counted(count, 'row')} {_LEFT_OUT[why]}" for why, count in left_out if count]:
         words += f" Left out: {', '.join(rows)}."
