@@ -39,6 +39,25 @@ class Limit(StrEnum):
     UNLICENSED = auto()  # what the licences leave open
 
 
+# Each completes "the job was refused because".
+CAUSES: dict[str, str] = {
+    Code.POOL_FULL: "the pool was full",
+    Code.LICENSED_ONLY: "the free addresses were kept for licensed jobs",
+    Code.IMPOSSIBLE: "the quota was larger than the pool",
+    Code.NO_QUOTA: "the site's rules give such a job no addresses",
+    Code.ABOVE_QUOTA: "the job required more addresses than it could have",
+    Code.PAUSED: "the service was paused",
+    Code.DISABLED: "collectives were switched off",
+    Code.STOCK_PLUGIN: "Slurm's own plugin was still in charge",
+    Code.NAMESAKE: "another cluster had the same name",
+    Code.FM_ERROR: "the fabric manager failed",
+    Code.SLURM_ERROR: "Slurm did not answer",
+    Code.TOO_SLOW: "Slurm or the fabric manager was too slow",
+    Code.BUSY: "the user had too many requests waiting",
+    Code.QUEUED: "the step gave up while earlier ones were being served",
+    Code.INTERNAL: "the daemon met an error",
+}
+
 # What a step that may wait does wait for. csrc/client/message.c has the same list.
 PASSING = frozenset(
     {Code.POOL_FULL, Code.PAUSED, Code.FM_ERROR, Code.SLURM_ERROR}

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from slingshot.admin.report.summary import Document
 from slingshot.cli.period import shown
 from slingshot.cli.sections import Listing, Page, Section, TimeChart, percent
-from slingshot.errors import Code
+from slingshot.errors import CAUSES
 from slingshot.history.rows import POOL_SAMPLE_SECONDS
 from slingshot.text import printable
 
@@ -18,23 +18,6 @@ _COUNTS = {
     "unused": "Unused",
     "too_short": "Too short",
     "refused": "Refused",
-}
-_CAUSES: dict[str, str] = {
-    Code.POOL_FULL: "the pool was full",
-    Code.LICENSED_ONLY: "the free addresses were kept for licensed jobs",
-    Code.IMPOSSIBLE: "the quota was larger than the pool",
-    Code.NO_QUOTA: "the site's rules give such a job no addresses",
-    Code.ABOVE_QUOTA: "the job required more addresses than it could have",
-    Code.PAUSED: "the service was paused",
-    Code.DISABLED: "collectives were switched off",
-    Code.STOCK_PLUGIN: "Slurm's own plugin was still in charge",
-    Code.NAMESAKE: "another cluster had the same name",
-    Code.FM_ERROR: "the fabric manager failed",
-    Code.SLURM_ERROR: "Slurm did not answer",
-    Code.TOO_SLOW: "Slurm or the fabric manager was too slow",
-    Code.BUSY: "the user had too many requests waiting",
-    Code.QUEUED: "the step gave up while earlier ones were being served",
-    Code.INTERNAL: "the daemon met an error",
 }
 
 
@@ -67,7 +50,7 @@ def sections(report: Document) -> Iterator[Section]:
     yield _pool(report)
     yield _outcomes(report)
     if report["refusals"]:
-        rows = [[code, _CAUSES.get(code, ""), f"{n:,}"] for code, n in report["refusals"].items()]
+        rows = [[code, CAUSES.get(code, ""), f"{n:,}"] for code, n in report["refusals"].items()]
         yield Section("Why jobs were refused", [Listing(["Code", "Cause", "Jobs"], rows, 2)])
     if report["quotas"]:
         yield _quotas(report["quotas"])
