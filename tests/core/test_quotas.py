@@ -201,8 +201,10 @@ def test_the_pool_is_counted_by_each_records_own_quota_read_once(make):
     outcomes = [site.ask(2, "big"), site.ask(3), site.ask(4), site.ask(5, "tiny")]
     assert outcomes == ["pool_full", 4, "pool_full", 1]
     assert (site.reads_of("prod-1"), site.reads_of("other-1")) == (1, 0)
-    with pytest.raises(Refused, match=r"20 addresses \(pool_share\) have no room for 4 more"):
+    with pytest.raises(Refused) as refusal:
         site.grant(4)
+    refusal.match(r"20 addresses \(pool_share\) have no room for 4 more: 18 are reserved")
+    assert refusal.value.limit == "share"
     site.slurm.set(1, "COMPLETED")
     assert site.ask(2) == 10
 

@@ -14,12 +14,15 @@ from slingshot.events import (
     Swept,
 )
 from slingshot.history.file import HistoryFile
+from slingshot.history.marks import gaps_in
 from slingshot.history.reader import read_history
 from slingshot.history.recorder import record
+from slingshot.history.store import Store
 from slingshot.model import Component, Job, RecordName, StepRequest
 
 SAMPLES = {n: Path(__file__).parents[1] / f"data/history-v{n}.db" for n in (1, 2, 3)}
 START = 1_790_000_100  # the first second of a sample of the pool
+DAY = 86400
 ALICE, BOB = 1000, 1001
 _USERS = {ALICE: "alice", BOB: "bob"}
 
@@ -75,3 +78,42 @@ def write_history(path, *events):
 def runs_in(path):
     with read_history(path) as reader:
         return list(reader.runs())
+
+
+class Keeper:
+    """A Store on a clock that the test moves."""
+
+    def __init__(self, folder):
+        self.now = START
+        self.path = folder and folder / "history.db"
+        self.restart()
+
+    def restart(self, after=0):
+        self.now += after
+        self.store = Store(self.path and self.path.parent, lambda: self.now)
+
+    def write(self, *events, after=0, days=400, **states):
+        self.now += after
+        self.store.write([(self.now, event) for event in events], "prod", days, states)
+
+    def run_for(self, seconds, **options):
+        for _ in range(seconds):
+            self.write(after=1, **options)
+
+    def marks(self):
+        with read_history(self.path) as reader:
+            return reader.marks()
+
+    def gaps(self):
+        """In seconds after START."""
+        found = gaps_in(self.marks(), START, self.now, self.now)
+        return [(began - START, ended - START) for began, ended in found]
+
+    def steps(self, job):
+        return [step.step for _, step in self.store.story(job, ALICE, "prod").steps]
+
+    def runs(self):
+        return runs_in(self.path)
+
+    def stored_jobs(self):
+        return [run.job for run in self.runs()]

@@ -5,11 +5,13 @@ import shutil
 
 import pytest
 
-from slingshot.events import Deleter
+from slingshot.errors import Limit
+from slingshot.events import Deleter, InUse, JobsSeen
 from slingshot.history.merge import merge_pools, merge_runs
 from slingshot.history.reader import read_history
 from slingshot.history.rows import MAX_STEPS, VANISHED, PoolSample, Use
 from slingshot.history.store import Store
+from slingshot.model import Job
 from tests.support.history import ALICE, BOB, SAMPLES, START, Run, runs_in, swept, write_history
 
 DAY = 86400
@@ -236,3 +238,87 @@ def test_a_job_refused_by_one_daemon_and_granted_by_the_other_was_granted(tmp_pa
     (row,) = merge_runs(runs_in(one), runs_in(two))
     assert (row.run, row.was_granted, row.refusal) == (1, True, None)
     assert (row.deleted_code, row.reserved_until, row.held) == ("finished", START + 45, False)
+
+
+def required(event, **fields):
+    return event._replace(request=event.request._replace(require=True), **fields)
+
+
+def test_a_job_has_failed_if_a_require_step_got_nothing_from_any_daemon(tmp_path):
+    auto, failed, later, passed_on, nowhere, stray = map(Run, range(1, 7))
+    events = [
+        auto.refused(),
+        required(failed.refused()),
+        *(later.granted(), required(later.refused(1))),
+        *(required(run.refused(), is_final=False) for run in (passed_on, nowhere)),
+        *(stray.granted(), required(stray.refused(1, code="not_running"))),
+    ]
+    one = write_history(tmp_path / "1.db", *enumerate(events))
+    two = write_history(tmp_path / "2.db", (5, passed_on.granted()))
+    runs = merge_runs(runs_in(one), runs_in(two))
+    assert [run.job for run in runs if run.has_failed] == [2, 3, 5]
+
+
+def test_the_limit_is_that_of_the_last_refusal_that_named_one(path):
+    run = Run(1)
+    for event, limit in [
+        (run.refused()._replace(limit=Limit.SHARE), "share"),
+        (run.refused(1), "share"),
+        (run.refused(2, code="fm_error"), None),
+    ]:
+        write_history(path, (0, event))
+        assert runs_in(path)[0].last_limit == limit
+
+
+def test_use_between_two_sweeps_counts(path):
+    run = Run(1)
+    write_history(path, (0, run.granted()), swept(1, {run: 0}), (2, InUse(run.name, 4)))
+    write_history(path, swept(31, {run: 0}))
+    (row,) = runs_in(path)
+    assert (row.use, row.peak_in_use, row.reached_quota) == (Use.USED, 4, True)
+
+
+def seen(run, **fields):
+    return JobsSeen({run.name.job: Job([run.job.leader._replace(**fields)])})
+
+
+def followed(path, unless_seen_since=START):
+    with read_history(path) as reader:
+        return reader.followed_jobs(unless_seen_since)
+
+
+def test_a_refused_job_is_followed_to_its_end_and_gets_its_size_from_slurm(path):
+    run = Run(1, nodes=64)
+    write_history(path, (0, run.refused(code="paused", confirmed=False)))
+    write_history(path, (30, seen(run)))
+    assert (followed(path), runs_in(path)[0].ran_until) == ([1], START + 30)
+    write_history(path, (60, seen(run, state="COMPLETED", end_time=START + 41)))
+    (row,) = runs_in(path)
+    assert (followed(path), row.ran_until, row.nodes, row.user) == ([], START + 41, 64, "alice")
+
+
+@pytest.mark.parametrize("fields", [{"owner": BOB}, {"restarts": 1}, {"state": "PENDING"}, None])
+def test_a_refusal_takes_nothing_from_another_users_job_or_another_run(path, fields):
+    run = Run(1)
+    news = seen(run, **fields) if fields else JobsSeen({1: Job()})
+    write_history(path, (0, run.refused(code="paused", confirmed=False)))
+    write_history(path, (30, news))
+    (row,) = runs_in(path)
+    assert (followed(path), row.ran_until, row.nodes, row.confirmed) == ([], START, None, False)
+
+
+def test_slurm_is_asked_about_a_granted_job_only_while_sweeps_fail(path):
+    run, elsewhere = Run(1), Run(2)
+    write_history(path, (0, run.granted()), swept(30, {run: 0, elsewhere: 0}))
+    assert (followed(path, START + 30), followed(path, START + 31)) == ([], [1])
+    write_history(path, (200, seen(run, state="FAILED", end_time=START + 190)))
+    write_history(path, (5000, run.deleted()))
+    row = runs_in(path)[0]
+    assert (row.ran_until, row.reserved_until) == (START + 190, START + 5000)
+
+
+def test_a_refusal_after_a_requeue_is_not_added_to_the_earlier_run(path):
+    refused = Run(1).refused(code="slurm_error", confirmed=False)
+    refused = refused._replace(request=refused.request._replace(restart_hint=1))
+    write_history(path, (0, Run(1).granted()), (900, refused))
+    assert [(row.run, row.refusal) for row in runs_in(path)] == [(0, None), (1, "slurm_error")]

@@ -13,44 +13,20 @@ from slingshot.admin.deletions import record_deletions
 from slingshot.config import Config
 from slingshot.events import Deleter
 from slingshot.history import pruning, schema, store
-from slingshot.history.marks import gaps_in
 from slingshot.history.reader import read_history
 from slingshot.history.schema import HistoryError
-from tests.support.history import ALICE, BOB, SAMPLES, START, Run, runs_in, swept, write_history
-
-DAY = 86400
-
-
-class Keeper:
-    """A Store on a clock that the test moves."""
-
-    def __init__(self, folder, now=START):
-        self.now = now
-        self.path = folder and folder / "history.db"
-        self.store = store.Store(folder, lambda: self.now)
-
-    def write(self, *events, after=0, days=400, **states):
-        self.now += after
-        self.store.write([(self.now, event) for event in events], "prod", days, states)
-
-    def run_for(self, seconds, **options):
-        for _ in range(seconds):
-            self.write(after=1, **options)
-
-    def marks(self):
-        with read_history(self.path) as reader:
-            return reader.marks()
-
-    def gaps(self):
-        """In seconds after START."""
-        found = gaps_in(self.marks(), START, self.now, self.now)
-        return [(began - START, ended - START) for began, ended in found]
-
-    def steps(self, job):
-        return [step.step for _, step in self.store.story(job, ALICE, "prod").steps]
-
-    def stored_jobs(self):
-        return [run.job for run in runs_in(self.path)]
+from tests.support.history import (
+    ALICE,
+    BOB,
+    DAY,
+    SAMPLES,
+    START,
+    Keeper,
+    Run,
+    runs_in,
+    swept,
+    write_history,
+)
 
 
 @pytest.fixture
