@@ -78,10 +78,10 @@ class _Events:
         if min(self.by_size) < threshold:
             self.by_size = {size: part for size, part in self.by_size.items() if size >= threshold}
             keep = bytes(map(threshold.__le__, self._nodes))
-            self._nodes, self.by_rule, self.jobs = (
-                array(values.typecode, compress(values, keep))
-                for values in (self._nodes, self.by_rule, self.jobs)
-            )
+            # One at a time, so that only one copy adds to the peak of memory.
+            self._nodes = array("q", compress(self._nodes, keep))
+            self.by_rule = array("q", compress(self.by_rule, keep))
+            self.jobs = array("b", compress(self.jobs, keep))
 
     def tally(self) -> Tally:
         parts = self.by_size.values()
