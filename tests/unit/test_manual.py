@@ -105,7 +105,7 @@ def test_the_files_page_has_exactly_its_keys_and_marks_those_that_need_a_restart
 def test_the_files_page_gives_the_real_defaults_and_an_example_that_works():
     keys = entries(CONF_PAGE, "KEYS")
     for key, parse in PARSERS.items():
-        if (default := getattr(Config(), key)) not in (None, 0):
+        if (default := getattr(Config(), key)) not in (None, 0, ()):
             stated = re.search(r"Default: (?:\\fB)?([^\\\n]*?)(?:\\fR|\.$)", keys[key], re.M)
             assert parse(stated[1]) == default, key
     example = re.search(r"(?s)\.nf\n(.*)\.fi", sections("SH", CONF_PAGE)["EXAMPLE"])[1]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from slingshot.config.rules import Rule
-from slingshot.config.settings import PARSERS
+from slingshot.config.settings import PARSERS, parse_names
 from slingshot.errors import ConfigError
 from slingshot.text import printable
 
@@ -26,14 +26,7 @@ def _name(text: str) -> str:
 
 
 def _names(text: str) -> frozenset[str]:
-    names = frozenset(name.strip().lower() for name in text.split(",")) - {""}
-    if not names:
-        raise ValueError("name at least one, or leave the key out to match all")
-    if any(re.search(r"[\s;|]", name) for name in names):
-        raise ValueError("put commas between the names")
-    if any(re.search(r"[*?\[\]]", name) for name in names):
-        raise ValueError("write each name in full, or leave the key out to match all")
-    return names
+    return parse_names(text.lower(), "to match all")
 
 
 _number = PARSERS["hwcoll_addrs_per_job"]

@@ -109,6 +109,26 @@ def _task_cacert(text: str) -> str:
     return text
 
 
+def parse_names(text: str, if_left_out: str) -> frozenset[str]:
+    names = frozenset(name.strip() for name in text.split(",")) - {""}
+    if not names:
+        raise ValueError(f"name at least one, or leave the key out {if_left_out}")
+    if any(re.search(r"[\s;|]", name) for name in names):
+        raise ValueError("put commas between the names")
+    if any(re.search(r"[*?\[\]]", name) for name in names):
+        raise ValueError(f"write each name in full, or leave the key out {if_left_out}")
+    return names
+
+
+def _operators(text: str) -> tuple[str, ...]:
+    names = parse_names(text, "to have no operators")
+    if not all(re.fullmatch(r"@?[^@%:+-][^:]*", name) for name in names):
+        raise ValueError("write users and groups as NAME,@GROUP, or by number as UID,@GID")
+    if len(text) > 2000:  # it has to fit in the reply to `status`
+        raise ValueError("put so many users in a group, and write @GROUP")
+    return tuple(sorted(names))
+
+
 _EVERY_INTERFACE = Address("", DEFAULT_PORT)
 # Marks a key that a running daemon can take up. Whatever uses it must read it anew each time.
 RELOADS = "reloads"
@@ -137,6 +157,7 @@ class Config:
     task_cacert: Annotated[str | None, _task_cacert, RELOADS] = None
     listen: Annotated[Address, parse_address] = _EVERY_INTERFACE
     auth: Annotated[tuple[Auth, ...], _auth_methods] = (Auth.MUNGE,)
+    operators: Annotated[tuple[str, ...], _operators, RELOADS] = ()
     munge_socket: Annotated[Path | None, Path] = None
     cleanup_period: Annotated[float, _seconds(0.1, 86400), RELOADS] = 30
     completing_grace: Annotated[float, _seconds(0, 86400), RELOADS] = 300

@@ -20,6 +20,7 @@ _KEYS = (
 def shared_settings(config: Config) -> dict[str, object]:
     """Fit for JSON. No value is a secret: fm_url cannot hold a password."""
     settings = {key: getattr(config, key) for key in _KEYS}
+    settings["operators"] = ",".join(config.operators) or None
     return settings | {"auth": ",".join(sorted(config.auth)), "rules": _digest(config.rules)}
 
 

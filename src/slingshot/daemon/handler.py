@@ -4,6 +4,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from slingshot.config import Config
 from slingshot.config.shared import shared_settings
@@ -13,6 +14,7 @@ from slingshot.daemon.documents import WAITING_SHOWN, from_history, settings_of,
 from slingshot.daemon.exchange import Deferred, refusal, refusal_for, time_to_answer
 from slingshot.daemon.explain import Explanations
 from slingshot.daemon.history import History
+from slingshot.daemon.operators import Operators, require_operator
 from slingshot.daemon.pause import Pauses
 from slingshot.daemon.reload import Reloader
 from slingshot.daemon.steps import STEP_OPS, Steps
@@ -42,15 +44,16 @@ class Handler:
         self._hinted = deque[int](maxlen=_HINTS_KEPT)  # jobs, so that `verify` can test the epilog
         self._explanations = Explanations(service, history, self._hinted, self._started)
         pauses = Pauses(service, pause_file(service.config))
+        reading = Operators(service).serve
         self._operations: dict[str, Callable[[int, Message], Message | Deferred]] = {
             "release": self._release,
             "end": self._end,
             "ended": self._ended,
             "check": self._check,
             "deleted": self._deleted,
-            "explain": self._explain,
-            "history": self._history_page,
-            "status": self._status,
+            "explain": partial(reading, self._explain),
+            "history": partial(reading, self._history_page),
+            "status": partial(reading, self._status),
             "pause": lambda uid, request: pauses.pause(uid, request, time_to_answer(request)),
             "resume": lambda uid, request: pauses.resume(uid, request, time_to_answer(request)),
         }
@@ -120,22 +123,25 @@ class Handler:
         self._history.add(Reclaimed(name, *why, owner=owner, by=Deleter(by)))
         return _OK
 
-    def _history_page(self, uid: int, request: Message) -> Deferred:
-        self._service.require_admin(uid, "read the whole history")
+    def _history_page(self, uid: int, request: Message, sees_all: bool | None) -> Deferred:
+        require_operator(sees_all)
         bounds = [wire.number(request, key) for key in ("since", "until", "after")]
         page = self._history.ask_for_page(request.get("table", ""), *bounds)
         return from_history(request, page, lambda fields: _OK | fields)
 
-    def _explain(self, uid: int, request: Message) -> Deferred:
-        return self._explanations.answer(uid, request, self._service.is_admin(uid))
+    def _explain(self, uid: int, request: Message, sees_all: bool | None) -> Deferred:
+        return self._explanations.answer(uid, request, bool(sees_all))
 
-    def _status(self, uid: int, request: Message) -> Message:
-        document = settings_of(self._service, self._started)
-        if self._service.is_admin(uid):
+    def _status(self, uid: int, request: Message, sees_all: bool | None) -> Message:
+        document = settings_of(self._service, self._started) | {"sees_all": sees_all}
+        if sees_all:
+            reload = self._reloader.state
+            if reload.error and not self._service.is_admin(uid):  # it may quote the file
+                reload = reload._replace(error="root can see why")
             document["settings"] = shared_settings(self._config)
-            document["reload"] = self._reloader.state._asdict()
+            document["reload"] = reload._asdict()
             document["certificate_error"] = self._service.certificate_error
-        if self._config.fm_url and self._service.is_admin(uid):
+        if self._config.fm_url and sees_all:
             health = self._service.health()
             document |= health._asdict() | {"sweep": health.sweep._asdict()}
             document["history"] = self._history.health()._asdict()
