@@ -14,6 +14,7 @@ from bench.tools import (
     NO_SWEEPS,
     SHARED_PARTITION,
     allocate,
+    expect_soon,
     requests_to,
     wait_for_patches,
 )
@@ -88,7 +89,7 @@ class _LeasedSteps:
         self._sim = rig.simulator(delay_ms=delay)
         env, self._squeue_calls = rig.counting(launcher.cluster.env, "squeue")
         self._daemon = launcher.start_daemon(version, self._sim, env)
-        self._granted = self._queries = 0
+        self._granted = self._timed = self._queries = 0
         self._spans = []
         self.series(0)  # the job's first step
 
@@ -102,6 +103,7 @@ class _LeasedSteps:
         times = [self._launcher.step(self._job) for _ in range(steps)]
         if time.monotonic() - opened < FRESH_SECONDS:  # or the machine has stalled
             self._queries += self._squeue_calls() - queries
+            self._timed += steps
             self._spans.append((began, time.monotonic()))
         self._granted += steps + 1
         wait_for_patches(self._sim, self._granted)
@@ -116,7 +118,7 @@ class _LeasedSteps:
         reads = [get["time"] for get in gets if not get["path"].endswith("/jobs/")]
         sweeps = len(gets) - len(reads) - 1  # the first came before any step
         timed = sum(began < at < ended for at in reads for began, ended in self._spans)
-        expect("GETs for later steps", max(timed - sweeps, 0), 0)
+        expect("GETs beyond a reading for each release", max(timed - sweeps - self._timed, 0), 0)
         expect("Slurm queries for later steps", max(self._queries - sweeps, 0), 0)
         return sweeps
 
@@ -260,8 +262,9 @@ def first_step(rig):
         (sim := sims[version]).reset_stats()
         times = in_new_job(granted=True)
         wait_for_patches(sim, 2)
-        wanted = {"GET": 1, "POST": 1, "PATCH": 2}
-        expect("FM requests for a first step and its check", requests_to(sim), wanted)
+        readings = 2 if version == "ours" else 0
+        wanted = {"GET": 1 + readings, "POST": 1, "PATCH": 2}
+        expect_soon("FM requests for a first step and its check", partial(requests_to, sim), wanted)
         return times
 
     def replayed():

@@ -5,12 +5,13 @@ sweep's GET would confirm the leases.
 """
 
 import time
+from collections import Counter
 from functools import partial
 
 from bench.launch import Launcher
-from bench.measure import Row, estimate, expect, interleave, lines_of, summaries
+from bench.measure import Row, estimate, interleave, lines_of, summaries
 from bench.replay import Replay
-from bench.tools import FRESH_SECONDS, NO_SWEEPS, allocate, wait_for_patches
+from bench.tools import FRESH_SECONDS, NO_SWEEPS, allocate, expect_soon, wait_for_patches
 
 DELAY_MS = 20
 
@@ -20,7 +21,9 @@ def quiet_seconds(rig):
 
 
 def methods_for(sim, name):
-    return [request["method"] for request in sim.requests() if request["path"].endswith(f"/{name}")]
+    """Counts the requests for one record, its POST among them."""
+    ours = (r for r in sim.requests() if r["path"].endswith(f"/{name}") or r["method"] == "POST")
+    return dict(Counter(request["method"] for request in ours))
 
 
 def later_step(rig):
@@ -46,10 +49,10 @@ def later_step(rig):
         sim.reset_stats()
         ms = launcher.step(job)
         wait_for_patches(sim, 1)
-        sent = methods_for(sim, f"{cluster.name}-{job}")
-        # The release answers from its lease, however old.
-        wanted = ["GET", "PATCH"] if version == "ours" else ["PATCH"]
-        expect(f"FM requests for a quiet job's step, {version}", sent, wanted)
+        sent = partial(methods_for, sim, f"{cluster.name}-{job}")
+        # Ours confirms the lease, and reads the record's use. The release does neither.
+        wanted = {"GET": 2, "PATCH": 1} if version == "ours" else {"PATCH": 1}
+        expect_soon(f"FM requests for a quiet job's step, {version}", sent, wanted)
         return [ms]
 
     def bare(unused):

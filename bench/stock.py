@@ -6,12 +6,11 @@ VNIs. They differ only in who serves collectives.
 
 import os
 import time
-from collections import Counter
 from functools import partial
 
 from bench import quiet
 from bench.measure import Row, estimate, expect, interleave, lines_of, summaries
-from bench.tools import NO_SWEEPS, SHARED_PARTITION, allocate, wait_for_patches
+from bench.tools import NO_SWEEPS, SHARED_PARTITION, allocate, expect_soon, wait_for_patches
 from slingshot.sandbox.processes import find_program
 from slingshot.slurm.versions import installed_slurm_release
 from tests.support import stock
@@ -62,10 +61,14 @@ class Arm:
         self._clear_counts()
         job = next(unused_jobs)
         ms = self._step(job, find_program("true")).ms
-        wanted = [] if self._name == "no_collectives" else ["GET", "PATCH"]
-        wait_for_patches(self.sim, wanted.count("PATCH"))
-        sent = quiet.methods_for(self.sim, f"{self._cluster.name}-{job}")
-        expect(f"FM requests for a quiet job's step, {self._name}", sent, wanted)
+        wanted = {
+            "no_collectives": {},
+            "stock": {"GET": 1, "PATCH": 1},
+            "ours": {"GET": 2, "PATCH": 1},  # one GET reads the record's use
+        }[self._name]
+        wait_for_patches(self.sim, wanted.get("PATCH", 0))
+        sent = partial(quiet.methods_for, self.sim, f"{self._cluster.name}-{job}")
+        expect_soon(f"FM requests for a quiet job's step, {self._name}", sent, wanted)
         return [ms]
 
     def _new_job(self):
@@ -88,12 +91,11 @@ class Arm:
         wanted = {
             "no_collectives": {},
             "stock": {"GET": steps, "POST": 1, "PATCH": steps},
-            "ours": {"GET": 1, "POST": 1, "PATCH": steps},
+            "ours": {"GET": 1 + steps, "POST": 1, "PATCH": steps},
         }[self._name]
         wait_for_patches(self.sim, wanted.get("PATCH", 0))
-        # A listing is a sweep's.
-        sent = Counter(r["method"] for r in self.sim.requests() if not r["path"].endswith("/jobs/"))
-        expect(f"FM requests of the arm {self._name}", dict(sent), wanted)
+        sent = partial(quiet.methods_for, self.sim, f"{self._cluster.name}-{job}")
+        expect_soon(f"FM requests of the arm {self._name}", sent, wanted)
         tokens = [record["sessionToken"] for record in self.sim.jobs().values()] or [None]
         found = len(grant), [grant.get("FI_CXI_COLL_MCAST_TOKEN")] == tokens
         expect("tasks' variables, and the FM's token", found, (6 if wanted else 0, True))

@@ -19,6 +19,7 @@ from bench.tools import (
     NO_SWEEPS,
     allocate,
     most_confirmations,
+    most_readings,
     peak_mb,
     requests_to,
 )
@@ -61,8 +62,8 @@ def rate(rig):
         load = driver.run("pair", daemon.address.port, jobs, steps)
         ms = load.elapsed_ms + _drain(daemon, sim, pairs)
         sent = requests_to(sim)
-        surplus = max(sent.pop("GET", 0) - _CLIENTS * most_confirmations(ms), 0)
-        expect("GETs beyond the leases' confirmations", surplus, 0)
+        allowed = _CLIENTS * (most_confirmations(ms) + most_readings(ms))
+        expect("GETs beyond confirmations and readings", max(sent.pop("GET", 0) - allowed, 0), 0)
         expect("other FM requests", sent, {"PATCH": pairs})
         drains[version].append(ms - load.elapsed_ms)
         return load, ms

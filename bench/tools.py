@@ -6,15 +6,17 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 import slingshot
 from bench.measure import WorkNotDone, expect
+from slingshot.core.use import FREE_READINGS
 from slingshot.errors import SlingshotError
 from slingshot.sandbox.network import free_port
-from slingshot.sandbox.processes import Daemons, as_user
+from slingshot.sandbox.processes import Daemons, WaitTimeout, as_user
 from tests.support.daemon import NO_STATE, Daemon
 from tests.support.released import build_release
 from tests.support.rig import Rig
@@ -163,6 +165,18 @@ def allocate(cluster):
 
 def requests_to(sim):
     return sim.stats()["requests"]
+
+
+def expect_soon(what, find, wanted):
+    """For requests to the FM: the reading of use that goes with a release may arrive after it."""
+    with suppress(WaitTimeout):
+        wait_for(lambda: find() == wanted, what, 3)
+    expect(what, find(), wanted)
+
+
+def most_readings(ms):
+    """How often one job's record can be read for its use in that time."""
+    return FREE_READINGS + 1 + int(ms / 1000)
 
 
 def most_confirmations(ms):

@@ -92,7 +92,7 @@ def test_a_step_that_cannot_wait_is_not_counted_as_waiting(rig):
 def test_a_quiet_step_that_needed_no_confirmation_is_not_timed_as_one():
     with BenchRig(quick=True) as rig:
         rig.versions["ours"] = rig.versions["released"]  # which confirms no lease
-        with pytest.raises(WorkNotDone, match=r"quiet job's step, ours: wanted \['GET'"):
+        with pytest.raises(WorkNotDone, match=r"quiet job's step, ours: wanted \{'GET': 2"):
             list(quiet.later_step(rig))
 
 

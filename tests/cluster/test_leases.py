@@ -15,12 +15,13 @@ def test_later_steps_ask_neither_slurm_nor_the_fm(site, session_rig):
     env, slurm_queries = session_rig.counting(site.cluster.env, "squeue", "scontrol")
     site.start_daemon(env=env, cleanup_period=3600)
     job = site.allocate()
-    site.step(job)
+    site.use_an_address(job)  # until then, the record is read before each release
+    first = int(tasks_in(site.step(job).stdout)[0]["FI_CXI_COLL_JOB_STEP_ID"]) + 1
     before = slurm_queries()
     site.sim.clear_requests()
-    for step in "12345":
+    for step in range(first, first + 5):
         tasks = tasks_in(site.step(job).stdout)
-        assert [task["FI_CXI_COLL_JOB_STEP_ID"] for task in tasks] == [step] * 2
+        assert [task["FI_CXI_COLL_JOB_STEP_ID"] for task in tasks] == [str(step)] * 2
     assert "GET" not in {request["method"] for request in site.sim.requests()}
     assert slurm_queries() == before > 0
 

@@ -90,10 +90,14 @@ def test_oauth_refresh(site):
     job = site.allocate()
     output = site.step(job, site.show_env, "step0").stdout
     tokens = {name: record["sessionToken"] for name, record in sim.jobs().items()}
-    wait_for(lambda: sim.requests()[-1]["method"] == "PATCH" and sim.requests()[-1]["status"], "it")
+
+    def releases():
+        return sum((one["method"], one["status"]) == ("PATCH", 200) for one in sim.requests())
+
+    wait_for(lambda: releases() == 1, "the first release")
     sim.expire_tokens()
     output += site.step(job, site.show_env, "step1-after-expiry").stdout
-    wait_for(lambda: [r["status"] for r in sim.requests()[-3:]] == [401, 200, 200], "a new login")
+    wait_for(lambda: releases() == 2, "the second release")
     site.finish(site.submit("true", "-N1"))
     site.run("scancel", job)
     site.wait_until_tidy()
@@ -104,7 +108,9 @@ def test_oauth_refresh(site):
 
     logins = [form_of(request) for request in sim.requests() if request["path"] == "/token"]
     assert logins == [form_of(trace["requests"][0])] * 2
-    # Slurm's plugin gets its 401 on a GET that we do not send, so we get ours on the PATCH.
-    patch = trace["requests"][8]
-    trace["requests"].insert(8, {**patch, "status": 401})
+    # Like Slurm's plugin we get the 401 on a GET, and on the PATCH too if that GET is slow.
+    refused = [request["method"] for request in sim.requests() if request["status"] == 401]
+    assert refused
+    if "PATCH" in refused:
+        trace["requests"].insert(8, {**trace["requests"][8], "status": 401})
     check(site, trace, {1: job}, output, tokens)

@@ -23,8 +23,7 @@ def test_use_between_sweeps_is_seen_on_a_disk_that_was_full_at_the_start(site, s
     with pytest.raises(OSError, match="No space left"):
         (small_disk / "filler").write_bytes(bytes(2**21))
     daemon = site.start_daemon(state_dir=small_disk, cleanup_period=3600, hwcoll_addrs_per_job=1)
-    job = int(site.run("srun", "-N2", site.join, "printenv", "SLURM_JOB_ID").stdout.split()[-1])
-    site.wait_until_tidy()
+    site.use_an_address(job := site.allocate())
     (health,) = json.loads(site.admin("status", "--json").stdout)["daemons"]
     assert health["state"] == "impaired"
 

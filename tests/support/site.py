@@ -104,6 +104,18 @@ class Site:
         (key,) = wait_for(lambda: self.held_steps(job) - before, "the step to take an address")
         return srun, key
 
+    def use_an_address(self, job):
+        """Runs steps until the first daemon has seen the use: a stalled machine may miss one."""
+        daemon = self.daemons[0]
+
+        def is_seen():
+            self.step(job, self.join, "true")
+            wait_for(lambda: not self.held_steps(job), "the step's release")
+            runs = daemon.client.document(daemon.address, "explain", job=job)["runs"]
+            return runs[-1]["peak_in_use"]
+
+        wait_for(is_seen, "the job's use to be seen")
+
     def held_steps(self, job):
         steps = self.sim.jobs().get(f"{self.cluster.name}-{job}", {}).get("jobSteps", {})
         return {key for key, addresses in steps.items() if addresses}
