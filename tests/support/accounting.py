@@ -56,6 +56,11 @@ class AccountingCluster(PluggedCluster):
             self._add_associations()
         super().start_controller()
 
+    def restart_slurmdbd(self, **settings):
+        """With these settings beside the usual ones."""
+        self._daemons.pop("slurmdbd").stop()
+        self._start_slurmdbd(**settings)
+
     def sacctmgr(self, *words):
         return self.run("sacctmgr", "--immediate", *words)
 
@@ -97,7 +102,7 @@ class AccountingCluster(PluggedCluster):
         database = self._start("mariadbd", [server], grace=0)
         database.wait_until(lambda: is_listening(self._database_port))
 
-    def _start_slurmdbd(self):
+    def _start_slurmdbd(self, **extra):
         settings = {
             "AuthType": "auth/munge",
             "AuthInfo": f"socket={self.munged.socket}",
@@ -109,6 +114,7 @@ class AccountingCluster(PluggedCluster):
             "StorageHost": "127.0.0.1",
             "StoragePort": self._database_port,
             "StorageUser": "root",
+            **extra,
         }
         # slurmdbd looks beside slurm.conf, and insists on this mode and owner.
         conf = self.directory / "slurmdbd.conf"

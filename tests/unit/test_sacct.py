@@ -41,6 +41,27 @@ FORMS = {
     "with jobs that never ran": CLEAN
     + "9_[1-5]|Unknown|Unknown|4|a,b\n10|None|2026-03-01T10:00:00|4|a\n"
     + "11|2026-03-01T10:00:00|2026-03-01T10:00:00|4|a\n",
+    "another delimiter": CLEAN.replace("|", "<>"),
+    "-P and -p joined": CLEAN + CLEAN.replace("\n", "|\n"),
+    "a pending array with commas": CLEAN.replace("|", ",") + "9_[1,3],Unknown,Unknown,4,a,b\n",
+    "cut values in rows that are ignored": DEFAULT_LAYOUT
+    + "700123.exte+ 2026-03-01T10:00:00 2026-03-01T11:00:00        1\n"
+    + "700124_[1-1+             Unknown             Unknown        1 gpu,main,+\n",
+    "saved by pandas": f""",JobID,Start,End,NNodes,Partition,JobName,Account
+0,7,{TEN}.0,{TEN + 3600}.0,1536.0,gpu,"a,1
+b",x
+1,8_1,{TEN + 1800}.0,{TEN + 88205}.0,2.0,main,,x
+2,9,,,1.0,"a,b",,x
+""",
+    "a pipe in a name, and an empty last field": f"""\
+JobID|JobName|NCPUS|NNodes|Submit|Start|End|Partition|MaxRSS
+7|fit|score|128|1536|{TEN - 5}|{TEN}|{TEN + 3600}|gpu|
+8_1|x|4|2|{TEN - 5}|{TEN + 1800}|{TEN + 88205}|main|
+""",
+    "names like a comment and a header": f"""JobName|JobID|Start|End|NNodes|Partition
+#1|7|{TEN}|{TEN + 3600}|1536|gpu
+start|end|8_1|{TEN + 1800}|{TEN + 88205}|2|main
+""",
     "other columns in another order": f"""partition|ALLOCNODES|JobName|elapsed|jobid|start
 main|2|a|b|"c|1-00:00:05|8_1|{TEN + 1800}
 gpu|1536||01:00:00|7|2026-03-01T11:00:00+01:00
@@ -90,6 +111,25 @@ def test_every_form_gives_the_same_jobs(form):
             CLEAN.replace("JobID", "Cluster").replace("7|", "a|"),
             "line 3: this job is from a second cluster",
         ),
+        ('{\n  "jobs": [{"start": 1, "end": 2}]}', "line 1: this is JSON or YAML"),
+        ("%YAML 1.1\n---\njobs:\n", "line 1: this is JSON or YAML"),
+        (CLEAN.replace("|", ":"), "line 2: .* a value holds the delimiter"),
+        (CLEAN.replace("|gpu", "|1|"), "line 2: the header has 5 columns, but this line 6"),
+        (DEFAULT_LAYOUT.replace("8_1 ", "8_1"), "line 5: this line's values are not under"),
+        (DEFAULT_LAYOUT.replace("8_1         ", "70012345_10+"), "line 5: sacct has cut the JobID"),
+        (
+            f"JobID|Start|End|NNodes|JobName|Partition|Comment\n7|{TEN}|{TEN + 9}|2|a|b|a|b|c",
+            "line 2: a job's name or other text holds the delimiter .* Partition cannot be told",
+        ),
+        *(
+            (f"{header}\n{row}\n{damaged}\n{row}\n", "line 3: .* the line is damaged")
+            for header, row in [
+                ("JobName|JobID|Start|End|NNodes|Partition", f"x|7|{TEN}|{TEN + 9}|2|a"),
+                ("JobID|JobName|Start|End|NNodes|Partition", f"7|x|{TEN}|{TEN + 9}|2|a"),
+                ("JobID|Start|End|NNodes|Partition|JobName", f"7|{TEN}|{TEN + 9}|2|a|x"),
+            ]
+            for damaged in (row[:6], row.replace(str(TEN), "noon"), row.replace("|", ","))
+        ),
         (CLEAN.replace("JobID", "JobName").replace("8_1", "batch"), "line 3: steps cannot be told"),
     ],
 )
@@ -97,7 +137,7 @@ def test_ambiguous_file_is_refused_with_its_line_and_the_command_to_use(text, me
     with pytest.raises(SlingshotError, match=message) as refusal:
         read(text)
     assert str(refusal.value).startswith("jobs.txt, line ")
-    assert refusal.value.remedy.endswith("-S DATE -o JobID,Start,End,NNodes,Partition")
+    assert refusal.value.remedy.endswith("-S DATE -o JobID,Start,End,NNodes,State,Partition")
 
 
 def rows(*lines):
@@ -120,7 +160,7 @@ def test_running_job_lasts_to_the_end_of_the_file():
 def test_running_job_that_sacct_has_just_listed_lasts_until_now(tmp_path, monkeypatch):
     script = f"""#!/bin/sh
         for word; do case $word in --delimiter=*) mark=${{word#*=}};; esac; done
-        printf "%s$mark" 7 {TEN} Unknown 2; echo
+        printf "%s$mark" 7 {TEN} Unknown 2 RUNNING; echo
     """
     write_script(tmp_path / "sacct", script)
     monkeypatch.setenv("PATH", str(tmp_path))
@@ -143,3 +183,59 @@ def test_job_that_runs_while_the_clocks_go_back_keeps_its_length(zone):
     zone("CET-1CEST,M3.5.0,M10.5.0/3")
     (job,) = read("Start|End|NNodes\n2026-10-25T02:50:00|2026-10-25T02:10:00|2\n", ()).jobs
     assert job.end - job.start == 20 * 60
+
+
+def test_local_times_that_may_mean_two_are_named_and_overlap_least(zone):
+    zone("CET-1CEST,M3.5.0,M10.5.0/3")
+    times = ("01:00:00", "02:50:00"), ("02:10:00", "04:00:00"), ("04:00:00", "05:00:00")
+    text = "".join(f"{n}|2026-10-25T{a}|2026-10-25T{b}|2\n" for n, (a, b) in enumerate(times))
+    past = read(f"JobID|Start|End|NNodes\n{text}", ())
+    assert past.jobs[0].end < past.jobs[1].start
+    (doubt,) = past.doubts
+    assert "of 2 jobs (first on line 2)" in doubt
+    assert "SLURM_TIME_FORMAT=%s" in doubt
+
+
+@pytest.mark.parametrize("step", [(0, 90, 2), (0, 50, 4), (10, 50, 2)])
+@pytest.mark.parametrize("batch", ["", f"5001.batch|{TEN}|{TEN + 90}|1\n"])
+def test_step_that_a_spreadsheet_has_given_its_jobs_id_is_left_out(step, batch):
+    start, end, nodes = step
+    job = f"5001|{TEN}|{TEN + 90}|4\n"
+    past = read(f"JobID|Start|End|NNodes\n{job}{batch}5001|{TEN + start}|{TEN + end}|{nodes}", ())
+    assert past.jobs == [PastJob(TEN, "5001", TEN + 90, 4, ("",) * 5)]
+    assert "a spreadsheet turns 5001.0 into 5001" in past.doubts[0]
+
+
+@pytest.mark.parametrize(("state", "jobs"), [("RESIZING", 1), ("REQUEUED", 2), ("NODE_FAIL", 2)])
+def test_state_tells_a_resize_from_a_restart_in_the_same_second(state, jobs):
+    text = f"7|{TEN}|{TEN + 10}|4|{state}\n7|{TEN + 10}|{TEN + 30}|2|COMPLETED\n"
+    past = read(f"JobID|Start|End|NNodes|State\n{text}", ())
+    assert (len(past.jobs), sum(job.node_seconds for job in past.jobs)) == (jobs, 80)
+
+
+@pytest.mark.parametrize("second_start", [0, 10])
+@pytest.mark.parametrize("state", ["State", "Other"])
+def test_job_that_shrank_is_one_job_with_or_without_its_state(second_start, state):
+    text = f"7|{TEN}|{TEN + 10}|4|RESIZING\n7|{TEN + second_start}|{TEN + 30}|2|COMPLETED\n"
+    past = read(f"JobID|Start|End|NNodes|{state}\n{text}", ())
+    assert past.jobs == [PastJob(TEN, "7", TEN + 30, 4, ("",) * 5, ((TEN + 10, -2),))]
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "expected"), [(0, 30, 80), (5, 20, 40), (0, 5, 20), (20, 30, 20)]
+)
+def test_part_of_a_resized_job_has_the_node_seconds_of_that_part(start, end, expected):
+    job = PastJob(0, "7", 30, 4, (), resizes=((10, -2),))
+    assert job._replace(start=start, end=end).node_seconds == expected
+
+
+def test_component_that_ends_early_stops_counting():
+    text = f"JobID|Start|End|NNodes\n5+0|{TEN}|{TEN + 10}|3\n5+1|{TEN}|{TEN + 30}|2\n"
+    assert [job.node_seconds for job in read(text, ()).jobs] == [90]
+
+
+def test_file_with_many_jobs_of_only_one_user_is_doubted():
+    text = "".join(f"{job}|{TEN}|{TEN + 9}|2|ann\n" for job in range(100))
+    text = f"JobID|Start|End|NNodes|User\n{text}"
+    assert "PrivateData=jobs" in read(text, ()).doubts[0]
+    assert read(text.replace("ann", "bob", 1), ()).doubts == []

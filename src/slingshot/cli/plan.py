@@ -79,6 +79,6 @@ def _past_jobs(file: str | None, since: int, until: int, names: set[str], show: 
     name, source = ("standard input", sys.stdin.fileno()) if file == "-" else (file, file)
     with (
         on_os_error(SlingshotError, f"cannot read {name}", "give --sacct a file of sacct's output"),
-        open(source, encoding="utf-8-sig", errors="replace") as lines,
+        open(source, encoding="utf-8-sig", errors="surrogateescape") as lines,
     ):
         return sacct.read_saved(lines, name, names, progress)

@@ -1,7 +1,7 @@
 """Past jobs, and how they are put together from sacct's rows, of which one job can have several."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import compress, islice
 from operator import attrgetter, eq
@@ -42,10 +42,11 @@ class PastJobs:
     doubts: list[str] = field(default_factory=list)  # what the rows left open, for the user
 
 
-Ends = Collection[tuple[str, int]]  # of runs: the job's id, and the time
+# By a row's id and end: True if its state says that the job was resized then, False if requeued.
+Resized = Mapping[tuple[str, int], bool]
 
 
-def join_rows(past: PastJobs, requeued: Ends, now: int) -> None:
+def join_rows(past: PastJobs, resized: Resized, now: int) -> None:
     """Takes `past.jobs` as rows in the file's order, and leaves one job for each run."""
     ids = sorted(filter(None, map(attrgetter("id"), past.jobs)))
     several = set(compress(ids, map(eq, ids, islice(ids, 1, None))))
@@ -57,7 +58,7 @@ def join_rows(past: PastJobs, requeued: Ends, now: int) -> None:
         else:
             plain.append(row)
     past.jobs = plain
-    runs = by_id.pop("", []) + _runs_of_all(by_id.values(), past, requeued)
+    runs = by_id.pop("", []) + _runs_of_all(by_id.values(), past, resized)
     runs = _join_components(runs)
     past.jobs += (run for run in runs if run.end != STILL_RUNNING)
     if running := [run for run in runs if run.end == STILL_RUNNING]:
@@ -77,13 +78,15 @@ class _Runs(NamedTuple):
     inner: list[PastJob]  # rows that start during a run
 
 
-def _runs_of_all(groups: Iterable[list[PastJob]], past: PastJobs, requeued: Ends) -> list[PastJob]:
+def _runs_of_all(
+    groups: Iterable[list[PastJob]], past: PastJobs, resized: Resized
+) -> list[PastJob]:
     """Rows of one id that overlap have two causes, and a file has one or the other.
 
     A spreadsheet takes the step 5001.0 for the number 5001. And exports often give all tasks of
     an array one id, so that even equal rows are different jobs.
     """
-    found = [_runs_of_one(rows, requeued) for rows in groups]
+    found = [_runs_of_one(rows, resized) for rows in groups]
     are_steps = past.left_out["steps"] or all(map(_could_be_steps, found))
     jobs, steps = [], 0
     for rows, runs, repeated, inner in found:
@@ -103,28 +106,39 @@ def _runs_of_all(groups: Iterable[list[PastJob]], past: PastJobs, requeued: Ends
     return jobs
 
 
-def _runs_of_one(rows: list[PastJob], requeued: Ends) -> _Runs:
+def _runs_of_one(rows: list[PastJob], resized: Resized) -> _Runs:
+    def order(row: PastJob) -> tuple[int, ...]:
+        resize = row.end if resized.get((row.id, row.end)) else STILL_RUNNING
+        return row.start, resize, -row.nodes, row.end == STILL_RUNNING
+
     runs: list[PastJob] = []
     inner = []
     seen: set[tuple[int, int, int]] = set()
     repeated = size = 0
-    for row in sorted(rows, key=lambda row: (row.start, -row.nodes, row.end == STILL_RUNNING)):
+    for row in sorted(rows, key=order):
         # Files of consecutive periods both hold the jobs that ran across the boundary.
         if (row.start, row.nodes, row.end) in seen:
             repeated += 1
             continue
         seen |= {(row.start, row.nodes, row.end), (row.start, row.nodes, STILL_RUNNING)}
-        if runs and row.start < runs[-1].end:
+        if runs and _goes_on(run := runs[-1], size, row, resized.get((row.id, run.end))):
+            resizes = *run.resizes, (run.end, row.nodes - size)
+            runs[-1] = run._replace(end=row.end, resizes=resizes)
+        elif runs and row.start < runs[-1].end:
             inner.append(row)
             continue
-        if runs and row.start == runs[-1].end and (row.id, row.start) not in requeued:
-            # At a resize, Slurm ends one row and begins the next in the same second.
-            resizes = *runs[-1].resizes, (row.start, row.nodes - size)
-            runs[-1] = runs[-1]._replace(end=row.end, resizes=resizes)
         else:
             runs.append(row)
         size = row.nodes
     return _Runs(rows, runs, repeated, inner)
+
+
+def _goes_on(run: PastJob, size: int, row: PastJob, was_resized: bool | None) -> bool:
+    """A resize ends a job's row. The next starts then or, as on Slurm 22.05, when the job did."""
+    if was_resized is None:
+        has_shrunk = row.start == run.start and row.end > run.end and row.nodes < size
+        return has_shrunk or row.start == run.end
+    return was_resized and row.start in (run.start, run.end) and row.end >= run.end
 
 
 def _could_be_steps(found: _Runs) -> bool:
