@@ -62,6 +62,11 @@ JobID|JobName|NCPUS|NNodes|Submit|Start|End|Partition|MaxRSS
 #1|7|{TEN}|{TEN + 3600}|1536|gpu
 start|end|8_1|{TEN + 1800}|{TEN + 88205}|2|main
 """,
+    "a row whose every line is like a comment": f"""JobName|JobID|Comment|Start|End|NNodes|Partition
+#a|7|b
+#c|{TEN}|{TEN + 3600}|1536|gpu
+|8_1||{TEN + 1800}|{TEN + 88205}|2|main
+""",
     "other columns in another order": f"""partition|ALLOCNODES|JobName|elapsed|jobid|start
 main|2|a|b|"c|1-00:00:05|8_1|{TEN + 1800}
 gpu|1536||01:00:00|7|2026-03-01T11:00:00+01:00
@@ -120,6 +125,10 @@ def test_every_form_gives_the_same_jobs(form):
         (
             f"JobID|Start|End|NNodes|JobName|Partition|Comment\n7|{TEN}|{TEN + 9}|2|a|b|a|b|c",
             "line 2: a job's name or other text holds the delimiter .* Partition cannot be told",
+        ),
+        (
+            f"Start|NNodes|Partition|JobName|End|WorkDir|Comment\n{TEN}|2|a|a||{TEN + 9}|b\n|\n",
+            "line 2: .* End cannot be told",
         ),
         *(
             (f"{header}\n{row}\n{damaged}\n{row}\n", "line 3: .* the line is damaged")

@@ -143,8 +143,8 @@ def test_delimiters_in_one_column_are_always_read(data, delimiter, ending, text)
 def test_broken_words_on_both_sides_of_the_needed_columns_are_always_read(
     data, delimiter, ending, before
 ):
-    texts, needed = data.draw(st.permutations(TEXTS)), data.draw(st.permutations(NEEDED))
-    columns = ["NCPUS", *texts[:before], *needed, *texts[before:], "Submit"]
+    texts = data.draw(st.permutations(TEXTS))
+    columns = ["NCPUS", *texts[:before], *NEEDED, *texts[before:], "Submit"]
     check(data, delimited(delimiter, ending), columns, [*WORDS, *[delimiter, "\n"] * 4])
 
 

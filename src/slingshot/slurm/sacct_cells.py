@@ -10,6 +10,8 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from itertools import pairwise
 
+from slingshot.text import printable
+
 UNCLEAR = "\0"  # in place of a cell that could be one of several
 
 # Users can put anything in these columns.
@@ -25,12 +27,12 @@ _OWN_USE = {
     "/": r".*tres.*",
 }
 _TIME = r"[0-9]{9,10}(?:\.0+)?|[0-9]+[-/.][0-9]+[-/.][0-9].*"
-_NUMBER = r"[0-9][0-9.,]*[KM]?"
+_COUNT = r"[0-9]{1,8}(?:[.,][0-9]+)?[KM]?"  # too short for a time
 _FORMS = {
     **dict.fromkeys(("jobid", "jobidraw"), r"[0-9]+(?:[_+.].*)?"),
     **dict.fromkeys(("start", "end", "eligible"), f"{_TIME}|(?i:unknown|none|nan|nat|)"),
-    **dict.fromkeys(("ncpus", "alloccpus", "reqcpus", "reqnodes"), _NUMBER),
-    **dict.fromkeys(("nnodes", "allocnodes", "uid", "priority", "qosraw"), f"{_NUMBER}|"),
+    **dict.fromkeys(("nnodes", "allocnodes", "reqnodes", "ncpus", "alloccpus", "reqcpus"), _COUNT),
+    **dict.fromkeys(("uid", "priority", "qosraw"), "[0-9.]*"),
     **dict.fromkeys(("elapsed", "elapsedraw", "cputime", "totalcpu", "usercpu"), "[0-9].*|INVALID"),
     "submit": _TIME,
     "state": "[A-Za-z_]+(?: by .*)?|",
@@ -72,7 +74,10 @@ class Layout:
         fields = self._trim(line.split(self.delimiter))
         problem = f"the header has {len(self.columns)} columns, but this line {len(fields)}"
         if len(fields) == len(self.columns):
-            problem = "a job id, time or number on this line is not as sacct prints it"
+            for name, field in zip(self.columns, fields, strict=True):
+                if not re.fullmatch(_FORMS.get(name, ".*"), field.strip(self._padding)):
+                    problem = f'"{printable(field, 40)}" is not how sacct prints the column {name}'
+                    break
         cause = "the line is damaged, or a value holds the delimiter or a line break"
         return f"{problem}: {cause}"
 

@@ -54,7 +54,10 @@ class BrokenRows:
 
     def keep(self, number: int, line: str) -> None:
         if not self._strays:
-            if is_filler(line, self._layout.delimiter):
+            # A spreadsheet's empty row has every delimiter. With only some, it is part of a row.
+            delimiters = line.count(self._layout.delimiter)
+            is_empty = delimiters >= len(self._layout.columns) - 1 and not line.startswith("#")
+            if is_filler(line, self._layout.delimiter) and (is_empty or not delimiters):
                 return
             self._first_stray = number
         self._strays.append(line)
