@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -73,7 +74,7 @@ def _is_header(fields: list[str]) -> bool:
 def _layout_of(header: str) -> Layout | None:
     # The delimiter may be any punctuation but that of job ids and names.
     marks = re.findall(r'[^\w ".+\ufeff-]+', header)
-    for delimiter in *sorted(marks, key=marks.count, reverse=True)[:1], *"|\t,;":
+    for delimiter in *dict(Counter(marks).most_common(1)), *"|\t,;":
         if _is_header(fields := header.split(delimiter)):
             return Layout(_names(fields), delimiter, quoted=delimiter != "|" or '"' in header)
     return None
