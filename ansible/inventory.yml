@@ -7,6 +7,7 @@ all:
     slingshot_addrs_per_job: 15
     slingshot_settings:
       fm_url: https://fm.example.org/apis/fabric-manager
+      # operators: [alice, "@helpdesk"]
   children:
     slingshot_daemons:
       hosts:

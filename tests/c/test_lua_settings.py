@@ -86,6 +86,7 @@ def random_text(chance, includes):
                 pair("hwcoll_addrs_per_job", number(0, 20)),
                 pair("hwcoll_max_addrs_per_job", number(15, 60)),
                 pair("lock_file", "/a\\#b"),
+                pair("operators", "addrs,@hwcoll,7"),
                 'state_dir="/a hwcoll_num_nodes=77 RuleName=a Addrs=999"',
                 pick(["hwcoll_max_addrs_per_job", "hwcoll_num_nodes"]) + pick(['=""', '=" "']),
                 'hwcoll_max_addrs_per_job= pool_size="9"',

@@ -9,13 +9,16 @@ from types import SimpleNamespace
 
 import pytest
 
+from slingshot.cli import operators as cli
+from slingshot.cli.main import main
 from slingshot.concurrency.runtime import Runtime
-from slingshot.config import Config
+from slingshot.config import Address, Config
 from slingshot.config.operators import is_named, unknown_names
 from slingshot.config.reader import parse_config
 from slingshot.daemon import operators
 from slingshot.daemon.exchange import Deferred
-from slingshot.errors import ConfigError
+from slingshot.errors import ConfigError, Refused, TryAgain
+from slingshot.protocol.health import Answer
 from tests.support.users import OTHER_USER, USER, uid_of
 from tests.support.waiting import wait_for
 
@@ -55,6 +58,35 @@ def test_users_and_groups_are_found_by_name_and_number():
     assert not is_named(uid, [USER.upper(), f"@{OTHER_USER}"])
     assert not is_named(3_999_999_999, ["@root", "@no-such-group"])
     assert unknown_names([USER, "@root", "7", "@7", "no-one", "@no-one"]) == ["no-one", "@no-one"]
+
+
+def test_config_check_warns_of_names_that_do_not_exist(tmp_path, capsys):
+    (file := tmp_path / "slingshot.conf").write_text("operators=root,no-one,@no-group,@0,77777\n")
+    assert main(["config", "check", str(file)]) == 0
+    assert "no user or group @no-group, no-one\n" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("uid", "told", "kind", "words"),
+    [
+        (0, {"sees_all": False}, ConfigError, "the real cause"),
+        (ALICE, {"sees_all": False}, ConfigError, "the real cause"),  # the daemon's user
+        (BOB, {"sees_all": True, "is_operator": False}, ConfigError, "the real cause"),
+        (BOB, {"sweep": {}}, ConfigError, "the real cause"),  # as from release 0.2.0
+        (BOB, {"version": "0.2.0"}, TryAgain, "operators=.*too old"),
+        (BOB, {"sees_all": None}, TryAgain, "operators=.*user database"),
+        (BOB, {"sees_all": False}, Refused, "operators=.*ask to be added"),
+    ],
+)
+def test_only_an_administrator_hears_what_is_wrong_with_the_file(
+    monkeypatch, uid, told, kind, words
+):
+    monkeypatch.setattr("os.geteuid", lambda: uid)
+    monkeypatch.setattr(cli.discovery, "find", lambda _: None)
+    monkeypatch.setattr(cli, "Client", lambda _: SimpleNamespace(trusted={0, ALICE}))
+    monkeypatch.setattr(cli, "ask_all", lambda *_: [Answer(Address("host", 1), told)])
+    with pytest.raises(kind, match=words), cli.as_operator(None, ConfigError):
+        raise ConfigError("the real cause")
 
 
 class Desk(Runtime):

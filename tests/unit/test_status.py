@@ -2,10 +2,10 @@
 
 import pytest
 
-from slingshot.admin.status.gather import Pool
 from slingshot.cli.status import _show_waiting
 from slingshot.cli.status_view import bar_cells
 from slingshot.config import Address
+from slingshot.core.picture import Pool
 from slingshot.errors import PASSING
 from slingshot.model import cluster_of
 from slingshot.protocol.health import Answer, DaemonHealth, State, WaitingStep, awaited, health_of

@@ -17,6 +17,7 @@ from slingshot.admin.install.samples import LIB, words_of
 from slingshot.admin.install.slurm_files import read_slurm_files
 from slingshot.cli.output import print_json, print_warnings
 from slingshot.config import Config, config_path
+from slingshot.config.operators import unknown_names
 from slingshot.config.reader import config_text
 from slingshot.errors import UsageError
 from slingshot.slurm.plugstack import PLUGIN
@@ -25,7 +26,7 @@ from slingshot.text import printable
 _CHECK = """Say whether the daemon would accept slingshot.conf: exit 0 if so, else 78.
 
 It reads the file, those that it includes, and the certificates and secrets
-that they name. It uses no network. Run it as root or as the daemon's user.
+that they name. It asks no daemon or FM. Run it as root or as the daemon's user.
 Without FILE it also prints the line for plugstack.conf that goes with it, if
 this is the packages' command or a line is in use.
 
@@ -90,6 +91,8 @@ def _check(args: argparse.Namespace) -> int:
     print(f"{printable(str(file), 1000)} is valid.")
     if config.why_disabled:
         print_warnings([f"nothing is granted: {config.why_disabled}"])
+    if unknown := unknown_names(config.operators):
+        print_warnings([f"operators: this host has no user or group {', '.join(unknown)}"])
     if not args.file:
         with suppress(UsageError):  # the file is valid even if no line can hold its values
             _print_line(file, config)

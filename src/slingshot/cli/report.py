@@ -2,7 +2,7 @@
 
 It also gives the causes of refusals, address-hours and the pool's peak. It
 reads this host's history, and asks the other daemons for theirs; each job
-counts once. Run it as root or SlurmUser.
+counts once. It is for root, SlurmUser and operators= of slingshot.conf.
 
 examples:
   slingshot-admin report --since 30d --by account
@@ -19,7 +19,8 @@ from slingshot.admin.report.summary import make_report
 from slingshot.admin.report.tally import GROUPINGS
 from slingshot.cli import report_view as view
 from slingshot.cli.memory import without_garbage_collection
-from slingshot.cli.options import add_daemon_options, daemons_or_local
+from slingshot.cli.operators import as_operator
+from slingshot.cli.options import add_daemon_options, daemons_or_local, overrides
 from slingshot.cli.output import print_json, print_warnings
 from slingshot.cli.page import page_file, write_page
 from slingshot.cli.period import add_period, check_period
@@ -27,7 +28,9 @@ from slingshot.cli.progress import progress_bar
 from slingshot.cli.sections import print_page
 from slingshot.config import load_config
 from slingshot.config.state import state_path
+from slingshot.errors import ConfigError
 from slingshot.history import FILE_NAME
+from slingshot.history.schema import HistoryError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -71,6 +74,9 @@ def run(args: argparse.Namespace) -> int:
 def _sources(args: argparse.Namespace, stack: ExitStack) -> Sources:
     if args.history:
         return open_files(args.history, args.cluster, stack)
-    config = load_config(args.config)
-    file = state_path(config) / FILE_NAME
-    return open_all(daemons_or_local(args, config), file, args.cluster, stack)
+    with as_operator(overrides(args), ConfigError, HistoryError) as daemons:
+        if daemons:
+            return open_all(daemons.client, None, args.cluster, stack)
+        config = load_config(args.config)
+        file = state_path(config) / FILE_NAME
+        return open_all(daemons_or_local(args, config), file, args.cluster, stack)

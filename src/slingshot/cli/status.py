@@ -3,7 +3,8 @@
 It also lists the steps that wait for collectives, and changes nothing. An
 orphan is a record that the next sweep would delete. If a source is down it
 shows the rest and says so; if that source is Slurm or the fabric manager, it
-exits 75. Run it as root or SlurmUser.
+exits 75. Run it as root or SlurmUser. Those in operators= of slingshot.conf get
+the figures of a daemon's last sweep.
 
 example:
   slingshot-admin status
@@ -13,18 +14,20 @@ import argparse
 from collections import Counter
 from contextlib import suppress
 from dataclasses import asdict
-from functools import partial
+from functools import cache, partial
 
 from rich.text import Text
 
 from slingshot import slurm
+from slingshot.admin.status.from_daemons import gather_from_daemons
 from slingshot.admin.status.gather import Status, gather
-from slingshot.admin.status.records import OurRecord, Usage
 from slingshot.cli import options
+from slingshot.cli.operators import as_operator
 from slingshot.cli.output import console, print_json, print_table
 from slingshot.cli.progress import progress_bar
 from slingshot.cli.status_view import BAR_WIDTH, pool_bar
 from slingshot.config import Config, config_path, load_config
+from slingshot.core.picture import OurRecord, Usage
 from slingshot.errors import ConfigError, SlingshotError, TryAgain
 from slingshot.protocol import discovery
 from slingshot.protocol.client import Client
@@ -54,6 +57,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    with as_operator(options.overrides(args), ConfigError) as daemons:
+        status = gather_from_daemons(*daemons) if daemons else _gather(args)
+    name_of = cache(user_name)
+    for record in status.records or ():
+        record.user = None if record.uid is None else name_of(record.uid)
+    if args.json:
+        print_json(asdict(status))
+    else:
+        _show_pool(status)
+        _show_clusters(status)
+        _show_records(status)
+        _show_nodes(status)
+        _show_daemons(status.daemons)
+        _show_waiting(status.daemons)
+    problems = {"the fabric manager": status.errors.fabric_manager, "Slurm": status.errors.slurm}
+    if down := [f"no usable answer from {who}: {why}" for who, why in problems.items() if why]:
+        raise TryAgain("\nand ".join(down))
+    return 0
+
+
+def _gather(args: argparse.Namespace) -> Status:
     try:
         config = load_config(args.config, check_files=True)
     except ConfigError:
@@ -62,20 +86,7 @@ def run(args: argparse.Namespace) -> int:
         raise
     find_daemons = partial(options.daemons_or_local, args, config)
     with progress_bar("Reading records") as show:
-        status = gather(config, slurm.connect(config), find_daemons, show)
-    if args.json:
-        print_json(asdict(status))
-    else:
-        _show_pool(status, config)
-        _show_clusters(status)
-        _show_records(status, bool(config.rules))
-        _show_nodes(status)
-        _show_daemons(status.daemons)
-        _show_waiting(status.daemons)
-    problems = {"the fabric manager": status.errors.fabric_manager, "Slurm": status.errors.slurm}
-    if down := [f"no usable answer from {who}: {why}" for who, why in problems.items() if why]:
-        raise TryAgain("\nand ".join(down))
-    return 0
+        return gather(config, slurm.connect(config), find_daemons, show)
 
 
 def _show_refused_reloads(args: argparse.Namespace) -> None:
@@ -99,17 +110,23 @@ def _unknown(why: str) -> Text:
     return Text(f"unknown, because {why}", "red")
 
 
-def _show_pool(status: Status, config: Config) -> None:
+def _show_pool(status: Status) -> None:
     out, pool = console(), status.pool
     if not pool:
-        why = "the fabric manager gave no usable answer" if config.fm_url else config.why_disabled
-        _heading("Pool", _unknown(str(why)), first=True)
+        why = "the fabric manager gave no usable answer"
+        why = f"the daemon at {status.source} has not finished a sweep" if status.source else why
+        _heading("Pool", _unknown(why if status.fm_url else str(Config().why_disabled)), first=True)
     else:
         share = f"{pool.reserved / pool.size:.0%}"
         summary = f"{pool.reserved:,} of {pool.size:,} addresses reserved ({share})"
         _heading("Pool", summary, first=True)
         blocks = out.is_terminal and out.encoding.startswith("utf")
         out.print(pool_bar(pool, max(min(BAR_WIDTH, out.width - 2), 10), blocks=blocks))
+        if status.source:
+            age = duration(status.age_seconds or 0)
+            out.print(f"The daemon at {status.source} read this {age} ago, or later.")
+            if any(not usage.ours for usage in status.clusters or ()):
+                out.print("What other clusters have in use may be older.")
         if pool.unread_records:
             missing = counted(pool.unread_records, "record")
             out.print(f"The sums leave out {missing} that could not be read.", style="red")
@@ -149,7 +166,7 @@ def _owner(usage: Usage, our_cluster: str | None) -> str:
     return usage.cluster or "other"
 
 
-def _show_records(status: Status, has_rules: bool) -> None:
+def _show_records(status: Status) -> None:
     if not status.pool:
         return
     if status.records is None:
@@ -164,7 +181,7 @@ def _show_records(status: Status, has_rules: bool) -> None:
     _heading("Our records", summary)
     if status.records:
         columns = ["NAME", "JOB", "USER", "STATE", "NODES", "STEPS", "ADDRS", "RULE"]
-        columns = columns if has_rules else columns[:-1]
+        columns = columns if status.rules else columns[:-1]
         print_table(columns, (_record_row(record)[: len(columns)] for record in status.records))
 
 
@@ -191,7 +208,8 @@ def _record_row(record: OurRecord) -> list[object]:
 
 def _show_nodes(status: Status) -> None:
     if status.nodes is None:
-        _heading("Nodes", _unknown("Slurm gave no usable answer"))
+        why = "gave no usable answer" if status.errors.slurm else "hides them (PrivateData)"
+        _heading("Nodes", _unknown(f"Slurm {why}"))
         return
     counts = [f"{count:,} {state.replace('_', ' ')}" for state, count in status.nodes.items()]
     _heading("Nodes", ", ".join(counts) or "none")

@@ -2,7 +2,7 @@
 
 from rich.text import Text
 
-from slingshot.admin.status.gather import Pool
+from slingshot.core.picture import Pool
 
 BAR_WIDTH = 60
 _KINDS = ("in use", "green"), ("reserved but idle", "cyan"), ("free", "dim")

@@ -5,7 +5,7 @@ entry in the ledger. A quota never changes, but a name can be used again: the la
 """
 
 import threading
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple, TypeVar, cast
 
 from slingshot.concurrency.runtime import Runtime, next_moment
@@ -27,6 +27,7 @@ class _Item(NamedTuple):
     was_tried: bool = False
     may_pass: bool = False  # the failure of the last try
     is_gone: bool = False  # kept until the next listing, so that an older one cannot bring it back
+    steps: Mapping[str, Sequence[object]] | None = None  # as last read
 
 
 class Usage(NamedTuple):
@@ -73,6 +74,14 @@ class Inventory:
         """0 if it is not known."""
         return self._items.get(name, _Item(0)).limit
 
+    def readings(self) -> dict[str, Record | None]:
+        """Every record as it was last read, without its token. None if it never was."""
+        return {
+            str(name): None if it.steps is None else Record(str(name), it.limit, "", it.steps)
+            for name, it in self._items.copy().items()
+            if not it.is_gone
+        }
+
     def was_tried(self, name: Name) -> bool:
         return self._items.get(name, _Item(0)).was_tried
 
@@ -109,8 +118,7 @@ class Inventory:
         asked, sent = next_moment(), self._now()
         read = self._fabric.get if isinstance(name, RecordName) else self._fabric.peek
         record = read(str(name))
-        token, limit = (record.token, record.limit) if record else (None, 0)
-        self.note(name, token, asked, sent, limit)
+        self.note(name, record.token if record else None, asked, sent, record)
         if record and isinstance(name, RecordName):
             self._note_use(name, record)
         return record
@@ -141,7 +149,7 @@ class Inventory:
         self.note(name, None, asked)
 
     def note(
-        self, name: Name, token: str | None, asked: int, sent: float = 0, limit: int = 0
+        self, name: Name, token: str | None, asked: int, sent: float = 0, read: Record | None = None
     ) -> None:
         """`token` is None if there is no such record, and empty if the reply did not show it."""
         with self._lock:
@@ -149,7 +157,8 @@ class Inventory:
             if asked < old.asked:
                 return
             if token is not None:
-                self._items[name] = _Item(asked, limit or old.limit, old.was_tried)
+                limit, steps = (read.limit, read.steps) if read else (0, old.steps)
+                self._items[name] = _Item(asked, limit or old.limit, old.was_tried, steps=steps)
             elif not old.is_gone:
                 self._items[name] = _Item(next_moment(), is_gone=True)
         if isinstance(name, RecordName):

@@ -228,7 +228,9 @@ class Registrar:
             raise
         if is_ours and not record.token:
             record = self._get(name) or record
-        self._inventory.note(name, record.token, next_moment(), limit=room.addrs)
+        self._inventory.note(
+            name, record.token, next_moment(), read=replace(record, limit=room.addrs)
+        )
         if is_ours and record.token:
             self._ledger.add(name, job, record.token, config.hwcoll_num_nodes)
         step.made_with, step.survey = quota, None

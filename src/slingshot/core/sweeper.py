@@ -9,8 +9,9 @@ from slingshot.concurrency.work_queue import WorkQueue
 from slingshot.core.context import Context
 from slingshot.core.inventory import Usage
 from slingshot.core.outage import Outage
+from slingshot.core.picture import Errors, Picture
 from slingshot.core.queue import Queue
-from slingshot.core.reconcile import Reconciler, Report
+from slingshot.core.reconcile import Reconciler, Report, Survey
 from slingshot.core.run import Identity
 from slingshot.errors import FabricError, Namesake, SlurmError
 from slingshot.events import Sighting, Swept
@@ -43,6 +44,23 @@ class Sweeper:
         self.others = Usage()  # all the rest of its listing
         # When it ended, and what kept it from listing the fabric or from asking Slurm.
         self.last_attempt: tuple[float | None, Exception | None] = None, None
+        self._surveyed: tuple[Survey, float] | None = None  # and when its sweep began
+        self._errors: list[Exception] = []  # of the latest sweep
+
+    def picture(self) -> Picture:
+        """As of the last sweep, and with what has been heard since. Asks nobody."""
+        errors = [*self._errors, self._outage.error]
+        of_fabric = next((str(it) for it in errors if isinstance(it, FabricError)), None)
+        of_slurm = next((str(it) for it in errors if isinstance(it, SlurmError)), None)
+        picture = Picture(errors=Errors(of_fabric, of_slurm))
+        picture.add_settings(self._core)
+        if self._surveyed:
+            survey, since = self._surveyed
+            picture.age_seconds = round(self._runtime.now() - since, 1)
+            picture.add_records(self._core, survey)
+        elif self._core.config.fm_url and not (of_fabric or of_slurm):
+            picture.errors.fabric_manager = "the daemon has not finished its first sweep"
+        return picture
 
     async def _take_turn(self, _: None) -> float:
         await self._core.workers.turn(lane="sweep")
@@ -60,6 +78,7 @@ class Sweeper:
                 self._outage.suspect()
             errors.insert(0, error)
             self.last_attempt = self._runtime.now(), error
+        self._errors = errors
         self._runs.tidy(self._core.inventory)
         period = self._core.config.cleanup_period
         if not errors:
@@ -97,6 +116,7 @@ class Sweeper:
         errors += report.errors
         self._learn_of_runs(report, since)
         self._count_others(report)
+        self._surveyed = report.survey, since
         self._publish(report, began)
 
     def _identify(self, cluster: str, number: int, job: Job, asked: int) -> Identity | None:

@@ -41,12 +41,14 @@ def with_document(document: dict[str, object]) -> Message:
     return {"status": "ok", "json": json.dumps(document)}
 
 
-def from_history(request: Message, found: Future[T], reply: Callable[[T], Message]) -> Deferred:
+def from_history(
+    request: Message, found: Future[T], reply: Callable[[T], Message], what: str = "its history"
+) -> Deferred:
     deadline = Deadline(time_to_answer(request), SYSTEM)
 
     def reply_or_refusal() -> Message:
         if not found.done():
-            return refusal("unavailable", Code.TOO_SLOW, "its history did not answer in time")
+            return refusal("unavailable", Code.TOO_SLOW, f"{what} did not answer in time")
         try:
             return reply(found.result())
         except HistoryError as error:

@@ -15,6 +15,7 @@ from slingshot.daemon.exchange import Deferred, refusal, refusal_for, time_to_an
 from slingshot.daemon.explain import Explanations
 from slingshot.daemon.history import History
 from slingshot.daemon.operators import Operators, require_operator
+from slingshot.daemon.overview import Overviews
 from slingshot.daemon.pause import Pauses
 from slingshot.daemon.reload import Reloader
 from slingshot.daemon.steps import STEP_OPS, Steps
@@ -53,6 +54,7 @@ class Handler:
             "deleted": self._deleted,
             "explain": partial(reading, self._explain),
             "history": partial(reading, self._history_page),
+            "overview": partial(reading, Overviews(service).page),
             "status": partial(reading, self._status),
             "pause": lambda uid, request: pauses.pause(uid, request, time_to_answer(request)),
             "resume": lambda uid, request: pauses.resume(uid, request, time_to_answer(request)),
@@ -135,8 +137,8 @@ class Handler:
     def _status(self, uid: int, request: Message, sees_all: bool | None) -> Message:
         document = settings_of(self._service, self._started) | {"sees_all": sees_all}
         if sees_all:
-            reload = self._reloader.state
-            if reload.error and not self._service.is_admin(uid):  # it may quote the file
+            document["is_operator"], reload = not self._service.is_admin(uid), self._reloader.state
+            if reload.error and document["is_operator"]:  # it may quote the file
                 reload = reload._replace(error="root can see why")
             document["settings"] = shared_settings(self._config)
             document["reload"] = reload._asdict()

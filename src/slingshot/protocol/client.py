@@ -53,9 +53,9 @@ class Client:
         self._auth = auth.method(settings.auth, settings.munge_socket, cluster)
         self._timeout = settings.timeout_ms / 1000
         self._cluster = cluster
-        self._trusted, user = {0}, settings.daemon_user
+        self.trusted, user = {0}, settings.daemon_user
         with suppress(KeyError):
-            self._trusted.add(int(user) if user.isdecimal() else pwd.getpwnam(user).pw_uid)
+            self.trusted.add(int(user) if user.isdecimal() else pwd.getpwnam(user).pw_uid)
 
     def ask(self, op: str, *, persist: bool = False, **fields: object) -> Message:
         """The first reply that is not `unavailable`. Raises Unserved if there is none.
@@ -129,7 +129,7 @@ class Client:
                 reason = printable(content[1:].decode(errors="replace"))
                 raise _Away(server, reason, self._auth.advice)
             sender, payload = open_reply(content)
-            if sender not in self._trusted:
+            if sender not in self.trusted:
                 cause = f"it runs as uid {sender}, which is not root or daemon_user"
                 raise NoAnswer(server, cause, _TRUST_IT)
             reply = wire.decode(payload)

@@ -40,7 +40,7 @@ class State(StrEnum):
 class Sweeps(Enum):
     GOOD = auto()
     NONE_YET = auto()
-    UNREPORTED = auto()  # the daemon does not sweep, or we are not root or SlurmUser
+    UNREPORTED = auto()  # the daemon does not sweep, or does not tell us
     PAUSED = auto()  # they fail for want of the fabric manager, which a pause excuses
     FAILED = auto()
     OVERDUE = auto()

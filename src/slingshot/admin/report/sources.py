@@ -101,8 +101,10 @@ def open_files(paths: Sequence[Path], cluster: str | None, stack: ExitStack) -> 
     return sources
 
 
-def open_all(client: Client, local_file: Path, cluster: str | None, stack: ExitStack) -> Sources:
-    """Without `cluster`, it is that of the first daemon that answers."""
+def open_all(
+    client: Client, local_file: Path | None, cluster: str | None, stack: ExitStack
+) -> Sources:
+    """Without `cluster`, it is that of the first daemon that answers. Operators have no file."""
 
     def connect(server: Address) -> RemoteReader | str:
         try:
@@ -119,16 +121,17 @@ def open_all(client: Client, local_file: Path, cluster: str | None, stack: ExitS
             if found.problem:
                 sources.problems.append(f"the daemon at {server} is not recording: {found.problem}")
     try:
-        local = stack.enter_context(read_history(local_file))
+        if local_file:
+            sources.readers[str(local_file)] = local = stack.enter_context(read_history(local_file))
+            # The file is much quicker to read than its daemon.
+            here = identity_of(local_file), local.created
+            remote = {name: r for name, r in remote.items() if (r.file or r.created) not in here}
+        elif not remote:
+            raise TryAgain("; ".join(sources.problems) or f"no daemon serves cluster {cluster}")
     except HistoryError as error:
         if not remote:
             problem = "; ".join([error.problem, *sources.problems])
             raise HistoryError(problem, remedy=error.remedy) from None
-    else:
-        sources.readers[str(local_file)] = local
-        # The file is much quicker to read than its daemon.
-        here = identity_of(local_file), local.created
-        remote = {name: r for name, r in remote.items() if (r.file or r.created) not in here}
     sources.readers = remote | sources.readers
     sources.keep_to(cluster)
     return sources
