@@ -67,7 +67,9 @@ class Layout:
         fields = self._trim(row.split(self.delimiter))
         if len(fields) != len(self.columns):
             return self._align(fields, self._blocks) or self._align(fields, self._pending)
-        return [field.strip(self._padding) for field in fields] if self._fits(fields) else None
+        if '"' in row or len(self.delimiter) > 1:
+            fields = [field.strip(self._padding) for field in fields]
+        return fields if self._fits(fields) else None
 
     def fault(self, line: str) -> str:
         """Why `line` is no row."""

@@ -35,6 +35,10 @@ class BrokenRows:
 
     def end_at(self, number: int, line: str) -> Finished | None:
         """If a row can end with this line, it becomes the last, and the one before is returned."""
+        if not self._strays and (cells := self._layout.cells(line)):  # the usual row, faster
+            finished = self._agreed([*self._last.values()])
+            self._last, self._number = {line: cells}, number
+            return finished
         if self._says_nothing(line):
             return []
         rows = {}  # by how many strays they leave to the row before
