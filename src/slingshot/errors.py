@@ -56,6 +56,10 @@ CAUSES: dict[str, str] = {
     Code.BUSY: "the user had too many requests waiting",
     Code.QUEUED: "the step gave up while earlier ones were being served",
     Code.INTERNAL: "the daemon met an error",
+    Code.NOT_OWNER: "the job was another user's",
+    Code.NOT_RUNNING: "Slurm did not show the job as running",
+    Code.BAD_REQUEST: "the request was malformed",
+    Code.WRONG_CLUSTER: "it asked another cluster's daemon",
 }
 
 # What a step that may wait does wait for. csrc/client/message.c has the same list.

@@ -173,6 +173,9 @@ def test_explain_tells_the_owner_the_rule_and_the_quota(site, public_admin):
     assert "would give" not in account
     held = site.submit("true", "-N2", "-H", "-p", "debug", user=USER)
     assert "Rule debug gives it no collectives" in explain(held)
+    denied = site.allocate("-N2", "-p", "debug", user=USER)
+    site.step(denied, user=USER)
+    assert "It gets no collectives: the site's rules give" in explain(denied)
     undecided = site.submit("true", "-N2", "-H", "-p", "debug,gpu", user=USER)
     assert "rule" not in explain(undecided).lower()
 

@@ -6,7 +6,9 @@ import re
 import pytest
 
 from slingshot.sandbox.network import free_port
+from tests.support.accounting import AccountingCluster
 from tests.support.metrics import scrape
+from tests.support.site import HOLD
 from tests.support.users import OTHER_USER, USER
 from tests.support.waiting import wait_for
 
@@ -23,6 +25,10 @@ def explain(site, public_admin):
 
 def codes(account):
     return [note["code"] for note in account["notes"]]
+
+
+def lead(account):
+    return account["cause"]["code"], account["cause"]["text"]
 
 
 def outcomes(account):
@@ -48,11 +54,13 @@ def test_tells_what_each_step_got_even_after_the_job(site, explain):
     assert [step["mode"] for step in account["steps"]] == ["auto", "require"]
     assert codes(account) == []
     text = explain(job, user=None)
-    assert text.splitlines()[:3] == [
-        f"Job {job} of {USER}: CANCELLED, 2 nodes",
-        f"Record: prod-{job}",
-        "1 of its 2 recent steps got hardware collectives.",
-    ]
+    cause = account["cause"]
+    assert (cause["code"], cause["failed"]) == ("partly_granted", False)
+    assert "ran without collectives, because the fabric's pool" in cause["text"]
+    assert " ".join(text.split()).startswith(
+        f"Job {job} of {USER}: CANCELLED, 2 nodes {cause['text']} {cause['advice']} "
+        f"Record: prod-{job} 1 of its 2 recent steps got hardware collectives."
+    )
     assert "refused: no multicast addresses are free" in text
     assert "--hwcoll=off get none, and are not counted" in text
     assert token not in text + json.dumps(account)
@@ -71,6 +79,7 @@ def test_a_wait_shows_everywhere_while_it_lasts_and_then_counts_as_one_step(site
     assert (seen["job"], seen["step"], seen["code"]) == (job, "next", "pool_full")
     assert seen["seconds"] + seen["seconds_left"] == pytest.approx(300, abs=1)
     assert (account["steps"], codes(account)) == ([], [])
+    assert lead(account)[0] == "waiting"
     assert "  A new step waits for room in the pool: " in explain(job)
     (daemon,) = json.loads(site.admin("status", "--json").stdout)["daemons"]
     assert (daemon["waiting_by_cause"], daemon["waiting"][0]["job"]) == ({"pool_full": 1}, job)
@@ -81,6 +90,7 @@ def test_a_wait_shows_everywhere_while_it_lasts_and_then_counts_as_one_step(site
     site.finish(job)
     account = explain(job, "--json")
     assert (outcomes(account), account["waiting"]) == ([["granted"]], [])
+    assert lead(account)[0] == "waited"
     assert account["steps"][0]["attempts"][0]["waited_seconds"] > seen["seconds"]
     assert f"granted prod-{job} after waiting " in explain(job)
     assert {
@@ -118,6 +128,7 @@ def test_two_daemons_tell_one_story(site, explain):
     site.daemons[0].wait_for_log(f"refused step {job}.0")
     account = explain(job, "--json")
     assert [sorted(step) for step in outcomes(account)] == [["fm_error", "granted"]]
+    assert lead(account)[0] == "granted"
     assert account["summary"] == "Its one recent step got hardware collectives."
     assert all(f"[{daemon.address}]" in explain(job) for daemon in site.daemons)
 
@@ -174,4 +185,123 @@ def test_a_daemon_that_is_down_late_or_disabled_is_named(site, explain):
 
     wait_for(two_seconds_into_the_job, "Slurm's clock to move on")
     site.start_daemon(hwcoll_num_nodes=0)
-    assert codes(explain(job, "--json")) == ["disabled", "daemon_started_later"]
+    assert codes(explain(job, "--json")) == ["disabled", "daemon_started_later", "history_gaps"]
+
+
+@pytest.mark.slurm
+def test_a_sluid_is_taken_from_slurm_26_05_on_and_never_by_release(site, explain):
+    site.start_daemon()
+    job = site.allocate(user=USER)
+    site.step(job, user=USER)
+    sluid = "s0000000000001"
+    if site.run("sinfo", "--version").stdout.split()[1] < "26.05":
+        assert explain(sluid, exit_code=2) == (
+            f"slingshot-admin: {sluid} is a SLUID, which this Slurm does not take; "
+            "give the job's id, or use Slurm 26.05\n"
+        )
+    else:
+        assert f"squeue shows no job {sluid}" in explain(sluid, exit_code=1)
+        sluid = site.run("squeue", "-h", "-j", job, "-O", "SLUID:").stdout.strip()
+        account = explain(sluid.lower(), "--json")
+        assert (account["job"], lead(account)[0]) == (job, "granted")
+        assert "another user's" in explain(sluid, user=OTHER_USER, exit_code=1)
+    refused = site.admin("release", sluid, "--force")
+    assert (refused.returncode, "names one run" in refused.stderr) == (2, True)
+    assert f"prod-{job}" in site.sim.jobs()
+
+
+@pytest.mark.slurm
+class TestUnderPrivateData:
+    @pytest.fixture
+    def site(self, make_site):
+        return make_site(extra_conf=["PrivateData=jobs", "Licenses=hwcoll:2"])
+
+    def test_an_operator_hears_the_causes_that_the_owner_does(self, site, explain):
+        daemon = site.start_daemon(operators=OTHER_USER)
+        secret = "#SBATCH --hwcoll=off --comment=hush"
+        opted_out = site.submit(f"{secret}\n{HOLD}", "-N2", "-Lhwcoll:2", user=USER)
+        site.wait_until_holding(opted_out)
+        licensed = site.submit("true", "-N2", "-Lhwcoll", user=USER)
+        held = site.submit("true", "-N2", "--hold", "--array=1-5", user=USER)
+
+        def told(job):
+            account = explain(job, "--json", user=OTHER_USER)
+            assert (account["user"], lead(account)) == (USER, lead(explain(job, "--json")))
+            return lead(account)
+
+        assert site.run("squeue", "-h", user=OTHER_USER).stdout == ""
+        assert told(opted_out)[0] == "opted_out"
+        assert told(f"{held}_2") == (
+            "pending",
+            "It is pending, and Slurm's reason is not about collectives: JobHeldUser.",
+        )
+        reply = daemon.client.ask_server(daemon.address, "look_up", job=opted_out)
+        assert '"mode": "off"' in reply["json"]
+        assert "hush" not in reply["json"]
+
+        reason = "squeue", "-h", "-j", licensed, "-o", "%r"
+        wait_for(lambda: site.run(*reason).stdout == "Licenses\n", "Slurm to give its reason")
+        needs = "It is pending for licences: it needs 1 hwcoll licence."
+        assert told(licensed) == ("pending_licence", needs)
+        site.admin("pause", "--reason", "new switches", check=True)
+        assert "reserved for an administrator's pause (slingshot-pause)" in told(licensed)[1]
+        assert explain(opted_out, "--json", user="nobody", exit_code=1)["user"] is None
+
+
+@pytest.mark.slurm
+def test_an_operator_may_ask_about_a_job_that_slurm_shows_to_all(site, explain):
+    site.start_daemon(operators=OTHER_USER, hwcoll_num_nodes=3)
+    job = site.allocate("-N3", user=USER)
+    assert lead(explain(job, "--json", user=OTHER_USER))[0] == "unknown"
+    site.step(job, user=USER)
+    account = explain(job, "--json", user=OTHER_USER)
+    assert (outcomes(account), lead(account)[0]) == ([["skipped"]], "steps_too_small")
+
+
+class TestWithAccounting:
+    @pytest.fixture
+    def site(self, make_site):
+        return make_site(kind=AccountingCluster, extra_conf=["MinJobAge=2"])
+
+    def test_jobs_that_never_asked_are_told_apart_after_slurm_has_forgotten_them(
+        self, site, explain
+    ):
+        site.cluster.plug(min_nodes=2)
+        site.start_daemon()
+        # It imitates the row of a large step, in the text of a small one.
+        forged = "'x\n1|1|1|1.5|1.5||64|srun\n'"
+        scripts = {
+            "no_step": ["true", "-N2"],
+            "too_small": ["srun true", "-N1"],
+            "steps_too_small": [f"srun -N1 -n1 true {forged}", "-N2"],
+            "opted_out": ["srun true", "-N2", "--hwcoll=off"],
+        }
+        jobs = {site.submit(*words, user=USER): code for code, words in scripts.items()}
+        jobs[site.submit("srun -N1 -n1 true; srun --hwcoll off true", "-N2", user=USER)] = (
+            "opted_out"
+        )
+        mixed = site.submit("srun --hwcoll=off --het-group=0,1 true", "-N1", ":", "-N1", user=USER)
+        array = site.submit("srun true", "-N2", "--array=3-4", user=USER)
+        jobs |= {mixed: "opted_out", mixed + 1: "opted_out", f"{array}_3": "granted"}
+
+        running = site.allocate(user=USER)
+        stored = {"Partition": "main"}
+        wait_for(lambda: site.cluster.sacct(running, "Partition") == stored, "slurmdbd", 60)
+        assert lead(explain(running, "--json")) == (
+            "no_step",
+            "Slurm shows no step of srun's in it yet.",
+        )
+        site.run("scancel", running)
+        wait_for(lambda: not site.run("squeue", "-h").stdout, "the jobs to end", 60)
+        for job in jobs:
+            site.cluster.wait_for_accounting(job, "State")
+
+        def is_forgotten():
+            site.run("scontrol", "reconfigure")
+            return not site.run("squeue", "-h", "-t", "all").stdout
+
+        wait_for(is_forgotten, "slurmctld to forget them", 120)
+        accounts = {job: explain(job, "--json") for job in jobs}
+        assert {job: lead(account)[0] for job, account in accounts.items()} == jobs
+        assert {(one["user"], one["state"]) for one in accounts.values()} == {(USER, None)}
+        assert explain(mixed, "--json", user=OTHER_USER, exit_code=1)["user"] is None

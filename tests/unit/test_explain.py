@@ -3,10 +3,11 @@
 import pytest
 
 from slingshot.admin.explain.account import account_for
-from slingshot.admin.explain.evidence import SlurmView, merge_steps
+from slingshot.admin.explain.evidence import merge_steps
 from slingshot.config import Address
 from slingshot.model import Component, Job, Waiting
 from slingshot.protocol.health import Answer
+from slingshot.slurm.job_view import SlurmView
 from slingshot.slurm.plugstack import PluginSettings
 from tests.support.daemon import admin
 
@@ -38,7 +39,7 @@ def test_waiting_steps_are_the_owners_from_every_daemon_oldest_first():
     def step(uid, seconds):
         return Waiting(7, "next", uid, seconds, 9, "paused")._asdict() | {"of a later release": 1}
 
-    view = SlurmView(7, "prod", Job([Component(7, 7, 1000, "RUNNING", 100)]))
+    view = SlurmView(7, "prod", Job([Component(7, 7, 1000, "RUNNING", 100)]), owner=1000)
     answers = [answer(1, waiting=[step(5, 90), step(1000, 3)]), answer(2, waiting=[step(1000, 8)])]
     account = account_for(view, [*answers, answer(3)], PluginSettings(), None)
     assert [(one.daemon, one.seconds) for one in account.waiting] == [("host:2", 8), ("host:1", 3)]

@@ -68,6 +68,11 @@ class Decision:
 def parse_target(text: str) -> Target:
     if job := WrittenJob.parse(text):
         return job
+    if WrittenJob.parse_sluid(text):
+        raise UsageError(
+            "a SLUID names one run of a job, and `release` takes none",
+            remedy="give the record's name, which `slingshot-admin explain SLUID` shows",
+        )
     if cluster_of(text):
         return text
     raise UsageError(

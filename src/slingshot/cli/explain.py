@@ -1,13 +1,12 @@
-"""Say what a job's steps were given or refused, and why.
+"""Say whether a job got hardware collectives, why, and what to do about it.
 
-JOB is a job id, an array element (44_3) or a part of a heterogeneous job
-(51+1). The answer comes from the daemons' history, so it works after restarts
-and after Slurm has forgotten the job. It also shows the steps that are still
-waiting. If no step asked for collectives, it says what follows from the job's
-size and the site's settings.
+JOB is a job id, an array element (44_3), a part of a heterogeneous job (51+1)
+or, from Slurm 26.05, a SLUID. The answer comes from Slurm and from the daemons'
+history, so it works after restarts and after Slurm has forgotten the job. It
+says so if the cause is not known, or if the history has gaps.
 
-Users may ask about their own jobs; root and SlurmUser about any. It needs no
-slingshot.conf.
+Users may ask about their own jobs; root, SlurmUser and operators about any. It
+needs no slingshot.conf.
 
 example:
   slingshot-admin explain 4711
@@ -20,44 +19,49 @@ from dataclasses import asdict
 
 from rich.text import Text
 
-from slingshot.admin.explain.account import Account, account_for
-from slingshot.admin.explain.evidence import Attempt, Step, ask_slurm, facts_for_rules
+from slingshot.admin.explain.account import Account, Topic, account_for
+from slingshot.admin.explain.cause import Kind
+from slingshot.admin.explain.evidence import Attempt, Step, ask_daemons, widest_view
 from slingshot.admin.explain.runs import Deletion, RunAccount
 from slingshot.cli import options
 from slingshot.cli.output import console, print_json, print_table
 from slingshot.concurrency.runtime import SYSTEM
 from slingshot.errors import ConfigError, SlingshotError, SlurmError, TryAgain, UsageError
 from slingshot.events import Deleter
-from slingshot.history.rows import Use
 from slingshot.model import MAX_ID, NEXT_STEP
 from slingshot.protocol import discovery
 from slingshot.protocol.client import Client
-from slingshot.protocol.health import ask_all, awaited
+from slingshot.protocol.health import awaited
 from slingshot.protocol.wire import ReplyStatus
+from slingshot.slurm.commands import SlurmCommands
 from slingshot.slurm.job_ids import WrittenJob
+from slingshot.slurm.job_view import look_up
 from slingshot.slurm.plugstack import PluginSettings
 from slingshot.text import counted, duration, printable, user_name
 
+# The cause says all that these notes do.
+_IMPLIED = Topic.PENDING, Topic.LARGE_ENOUGH
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("job", metavar="JOB", help="such as 4711, 44_3 or 51+1")
+    parser.add_argument("job", metavar="JOB", help="such as 4711, 44_3, 51+1 or a SLUID")
     parser.add_argument("--json", action="store_true", help="print a JSON document")
     options.add_daemon_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    written = WrittenJob.parse(args.job)
+    written = WrittenJob.parse(args.job) or WrittenJob.parse_sluid(args.job)
     if not written:
         raise UsageError(
             f'"{printable(args.job, 60)}" is not a job', remedy="write 4711, 44_3 or 51+1"
         )
     # Both of these ask Slurm. Side by side, an outage costs one wait and not two.
     finding = SYSTEM.background(lambda: discovery.find(options.overrides(args)), "discovery")
-    view = ask_slurm(written)
-    answers, plugin, plugin_problem = [], PluginSettings(), None
+    view = look_up(SlurmCommands(own_jobs_only=True), written)
+    client, plugin, plugin_problem = None, PluginSettings(), None
     try:
         plugin = finding.result()
-        answers = ask_all(Client(plugin), "explain", job=view.job, **facts_for_rules(view))
+        client = Client(plugin)
     except ConfigError as error:
         plugin_problem = f"from this host, srun cannot ask for collectives: {error}"
     except SlurmError as error:
@@ -65,16 +69,20 @@ def run(args: argparse.Namespace) -> int:
             f"cannot find the daemon without Slurm, so name it with --server: {error}"
         ) from None
 
+    view = widest_view(view, written, client)
+    answers = ask_daemons(view, client) if client else []
     account = account_for(view, answers, plugin, plugin_problem)
     if args.json:
         print_json(asdict(account))
     else:
         _show(account)
-    if account.state or account.steps or account.runs or account.waiting:
+    if account.user or account.steps or account.runs or account.waiting:
         return 0
     if view.error or any(answer.error for answer in answers):
         raise TryAgain(f"found nothing on job {written}, but not every source answered")
-    raise SlingshotError(f"found nothing on job {written}", remedy="check the id")
+    if account.cause.code == Kind.NOT_FOUND:
+        raise SlingshotError(f"found nothing on job {written}", remedy="check the id")
+    raise SlingshotError(f"found nothing on job {written}, but the history may be incomplete")
 
 
 def _show(account: Account) -> None:
@@ -84,6 +92,8 @@ def _show(account: Account) -> None:
     facts = [account.state, None if account.nodes is None else counted(account.nodes, "node")]
     whose = f"of {account.user}: {', '.join(filter(None, facts))}".removesuffix(": ")
     out.print(Text.assemble(title, element, f" {printable(whose)}" if account.user else ""))
+    out.print(Text(printable(account.cause.text, 600), style="bold"))
+    out.print(f"{printable(account.cause.advice, 600)}\n")
     if account.record:
         made = any(step.granted for step in account.steps) or any(
             run.reserved_at or run.deletion for run in account.runs
@@ -105,7 +115,8 @@ def _show(account: Account) -> None:
         for label, text in _run_lines(past):
             out.print(f"  {label:<9}{printable(text, 600)}")
     for note in account.notes:
-        out.print(f"\n{printable(note.text, 2000)}")
+        if note.code not in _IMPLIED and account.cause.advice not in note.text:
+            out.print(f"\n{printable(note.text, 2000)}")
 
 
 def _show_steps(account: Account) -> None:
@@ -148,14 +159,8 @@ def _run_lines(run: RunAccount) -> Iterator[tuple[str, str]]:
     answers |= {f"refused ({code})": count for code, count in run.steps_refused.items()}
     if counts := [f"{count:,} {word}" for word, count in answers.items() if count]:
         yield "Steps", ", ".join(counts)
-    if run.use:
-        sweeps = counted(run.samples, "sweep")
-        uses = {
-            Use.USED: f"at most {run.peak_in_use} seen in use, in {sweeps}",
-            Use.UNUSED: f"none seen in use, in {sweeps}",
-            Use.TOO_SHORT: f"too short to tell: seen by {sweeps}",
-        }
-        yield "Use", uses[run.use]
+    if run.use_text:
+        yield "Use", run.use_text
     if run.reserved_at:
         yield "Reserved", _when(run.reserved_at) + (", and still held" if run.held else "")
     if run.deletion:
@@ -169,6 +174,7 @@ def _deletion(deletion: Deletion) -> str:
             f"before {_when(deletion.time)}, when a sweep found it missing; who did it is unknown"
         )
     who = "the daemon" if deletion.by == Deleter.DAEMON else f"`{deletion.by}`"
+    who += f", run by {deletion.user}" if deletion.user else ""
     return f"{_when(deletion.time)} by {who}: {deletion.reason}"
 
 

@@ -53,6 +53,7 @@ class Handler:
             "check": self._check,
             "deleted": self._deleted,
             "explain": partial(reading, self._explain),
+            "look_up": partial(reading, self._explanations.look_up),
             "history": partial(reading, self._history_page),
             "overview": partial(reading, Overviews(service).page),
             "status": partial(reading, self._status),

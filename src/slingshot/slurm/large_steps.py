@@ -20,9 +20,15 @@ def running_jobs(min_nodes: int) -> dict[int, int]:
 
 def latest_start(job: int, min_nodes: int) -> int:
     """When the job's newest live step of so many nodes began, or 0. Raises SlurmError."""
+    return max((start for _, start, nodes in sized_steps(job) if nodes >= min_nodes), default=0)
+
+
+def sized_steps(job: int) -> list[tuple[int, int, int]]:
+    """The number, start and size of each of the job's live steps. Raises SlurmError."""
     # Unlike squeue, scontrol also lists the steps of a job that has a step manager.
     text, mark = scontrol_show("step", job)
     # Only a numbered step is srun's. Its size is printed before its name, which is a user's text.
-    step = rf"(?m)^StepId=[0-9_+]+\.[0-9]\S* .*?StartTime=([0-9]+){mark} .*? Nodes=({NODE_COUNT}) "
-    steps = re.findall(step, text)
-    return max((int(start) for start, nodes in steps if node_count(nodes) >= min_nodes), default=0)
+    step = (
+        rf"(?m)^StepId=[0-9_+]+\.([0-9]+)\S* .*?StartTime=([0-9]+){mark} .*? Nodes=({NODE_COUNT}) "
+    )
+    return [(int(number), int(start), node_count(n)) for number, start, n in re.findall(step, text)]

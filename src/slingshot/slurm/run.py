@@ -56,6 +56,15 @@ def change_slurm(*argv: str, **variables: str) -> str:
     return output
 
 
+def glance(*argv: str, seconds: float, **variables: str) -> str:
+    """The output of a command that we can do without: "" if it is missing, fails or is slow."""
+    try:
+        status, output, _ = _capture_bytes(argv, False, variables, seconds)
+    except SlurmError:
+        return ""
+    return "" if status else output.decode(errors="replace")
+
+
 def _errors_in(messages: str) -> list[str]:
     lines = (line for line in messages.splitlines() if "error" in line.lower())
     return [re.sub(r"^s[a-z]+: ", "", line) for line in lines]
@@ -111,13 +120,16 @@ def _capture(argv: Sequence[str], acts: bool = False, extra: Extra = None) -> tu
     return status, output.decode(errors="replace"), messages.decode(errors="replace")
 
 
-def _capture_bytes(argv: Sequence[str], acts: bool, extra: Extra) -> tuple[int, bytes, bytes]:
+def _capture_bytes(
+    argv: Sequence[str], acts: bool, extra: Extra, seconds: float = 0
+) -> tuple[int, bytes, bytes]:
     """Apart, so that Popen's own copy of a long listing is freed before that is decoded."""
+    seconds = seconds or TIMEOUT_SECONDS
     with start_slurm(argv, acts=acts, extra=extra) as command:
         try:
-            output, messages = command.communicate(timeout=TIMEOUT_SECONDS)
+            output, messages = command.communicate(timeout=seconds)
         except subprocess.TimeoutExpired:
-            raise SlurmError(f"{argv[0]} gave no answer in {TIMEOUT_SECONDS} s") from None
+            raise SlurmError(f"{argv[0]} gave no answer in {seconds} s") from None
         finally:
             command.kill()
     return command.returncode, output, messages

@@ -1,21 +1,27 @@
-"""Turns the evidence about a job into a summary, and notes on what its history cannot show."""
+"""Turns the evidence about a job into its cause, a summary, and notes on what may be missing."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum, auto
 
-from slingshot.admin.explain.evidence import SlurmView, Step, merge_steps
-from slingshot.admin.explain.runs import RunAccount, merge_run_accounts
-from slingshot.model import PENDING_STATES, Mode, RecordName
+from slingshot.admin.explain.cause import Case, Cause, Kind, cause_of, more_addresses
+from slingshot.admin.explain.coverage import Coverage, coverage_of, is_complete
+from slingshot.admin.explain.evidence import Step, merge_steps
+from slingshot.admin.explain.runs import RunAccount, account_of, confirmed_runs
+from slingshot.history.marks import Span
+from slingshot.history.rows import Run
+from slingshot.model import Mode, RecordName
 from slingshot.protocol.health import (
     Answer,
     WaitingStep,
     describe_pause,
     waiting_in,
 )
+from slingshot.slurm.job_view import SlurmView
 from slingshot.slurm.plugstack import PluginSettings
-from slingshot.text import counted, user_name
+from slingshot.text import counted, duration, user_name
 
+_CLOCK_SKEW_SECONDS = 60
 _STOCK = " That leaves out any steps that Slurm's own plugin has served."
 
 
@@ -36,6 +42,12 @@ class Topic(StrEnum):
     NOT_IN_SLURM = auto()
     DAEMON_DOWN = auto()
     DAEMON_STARTED_LATER = auto()
+    HISTORY_GAPS = auto()
+    NOT_RECORDING = auto()
+    OUTAGE = auto()
+    WAS_PAUSED = auto()
+    QUOTA_REACHED = auto()
+    LATEST_RUN = auto()
 
 
 @dataclass
@@ -60,6 +72,8 @@ class Account:
     notes: list[Note]
     runs: list[RunAccount]
     waiting: list[WaitingStep]
+    cause: Cause
+    coverage: Coverage | None
 
 
 def account_for(
@@ -69,43 +83,82 @@ def account_for(
     steps = merge_steps(answers)
     leader = view.listed.leader if view.listed else None
     # An id that Slurm has given out again may have been another user's before.
-    runs = merge_run_accounts(answers)
-    runs = [run for run in runs if not leader or run.uid in (leader.owner, None)]
+    runs = [run for run in confirmed_runs(answers) if not leader or run.uid in (leader.owner, None)]
     latest = runs[-1] if runs else None
-    owner = leader.owner if leader else latest.uid if latest else None
+    owner = view.owner if view.owner is not None else latest.uid if latest else None
+    accounts = [account_of(run) for run in runs]
     named = (answer.document.get("cluster") for answer in answers)
     cluster = view.cluster or next(filter(None, named), None)
     granted = [attempt.record for step in steps for attempt in step.attempts if attempt.record]
-    granted += [run.record for run in runs if run.reserved_at or run.deletion]
+    granted += [run.record for run in accounts if run.reserved_at or run.deletion]
     record = granted[-1] if granted else None
-    if not record and cluster and leader and leader.state not in PENDING_STATES:
+    if not record and cluster and leader and not view.is_pending:
         record = str(RecordName(cluster, view.job, leader.restarts))
 
     own_steps = [step for step in steps if owner in (None, step.uid)]
     waiting = [step for one in answers for step in waiting_in(one) if owner in (None, step.uid)]
+    waiting.sort(key=lambda step: -step.seconds)
+    prospect = [] if any(run.quota is not None for run in runs) else [*_prospect(answers)]
+    run = _present_run(view, runs)
+    began = run.first_seen if run else view.submitted
+    coverage = coverage_of(view, run, answers)
+    case = Case(
+        view,
+        run,
+        [step for step in own_steps if step.attempts[-1].time >= began],
+        waiting,
+        _threshold(answers, plugin)[0],
+        plugin.default,
+        any(note.code is Topic.NO_QUOTA for note in prospect),
+        next(filter(None, (answer.document.get("cap") for answer in answers)), None),
+        len(answers),
+        is_complete(coverage, answers),
+    )
+    cause = cause_of(case)
+
     notes = [Note(Topic.PLUGIN_UNUSABLE, _sentence(plugin_problem))] if plugin_problem else []
     if not any(step.granted for step in own_steps):
         notes += _obstacles(view, answers, plugin)
-    prospect = [] if any(run.quota is not None for run in runs) else [*_prospect(answers)]
-    is_denied = any(note.code is Topic.NO_QUOTA for note in prospect)
-    if leader and not (own_steps or waiting or notes or is_denied):
+    if leader and not (own_steps or waiting or notes or case.is_denied):
         notes += _why_no_step_asked(answers, plugin)
     notes += prospect
-    notes += _gaps(view, answers, bool(steps or runs or waiting))
+    if run and run.reached_quota:
+        notes.append(
+            Note(Topic.QUOTA_REACHED, f"It reached its quota. {more_addresses(run, case.cap)}")
+        )
+    if view.has_run_again or any(other is not run for other in runs):
+        notes.append(
+            Note(Topic.LATEST_RUN, "The job has had other runs. The cause is its latest's.")
+        )
+    notes += _gaps(view, answers, bool(steps or runs or waiting or view.owner is not None))
+    if coverage:
+        notes += _meanwhile(coverage, cause, is_known=bool(view.started or run))
     return Account(
         view.job,
         view.element,
         cluster,
         record,
-        user_name(leader.owner) if leader else latest.user if latest else None,
+        user_name(view.owner) if view.owner is not None else accounts[-1].user if runs else None,
         leader.state if leader else None,
-        view.listed.nodes if leader else latest.nodes if latest else None,
+        view.nodes or (latest.nodes if latest else None),
         _summary(own_steps, len(waiting), answers) + (_STOCK if view.trial else ""),
         steps,
         notes,
-        runs,
-        sorted(waiting, key=lambda step: -step.seconds),
+        accounts,
+        waiting,
+        cause,
+        coverage,
     )
+
+
+def _present_run(view: SlurmView, runs: list[Run]) -> Run | None:
+    """The latest, unless Slurm has since requeued the job or given its id to another."""
+    for run in reversed(runs):
+        is_recent = run.last_seen > view.submitted - _CLOCK_SKEW_SECONDS
+        is_owners = view.owner is None or run.uid in (view.owner, None)
+        if is_recent and is_owners and (not view.listed or run.run == view.listed.leader.restarts):
+            return run
+    return None
 
 
 def _summary(steps: list[Step], waiting: int, answers: list[Answer]) -> str:
@@ -132,7 +185,7 @@ def _obstacles(view: SlurmView, answers: list[Answer], plugin: PluginSettings) -
         yield Note(Topic.TRIAL, f"This software is {view.trial}.")
     if not view.listed:
         return
-    if view.listed.leader.state in PENDING_STATES:
+    if view.is_pending:
         yield Note(
             Topic.PENDING, "It is waiting in the queue. Steps ask for collectives as they start."
         )
@@ -182,6 +235,11 @@ def _gaps(view: SlurmView, answers: list[Answer], has_history: bool) -> Iterator
         text = "Slurm shows no such job: it ended a while ago, never existed, or is not yours."
         yield Note(Topic.NOT_IN_SLURM, "Slurm no longer shows the job." if has_history else text)
     for answer in answers:
+        if answer.document.get("is_recording") is False:
+            text = (
+                f"The daemon at {answer.server} is not recording, and remembers only recent jobs."
+            )
+            yield Note(Topic.NOT_RECORDING, text)
         if answer.error:
             yield Note(
                 Topic.DAEMON_DOWN, _sentence(f"{answer.error}. Its history is not shown here")
@@ -193,6 +251,26 @@ def _gaps(view: SlurmView, answers: list[Answer], has_history: bool) -> Iterator
                 f"The daemon at {answer.server} started after the job did, "
                 "and knows nothing of steps before that.",
             )
+
+
+def _meanwhile(coverage: Coverage, cause: Cause, is_known: bool) -> Iterator[Note]:
+    def length(spans: list[Span]) -> str:
+        return duration(max(sum(ended - began for began, ended in spans), 1))
+
+    if coverage.gaps:
+        period = (
+            f"the job's {length([(coverage.since, coverage.until)])}" if is_known else "its time"
+        )
+        text = f"The history lacks {length(coverage.gaps)} of {period}, so steps may be missing."
+        yield Note(Topic.HISTORY_GAPS, text)
+    # They matter only if a step was refused or held up, or may have been.
+    if is_known and (cause.code in (Kind.WAITED, Kind.UNKNOWN) or cause.failed is not None):
+        if coverage.outages:
+            text = f"The fabric manager was down for {length(coverage.outages)} of the job's time."
+            yield Note(Topic.OUTAGE, text)
+        if coverage.pauses:
+            text = f"Collectives were paused for {length(coverage.pauses)} of the job's time."
+            yield Note(Topic.WAS_PAUSED, text)
 
 
 def _threshold(answers: list[Answer], plugin: PluginSettings) -> tuple[int, str]:

@@ -1,29 +1,18 @@
 """Collects what Slurm shows this user of a job, and what the daemons remember of its steps."""
 
-import os
 from dataclasses import dataclass, field
 
-from slingshot.errors import Code, Refused, SlingshotError, SlurmError
-from slingshot.model import Job, describe_trial
-from slingshot.protocol.health import Answer
+from slingshot.errors import Code, Refused, SlingshotError, SlurmError, TryAgain
+from slingshot.protocol.client import Client
+from slingshot.protocol.health import Answer, ask_all
 from slingshot.protocol.wire import ReplyStatus
-from slingshot.slurm.commands import SlurmCommands
-from slingshot.slurm.job_ids import WrittenJob, locate, why_not_located
+from slingshot.slurm.job_ids import WrittenJob, why_not_located
+from slingshot.slurm.job_view import SlurmView
 from slingshot.text import printable, user_name
 
+_LOOKUP_SECONDS = 6  # for a daemon to ask Slurm, which may include a slow sacct
 # srun tries its daemons within timeout_ms. The same step id much later is from another run.
 _SAME_STEP_SECONDS = 30
-
-
-@dataclass
-class SlurmView:
-    job: int
-    cluster: str | None = None
-    listed: Job = field(default_factory=Job)
-    element: str | None = None
-    started: float | None = None
-    error: str | None = None
-    trial: str | None = None  # which jobs are served, while Slurm's own plugin has fm_url
 
 
 @dataclass
@@ -51,34 +40,36 @@ class Step:
     attempts: list[Attempt] = field(default_factory=list)
 
 
-def ask_slurm(written: WrittenJob) -> SlurmView:
-    """Raises Refused for another user's job, unless we are root or SlurmUser."""
-    slurm, view = SlurmCommands(own_jobs_only=True), SlurmView(written.number)
-    try:
-        cluster = slurm.cluster()
-        view.cluster = cluster.name
-        if cluster.stock_plugin_active:
-            view.trial = describe_trial(cluster.stock_threshold)
-        if located := locate(written):
-            view.job, view.element, view.started = located
-            view.listed = slurm.job(view.job)
-        elif written.element is not None:
-            raise SlingshotError(why_not_located(written))
-    except SlurmError as error:
-        if written.element is not None:
-            raise SlurmError(f"only Slurm knows the raw id of {written}: {error}") from None
-        view.error = str(error)
-        return view
-    if view.listed and os.geteuid() not in {view.listed.leader.owner, *cluster.admin_uids}:
+def widest_view(own: SlurmView, written: WrittenJob, client: Client | None) -> SlurmView:
+    """An operator gets a daemon's view. For anybody else, another user's job raises Refused."""
+    view, words = own, []
+    if client and not (own.error or own.sees_all) and (own.is_anothers or own.owner is None):
+        answers = ask_all(client, "look_up", job=str(written), timeout=_LOOKUP_SECONDS)
+        words = [answer.document for answer in answers if not answer.error]
+    if views := [SlurmView.from_document(word["view"]) for word in words if word["view"]]:
+        view = min(views, key=lambda one: bool(one.error))
+        view = own if view.error and own.listed else view
+    elif any(word["sees_all"] is None for word in words) and (own.is_anothers or not own.job):
+        raise TryAgain("the daemon could not tell in time whether you are an operator")
+    elif own.is_anothers:
         raise Refused(
             Code.NOT_OWNER,
             f"job {written} is another user's",
             remedy="you may ask only about your own jobs",
         )
-    return view
+    if view.job:
+        return view
+    if view.error:
+        raise SlurmError(f"only Slurm knows the raw id of {written}: {view.error}")
+    raise SlingshotError(why_not_located(written))
 
 
-def facts_for_rules(view: SlurmView) -> dict[str, object]:
+def ask_daemons(view: SlurmView, client: Client) -> list[Answer]:
+    since = 0 if view.is_pending else int(view.started or 0)
+    return ask_all(client, "explain", job=view.job, since=since, **_facts_for_rules(view))
+
+
+def _facts_for_rules(view: SlurmView) -> dict[str, object]:
     """What a daemon needs to say which rule the job matches. Nothing if that is still open."""
     if not view.listed or view.listed.unreadable:
         return {}

@@ -6,7 +6,7 @@ from slingshot.history.merge import merge_job
 from slingshot.history.rows import Run, Use
 from slingshot.model import RecordName
 from slingshot.protocol.health import Answer
-from slingshot.text import user_name
+from slingshot.text import counted, user_name
 
 
 @dataclass
@@ -17,6 +17,7 @@ class Deletion:
     by: str | None  # None if a sweep found the record missing
     code: str
     reason: str | None
+    user: str | None  # who ran `release`
 
 
 @dataclass
@@ -41,9 +42,14 @@ class RunAccount:
     samples: int
     peak_in_use: int
     deletion: Deletion | None
+    use_text: str | None
+    reached_quota: bool
+    failed: bool | None
+    last_limit: str | None
+    longest_wait: float
 
 
-def merge_run_accounts(answers: list[Answer]) -> list[RunAccount]:
+def confirmed_runs(answers: list[Answer]) -> list[Run]:
     """Oldest first. Requests that Slurm never tied to the job show only as steps."""
     rows = [
         # Another release's daemon may send more fields, or fewer.
@@ -51,13 +57,15 @@ def merge_run_accounts(answers: list[Answer]) -> list[RunAccount]:
         for answer in answers
         for row in answer.document.get("runs", ())
     ]
-    return [_account_of(run) for run in merge_job(rows) if run.confirmed]
+    return [run for run in merge_job(rows) if run.confirmed]
 
 
-def _account_of(run: Run) -> RunAccount:
+def account_of(run: Run) -> RunAccount:
     deletion = None
     if run.deleted_at and run.deleted_code:
-        deletion = Deletion(run.deleted_at, run.deleted_by, run.deleted_code, run.deleted_reason)
+        deletion = Deletion(
+            run.deleted_at, run.deleted_by, run.deleted_code, run.deleted_reason, run.deleted_user
+        )
     return RunAccount(
         str(RecordName(run.cluster, run.job, run.run)),
         run.uid,
@@ -77,4 +85,21 @@ def _account_of(run: Run) -> RunAccount:
         run.samples,
         run.peak_in_use,
         deletion,
+        _use_text(run),
+        run.reached_quota,
+        run.has_failed,
+        run.last_limit,
+        run.longest_wait,
+    )
+
+
+def _use_text(run: Run) -> str | None:
+    if run.use is Use.USED:
+        return (
+            f"at least {run.peak_in_use} in use at once" + ": its whole quota" * run.reached_quota
+        )
+    return run.use and (
+        f"{'none seen' if run.use is Use.UNUSED else 'too short to tell'}, in "
+        f"{counted(run.samples, 'sweep')}; libfabric 2.0 and later may free addresses before they "
+        "are seen"
     )
