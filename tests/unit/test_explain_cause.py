@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from slingshot.admin.explain.account import account_for
+from slingshot.cli import explain as command
 from slingshot.config import Address
 from slingshot.daemon import explain as daemon_side
 from slingshot.errors import CAUSES, Limit
@@ -136,6 +137,17 @@ def test_a_job_that_reached_its_quota_hears_whether_it_can_have_more(cap, words)
 def test_use_that_was_not_seen_comes_with_its_caveat(samples):
     (run,) = explained(view(), answer(("granted", "auto"), run={"samples": samples})).runs
     assert "libfabric 2.0 and later may free" in run.use_text
+
+
+def test_who_ran_release_is_shown(capsys):
+    deleted = {"deleted_at": NOW, "deleted_by": "release", "deleted_code": "running"}
+    command._show(explained(view(), answer(run=deleted | {"deleted_user": "alice"})))
+    assert "by `release`, run by alice:" in " ".join(capsys.readouterr().out.split())
+
+
+def test_silence_proves_nothing_while_the_history_has_a_gap():
+    cause = explained(view(), answer(marks=[(5500, NOW, "recording")])).cause
+    assert (cause.code, "may even have been served" in cause.text) == ("unknown", True)
 
 
 def test_gaps_are_those_of_all_daemons_and_an_outage_is_told_only_where_it_matters():

@@ -259,7 +259,7 @@ def _meanwhile(coverage: Coverage, cause: Cause, is_known: bool) -> Iterator[Not
 
     if coverage.gaps:
         period = (
-            f"the job's {length([(coverage.since, coverage.until)])}" if is_known else "its time"
+            f"the job's {length([(coverage.since, coverage.until)])}" if is_known else "recent time"
         )
         text = f"The history lacks {length(coverage.gaps)} of {period}, so steps may be missing."
         yield Note(Topic.HISTORY_GAPS, text)

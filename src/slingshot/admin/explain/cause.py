@@ -59,7 +59,7 @@ class Case(NamedTuple):
 
 
 _ASK = "Give --hwcoll=auto or --hwcoll=require to sbatch, salloc or srun."
-_LATER = "Try again later. With --hwcoll=require a step waits, and --hwcoll-wait sets how long."
+_LATER = "Try again later, or let steps wait: --hwcoll=require, with a long --hwcoll-wait."
 _TELL = "Tell your administrator: no option of the job changes this."
 _OUTPUT = "Look for lines with `slingshot:` in the job's output"
 _LIMITS: dict[str | None, str] = {
@@ -77,7 +77,7 @@ _ADVICE: dict[str | None, str] = {
     **dict.fromkeys([Code.POOL_FULL, Code.PAUSED, Code.BUSY, Code.QUEUED], _LATER),
     **dict.fromkeys(
         [Code.FM_ERROR, Code.SLURM_ERROR, Code.TOO_SLOW],
-        "Try again, and tell your administrator if it lasts. With --hwcoll=require a step waits.",
+        "Try again, and tell your administrator if it lasts.",
     ),
     **dict.fromkeys(NOT_A_JOB, "Start the step inside a running job of your own, on this cluster."),
 }
@@ -238,19 +238,17 @@ def _never_served(case: Case) -> Cause:
 
 
 def _unknown(case: Case, has_large_step: bool) -> Cause:
-    lack = "no daemon heard from it" if case.is_complete else "the history may lack its steps"
-    if has_large_step:
-        return Cause(
-            Kind.UNKNOWN,
-            f"The cause is not known: a step was large enough for collectives, but {lack}.",
-            f"{_OUTPUT}, as when no daemon could be reached, and for --hwcoll=off.",
-        )
-    return Cause(
-        Kind.UNKNOWN,
-        f"The cause is not known: {lack}, and Slurm does not show which steps it has run.",
-        f"{_OUTPUT}. If there are none, it has run no srun of "
-        f"{counted(case.threshold, 'node')} or more without --hwcoll=off.",
-    )
+    if not case.is_complete:
+        text = "the history may lack its steps, so they may even have been served"
+        advice = ": a step that was refused says why."
+    elif has_large_step:
+        text = "a step was large enough for collectives, but no daemon heard from it"
+        advice = ", as when no daemon could be reached, and for --hwcoll=off."
+    else:
+        text = "no daemon heard from it, and Slurm does not show which steps it has run"
+        size = counted(case.threshold, "node")
+        advice = f". If there are none, it opted out or has run no srun of {size} or more."
+    return Cause(Kind.UNKNOWN, f"The cause is not known: {text}.", _OUTPUT + advice)
 
 
 def _not_found(case: Case) -> Cause:
