@@ -1,8 +1,11 @@
 """admin_comment=yes, as users see it in scontrol and sacct."""
 
+import json
+
 import pytest
 
-from tests.support.site import HOLD
+from slingshot.sandbox.processes import find_program
+from tests.support.site import HOLD, write_script
 from tests.support.users import USER
 from tests.support.waiting import wait_for
 
@@ -44,6 +47,34 @@ def test_an_array_element_and_a_heterogeneous_job_get_only_their_own(site):
         wait_for(lambda job=job: comment(site, job) == granted(job), f"job {job}'s comment", 60)
     first = site.run("squeue", "-h", "-j", f"{array}_1", "-O", "JobID").stdout.strip()
     assert (comment(site, first), comment(site, mixed + 1)) == ("", "")
+
+
+def test_a_registration_that_outlasts_its_step_is_no_grant_until_a_step_is_served(site):
+    def counted():
+        here = {"STATE_DIRECTORY": str(first.state_dir)}
+        jobs = json.loads(site.admin("report", "--json", env=here).stdout)["jobs"]
+        return jobs["granted"], jobs["refused"]
+
+    gate, env = site.directory / "gate", site.cluster.env
+    script = f'while [ -e {gate} ]; do sleep 0.02; done; exec {find_program("squeue")} "$@"'
+    write_script(site.directory / "squeue", f"#!/bin/sh\n{script}\n")
+    slow = {"env": env | {"PATH": f"{site.directory}:{env['PATH']}"}, "admin_comment": "yes"}
+    first, second = site.start_daemon(**slow), site.start_daemon(**slow, cleanup_period=0.5)
+    job = site.allocate(user=USER)
+    site.cluster.plug(daemons=2, timeout_ms=1000)
+    gate.touch()
+    site.step(job, user=USER)
+    first.wait_for_log(f"refused step {job}.0")
+    gate.unlink()
+    site.cluster.plug(daemons=2, timeout_ms=30000)
+    first.wait_for_log(f"registered prod-{job}")
+    second.wait_for_sweeps()
+    wait_for(lambda: "refused, too_slow" in comment(site, job), "the refusal", 60)
+    assert counted() == (0, 1)
+
+    site.step(job, user=USER)
+    wait_for(lambda: comment(site, job) == granted(job), "the grant")
+    assert counted() == (1, 0)
 
 
 def test_it_is_off_by_default_and_a_stranger_leaves_no_mark(site):

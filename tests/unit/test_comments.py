@@ -12,9 +12,9 @@ REFUSED = "[hwcoll: refused, pool_full: no addresses are free]"
 
 
 def test_a_note_has_the_outcome_and_nothing_that_would_break_out_of_it():
-    assert [note_for(Run(5).granted()), note_for(Run(5).refused())] == [GRANTED, REFUSED]
+    assert [note_for(one, 4) for one in (Run(5).granted(), Run(5).refused())] == [GRANTED, REFUSED]
     odd = Run(5).refused(reason="a] 'b' \"c\" |d\\1\n[")
-    assert note_for(odd) == "[hwcoll: refused, pool_full: a) b c /d/1 (]"
+    assert note_for(odd, 0) == "[hwcoll: refused, pool_full: a) b c /d/1 (]"
 
 
 @pytest.mark.parametrize(

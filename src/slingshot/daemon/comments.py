@@ -41,9 +41,9 @@ class _Note:
     has_failed: bool = False
 
 
-def note_for(event: StepAnswered) -> str:
-    if event.outcome == "granted" and event.facts:
-        text = f"granted {event.facts.limit} address(es) as {event.facts.name}"
+def note_for(event: StepAnswered, addrs: int) -> str:
+    if event.outcome == "granted":
+        text = f"granted {addrs} address(es) as {event.detail}"
     else:
         text = f"refused, {event.outcome}: {printable(event.detail, _MAX_REASON)}"
     return f"[hwcoll: {text.translate(_UNSAFE)}]"
@@ -76,20 +76,28 @@ class Comments:
     def _on_event(self, event: Event) -> None:
         if not (self._service.config.admin_comment and isinstance(event, StepAnswered)):
             return
-        facts, uid = event.facts, event.request.uid
-        name = facts.name if facts and event.outcome == "granted" else None
-        if not name and (event.outcome in ("granted", "skipped") or event.outcome in NOT_A_JOB):
+        if event.outcome == "skipped" or event.outcome in NOT_A_JOB:
             return
-        job, now = facts.name.job if facts else event.request.job, time.monotonic()
+        facts, uid, now = event.facts, event.request.uid, time.monotonic()
+        name, addrs = (facts.name, facts.limit) if facts else (None, 0)
+        if event.outcome == "granted" and not facts:
+            # A lease can serve a job's first grant, if its registration outlasted the first step.
+            cluster, lease = self._service.cluster, self._service.runs.slot(event.request.job)
+            if not (cluster and lease):
+                return
+            name, addrs = RecordName(cluster.name, lease.job, lease.run), lease.addrs
+        job = name.job if name else event.request.job
         with self._changed:
             before, waiting = self._noted.get((uid, job)), self._waiting.setdefault(uid, {})
-            is_granted = isinstance(before, RecordName) and (not facts or facts.name == before)
+            is_granted = isinstance(before, RecordName) and name in (None, before)
             if is_granted or before == event.outcome or len(waiting) >= MAX_WAITING_PER_USER:
                 return
-            self._noted[uid, job] = name or event.outcome
+            self._noted[uid, job] = name if name and event.outcome == "granted" else event.outcome
             if len(self._noted) > MAX_JOBS:
                 self._noted.popitem(last=False)
-            waiting[job] = _Note(note_for(event), now, now + _GIVE_UP_SECONDS)
+            # The next daemon may be writing its grant now, and we would write over that.
+            due = now if event.is_final else now + _RETRY_SECONDS
+            waiting[job] = _Note(note_for(event, addrs), due, now + _GIVE_UP_SECONDS)
             self._changed.notify()
 
     def _run(self) -> None:
