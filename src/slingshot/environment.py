@@ -1,11 +1,18 @@
-"""Keeps our process's secrets from a core dump, and its settings from its children. Internal."""
+"""Our own process: who started it, its limits, and what its children inherit. Internal."""
 
 import os
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from slingshot.text import printable, user_name
+
 _ASIDE = "SLINGSHOT_ASIDE_"  # as in csrc/launcher/launcher.c
 _PR_SET_DUMPABLE = 4
+_M_ARENA_MAX = -8
+_STACK_BYTES = 8 * 2**20  # as under the usual ulimit -s
+_LOGIN_UID = Path("/proc/self/loginuid")
+_NO_LOGIN = 2**32 - 1
 
 
 def restore_after_launcher() -> None:
@@ -21,6 +28,29 @@ def forbid_core_dumps() -> None:
 
     _first_locale()  # afterwards only root may open /proc/self/environ
     ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, *[ctypes.c_ulong(0)] * 4)
+
+
+def limit_thread_memory() -> None:
+    """Unlike threading.stack_size, this covers libcurl's threads. It ends at a child's exec."""
+    import ctypes
+
+    libc, attributes = ctypes.CDLL(None), (ctypes.c_long * 32)()  # room for a pthread_attr_t
+    # glibc would give each thread a stack of ulimit -s, which HPC sites set to gigabytes.
+    libc.pthread_attr_init(attributes)
+    libc.pthread_attr_setstacksize(attributes, ctypes.c_size_t(_STACK_BYTES))
+    libc.pthread_setattr_default_np(attributes)
+    # It would also give them up to eight heaps for each core, and each keeps its peak size.
+    libc.mallopt(_M_ARENA_MAX, 1)
+
+
+def acting_user() -> str:
+    """Who runs this command: "root" or, under sudo or su, "alice as root"."""
+    user, people = user_name(os.geteuid()), [os.environ.get("SUDO_USER")]
+    with suppress(OSError, ValueError):
+        if (login := int(_LOGIN_UID.read_text())) != _NO_LOGIN:
+            people.insert(0, user_name(login))
+    person = next((one for one in people if one and one != user), None)
+    return printable(f"{person} as {user}" if person else user, 100)
 
 
 def callers_environment() -> dict[str, str]:

@@ -5,7 +5,6 @@ import shutil
 
 import pytest
 
-from slingshot.core.ledger import FILE_NAME
 from slingshot.sandbox.network import free_port
 from tests.support.doctor import Report
 from tests.support.metrics import get, scrape
@@ -13,6 +12,7 @@ from tests.support.site import HOLD, reasons_in, tasks_in
 from tests.support.users import USER
 from tests.support.waiting import wait_for
 
+LEDGER = "ledger-prod.json"
 pytestmark = pytest.mark.slurm
 
 
@@ -24,7 +24,7 @@ def token(site, job, *arguments, **options):
 
 def wait_until_stored(daemon, *jobs):
     def stored():
-        file = daemon.state_dir / FILE_NAME
+        file = daemon.state_dir / LEDGER
         return file.exists() and list(json.loads(file.read_text())["records"])
 
     wait_for(lambda: stored() == [f"prod-{job}" for job in jobs], "the ledger to be written")

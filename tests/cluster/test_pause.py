@@ -7,6 +7,7 @@ import pytest
 
 from slingshot.sandbox.network import free_port
 from tests.support.doctor import Report
+from tests.support.history import actions_of
 from tests.support.metrics import scrape
 from tests.support.samples import SAMPLES
 from tests.support.site import PluggedCluster, reasons_in, tasks_in
@@ -130,6 +131,8 @@ def test_a_daemon_that_was_down_at_resume_learns_of_it(site):
     (second.state_dir / "pause.json").write_text(stored)
     second.start().wait_for_log("resumed, as the reservation slingshot-pause is gone")
     wait_for(lambda: not second.status()["pause"], "the pause to end")
+    late = "resume", None, "late, as the reservation slingshot-pause is gone"
+    wait_for(lambda: late in actions_of(second), "the history to have it")
 
 
 def test_one_daemon_that_reaches_the_fabric_manager_is_enough_to_resume(site, make_sim):

@@ -165,9 +165,10 @@ def test_only_an_administrator_may_report_a_deletion(site, public_admin):
         "from slingshot.protocol import client, discovery",
         "daemon = client.Client(discovery.find(discovery.Overrides()))",
         f"print(daemon.ask('deleted', **{fields})['code'])",
+        "print(daemon.ask('released', user='root', detail='made up')['code'])",
     ]
     python = public_admin.read_text().split()[0].removeprefix("#!")
-    assert site.run(python, "-ISc", "\n".join(lines), user=USER).stdout == "not_admin\n"
+    assert site.run(python, "-ISc", "\n".join(lines), user=USER).stdout == "not_admin\n" * 2
     for wrong in {"name": "7"}, {"by": "me"}, {"owner": "x"}:
         assert daemon.client.ask("deleted", **fields | wrong)["code"] == "bad_request"
     assert daemon.client.document(daemon.address, "explain", job=7)["runs"] == []

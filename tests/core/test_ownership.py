@@ -7,13 +7,13 @@ import pytest
 
 from slingshot.admin.cleanup import sweep_once
 from slingshot.core import context
-from slingshot.core.ledger import FILE_NAME
 from slingshot.core.registrar import Registrar
 from slingshot.errors import Refused, TryAgain
 from slingshot.fabric import Fabric
 from slingshot.model import UNREADABLE
 from tests.support.core import OWNER, Clock, CoreSite, run_due
 
+LEDGER = "ledger-prod.json"
 # This controller has issued the ids below 10,000.
 STRANGER = "prod-20000"
 IN_USE = {"0": [1]}
@@ -215,7 +215,7 @@ def test_the_loss_of_the_ledger_refuses_no_job_and_leaks_no_record(it, mishap):
     token = it.grant(1).token
     it.grant(2)
     assert it.service.ledger.save()
-    (file := it.state_dir / FILE_NAME).unlink()
+    (file := it.state_dir / LEDGER).unlink()
     if mishap == "damaged":
         file.write_text("{")
     elif mishap == "cannot be written":
@@ -233,7 +233,7 @@ def test_a_copy_of_the_whole_cluster_leaves_the_originals_records_alone(make):
     for job in 1, 2:
         original.grant(job)
     restart(original)
-    shutil.copy(original.state_dir / FILE_NAME, copy.state_dir)
+    shutil.copy(original.state_dir / LEDGER, copy.state_dir)
     copy.slurm.controllers = {"test:6817": "10.9.0.1:6817"}
     copy.restart()
     copy.sim.clear_requests()
@@ -242,7 +242,7 @@ def test_a_copy_of_the_whole_cluster_leaves_the_originals_records_alone(make):
     copy.sweep()
     assert writes(copy) == 0
 
-    (copy.state_dir / FILE_NAME).unlink()  # the step for a controller that has really moved
+    (copy.state_dir / LEDGER).unlink()  # the step for a controller that has really moved
     copy.restart()
     assert copy.grant(1).token == copy.token("prod-1")
 
@@ -294,7 +294,7 @@ def test_the_file_does_not_grow_with_ended_jobs(it):
     def size():
         it.sweep()
         restart(it)
-        return (it.state_dir / FILE_NAME).stat().st_size
+        return (it.state_dir / LEDGER).stat().st_size
 
     empty = size()
     for job in range(1, 21):
@@ -321,7 +321,7 @@ def test_cron_notes_strangers_and_keeps_what_the_daemon_has_written_meanwhile(ma
     files = {"state_dir": it.state_dir, "lock_file": it.state_dir / "lock"}
     sweep_once(replace(it.config, **files), False, lambda *_: None)
     it.restart()
-    ledger = it.service.ledger
+    (ledger := it.service.ledger).turn_to("prod")
     assert list(map(str, [*ledger.entries, *ledger.strangers])) == ["prod-1", "prod-2", STRANGER]
 
 

@@ -4,12 +4,14 @@ import threading
 
 import pytest
 
+from slingshot.concurrency.fan_out import fan_out
+from slingshot.config.pause_file import StoredPause, is_paused, read_pauses, store_pause
 from slingshot.core.context import Pause
 from slingshot.daemon.pause import Pauses
 from slingshot.errors import ProtocolError, Refused
-from slingshot.model import RecordName, StepRequest
+from slingshot.model import Cluster, RecordName, StepRequest
 from slingshot.slurm import reservation
-from tests.support.core import OWNER, Clock, CoreSite
+from tests.support.core import OWNER, Clock, CoreSite, config_for
 from tests.support.waiting import wait_for
 
 PAUSE = Pause("new firmware", 0, 0)
@@ -142,35 +144,78 @@ def reply_to(deferred):
     return deferred.reply()
 
 
+def start(make, folder, cluster="prod", port=6825):
+    """A daemon's pauses and service. Slurm has named the cluster, unless that is None."""
+    it = make(listen=f"127.0.0.1:{port}", state_dir=folder)
+    pauses = Pauses(it.service)
+    it.slurm.known_cluster = cluster and Cluster(cluster, frozenset())
+    return pauses, it.service
+
+
 def test_the_stored_pause_keeps_its_start_and_takes_the_latest_reason(make, tmp_path):
-    file, first, second = tmp_path / "pause.json", make().service, make().service
-    pauses = Pauses(first, file)
+    pauses, first = start(make, tmp_path)
     assert reply_to(pauses.resume(0, {}, 60)) == {"status": "ok"}
     reply_to(pauses.pause(0, {"reason": "one"}, 60))
-    since = first.pause.since
-    assert reply_to(pauses.pause(0, {"reason": "Zürich \u202e100%"}, 60)) == {"status": "ok"}
-    Pauses(second, file)
-    assert first.pause == second.pause == Pause("Zürich 100%", since, 0)
+    since, request = first.pause.since, {"reason": "Zürich \u202e100%", "user": "al as root"}
+    assert reply_to(pauses.pause(0, request, 60)) == {"status": "ok"}
+    _, second = start(make, tmp_path)
+    assert first.pause == second.pause == Pause("Zürich 100%", since, 0, "al as root")
     reply_to(pauses.resume(0, {}, 60))
     assert (first.pause, list(tmp_path.iterdir())) == (None, [])
 
 
-@pytest.mark.parametrize("text", ["", "[]", "{}", '{"reason": 7, "since": 0, "uid": 0}'])
+def test_each_change_is_published_once_with_its_user(make, tmp_path):
+    pauses, service = start(make, tmp_path)
+    service.events.subscribers.append((heard := []).append)
+    for more in {}, {"peers": "127.0.0.1:1"}:
+        reply_to(pauses.pause(0, {"reason": "why", "user": "al as root"} | more, 60))
+    for _ in range(2):
+        reply_to(pauses.resume(0, {"force": "1"}, 60))
+    assert heard == [("pause", "al as root", "why"), ("resume", "uid 0", "without a check")]
+
+
+def test_two_clusters_that_share_a_folder_each_keep_their_own_pause(make, tmp_path):
+    def reason(cluster, port):
+        pause = start(make, tmp_path, cluster, port)[1].pause
+        return pause and pause.reason
+
+    prod, test = start(make, tmp_path, "prod", 1)[0], start(make, tmp_path, None, 2)[0]
+    reply_to(prod.pause(0, {"reason": "prod's"}, 60))
+    assert [reason("test", 2), reason(None, 2), reason("test", 1)] == [None] * 3
+    reply_to(test.pause(0, {"reason": "test's"}, 60))
+    assert [reason("prod", 1), reason(None, 1), reason("prod", 3)] == ["prod's"] * 3
+    assert [reason("test", 2), reason(None, 2)] == ["test's"] * 2
+    reply_to(prod.resume(0, {}, 60))
+    assert [reason("prod", 1), reason("test", 2)] == [None, "test's"]
+    assert not is_paused(config_for(state_dir=tmp_path, listen="127.0.0.1:1"), "prod")
+    reply_to(start(make, tmp_path, "test", 2)[0].resume(0, {}, 60))
+    assert not list(tmp_path.iterdir())
+
+
+def test_clusters_that_pause_at_one_moment_lose_no_pause(tmp_path):
+    config, clusters = config_for(state_dir=tmp_path), [f"c{number}" for number in range(8)]
+    fan_out(lambda name: store_pause(config, name, StoredPause("why", 0, 0)), clusters, 8)
+    assert sorted(one.cluster for one in read_pauses(config)) == clusters
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["", "[]", "{}", '{"reason": 7, "since": 0, "uid": 0}', '{"reason":"x","since":NaN,"uid":0}'],
+)
 def test_a_damaged_file_still_means_paused(make, tmp_path, text):
-    (file := tmp_path / "pause.json").write_text(text)
-    Pauses(service := make().service, file)
-    assert "cannot be read" in service.pause.reason
+    (tmp_path / "pause.json").write_text(text)
+    assert "cannot be read" in start(make, tmp_path)[1].pause.reason
 
 
 def test_without_a_folder_the_pause_holds_in_memory(make, tmp_path):
-    pauses = Pauses(service := make().service, tmp_path / "absent/pause.json")
+    pauses, service = start(make, tmp_path / "absent")
     assert "No such file" in reply_to(pauses.pause(0, {"reason": "why"}, 60))["not_stored"]
     assert service.pause.reason == "why"
     assert reply_to(pauses.resume(0, {}, 60)) == {"status": "ok"}
 
 
 def test_it_takes_an_administrator_and_a_reason(make, tmp_path):
-    pauses = Pauses(service := make().service, tmp_path / "pause.json")
+    pauses, service = start(make, tmp_path)
     with pytest.raises(Refused, match="only root and SlurmUser"):
         pauses.pause(54321, {"reason": "why"}, 60)
     with pytest.raises(Refused, match="only root and SlurmUser"):
@@ -181,7 +226,7 @@ def test_it_takes_an_administrator_and_a_reason(make, tmp_path):
 
 
 def test_resume_needs_a_good_request_and_drops_a_retry_after(make, tmp_path):
-    pauses = Pauses((it := make()).service, tmp_path / "pause.json")
+    pauses = Pauses((it := make(state_dir=tmp_path)).service)
     reply_to(pauses.pause(0, {"reason": "why"}, 60))
     it.sim.add_fault("status", status=503, retry_after=600)
     while not it.service.health().fm_error:
@@ -195,7 +240,7 @@ def test_resume_needs_a_good_request_and_drops_a_retry_after(make, tmp_path):
 
 
 def test_a_silent_fabric_manager_holds_up_only_a_resume_without_force(make, tmp_path):
-    pauses = Pauses((it := make(fm_timeout=600)).service, tmp_path / "pause.json")
+    pauses = Pauses((it := make(state_dir=tmp_path, fm_timeout=600)).service)
     reply_to(pauses.pause(0, {"reason": "why"}, 60))
     it.sim.add_fault("hang")
     assert reply_to(pauses.resume(0, {}, 0.1))["code"] == "fm_error"
@@ -205,8 +250,8 @@ def test_a_silent_fabric_manager_holds_up_only_a_resume_without_force(make, tmp_
 
 
 def test_a_new_pause_outlasts_the_news_that_the_last_one_has_ended(make, tmp_path, monkeypatch):
-    file, answer, threads = tmp_path / "pause.json", threading.Event(), []
-    reply_to(Pauses(make().service, file).pause(0, {"reason": "old", "reserved": "1"}, 60))
+    answer, threads = threading.Event(), []
+    reply_to(start(make, tmp_path)[0].pause(0, {"reason": "old", "reserved": "1"}, 60))
 
     def exists(_):
         threads.append(threading.current_thread())
@@ -214,7 +259,7 @@ def test_a_new_pause_outlasts_the_news_that_the_last_one_has_ended(make, tmp_pat
 
     monkeypatch.setattr(reservation, "exists", exists)
     monkeypatch.setattr("slingshot.daemon.pause.ask_peers", lambda *_: [])
-    pauses = Pauses(service := make().service, file)
+    pauses, service = start(make, tmp_path)
     wait_for(lambda: threads, "the question to Slurm")
     reply_to(pauses.pause(0, {"reason": "new"}, 60))
     since = service.pause.since

@@ -9,6 +9,7 @@ import pytest
 from tests.released.daemons import json_of, run_admin, start_daemon, wait_for_deletion
 from tests.released.facts import DATA, assert_json, assert_within
 from tests.support.daemon import ADMIN, admin
+from tests.support.history import actions_of
 from tests.support.site import HOLD, reasons_in, tasks_in
 from tests.support.waiting import wait_for
 
@@ -88,6 +89,19 @@ def test_the_released_daemons_pause_outlasts_the_upgrade(site, released_admin):
     run_admin(site, ADMIN, "resume")
     assert not (released.state_dir / "pause.json").exists()
     assert reasons_in(site.run("srun", "-N2", "--hwcoll=require", "true")) == []
+
+
+def test_the_released_daemon_takes_up_todays_pause_and_todays_release_works_beside_it(
+    site, released_admin
+):
+    today = start_daemon(site, ADMIN)
+    run_admin(site, released_admin, "pause", "--reason", "new firmware")
+    assert today.stop() == 0
+    assert actions_of(today) == [("pause", "uid 0", "new firmware")]
+    assert start_daemon(site, released_admin).status()["pause"]["reason"] == "new firmware"
+    site.sim.plant("7")
+    result = run_admin(site, ADMIN, "release", "--record", "7", "--force")
+    assert (site.sim.jobs(), result.stderr) == ({}, "")
 
 
 @pytest.mark.parametrize("folder", [DATA / "0.1.0", DATA], ids=["0.1.0", "0.2.0"])

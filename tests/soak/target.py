@@ -81,7 +81,7 @@ class Target:
             )
             self.daemon = self._rig.daemon(self.sim, self.slurm.env, ready=False, **settings)
             self.clients = self._rig.clients  # by uid
-            self.ledger = self.daemon.state_dir / "ledger.json"
+            self.ledger = self.daemon.state_dir / f"ledger-{CLUSTER}.json"
         except BaseException:
             self._rig.close()
             raise

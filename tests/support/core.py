@@ -60,7 +60,8 @@ class CoreSite:
 
     def __init__(self, sim, runtime=SYSTEM, state_dir=None, **settings):
         self.sim, self.clock, self.state_dir = sim, runtime, state_dir
-        self.slurm, self.config = MemorySlurm(runtime=runtime), config_for(sim, **settings)
+        self.slurm = MemorySlurm(runtime=runtime)
+        self.config = config_for(sim, state_dir=state_dir, **settings)
         self._steps = []
         self.restart()
 

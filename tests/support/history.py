@@ -4,6 +4,7 @@ from contextlib import closing
 from pathlib import Path
 
 from slingshot.events import (
+    Action,
     Deleter,
     Reclaimed,
     Registered,
@@ -78,6 +79,14 @@ def write_history(path, *events):
 def runs_in(path):
     with read_history(path) as reader:
         return list(reader.runs())
+
+
+def actions_of(daemon):
+    """The kind, user and detail of each, from its file."""
+    if not (path := daemon.state_dir / "history.db").exists():
+        return []
+    with read_history(path) as reader:
+        return [(m.kind, m.user, m.detail) for m in reader.marks() if m.kind in list(Action)]
 
 
 class Keeper:

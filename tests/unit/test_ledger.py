@@ -7,10 +7,11 @@ from pathlib import Path
 import pytest
 
 from slingshot.concurrency.runtime import next_moment
-from slingshot.core.ledger import FILE_NAME, Ledger
+from slingshot.core.ledger import Ledger
 from slingshot.model import Cluster, Component, Job, RecordName
 from tests.races.scheduler import ModelRuntime, Scheduler
 
+LEDGER = "ledger-prod.json"
 HOME = Cluster(
     "prod", frozenset(), controllers={"a:6817": "10.0.0.1:6817", "b:6817": "10.0.0.2:6817"}
 )
@@ -42,7 +43,7 @@ def folder(tmp_path):
 
 
 def test_version_1_is_written_and_opens_whole(folder):
-    assert json.loads((folder / FILE_NAME).read_text()) == json.loads(VERSION_1.read_text())
+    assert json.loads((folder / LEDGER).read_text()) == json.loads(VERSION_1.read_text())
     ledger = opened(folder)
     assert (contents(ledger), ledger.highest_id) == (WHOLE, 12)
     assert ledger.has(OURS, "secret token")
@@ -90,9 +91,32 @@ def test_it_counts_only_for_the_controllers_that_it_was_kept_for(folder, change,
     ],
 )
 def test_nothing_of_a_damaged_file_is_believed(folder, damage, caplog):
-    (file := folder / FILE_NAME).write_text(damage(file.read_text()))
+    (file := folder / LEDGER).write_text(damage(file.read_text()))
     assert contents(opened(folder)) == (set(), set(), False)
     assert f"cannot read {file}" in caplog.text
+
+
+def test_two_clusters_that_share_a_folder_each_keep_their_own(folder, caplog):
+    test, theirs = HOME._replace(name="test", controllers={}), RecordName("test", 8)
+    (other := opened(folder, test)).add(theirs, JOB, "their token", 2)
+    assert other.save()
+    assert contents(opened(folder)) == WHOLE
+    assert contents(opened(folder, test)) == ({theirs}, set(), False)
+
+    before_slurm_answers = Ledger(folder)
+    assert before_slurm_answers.entry_of(7, 2)
+    assert not before_slurm_answers.may_be_stocks(theirs, is_trial=True)
+    assert not before_slurm_answers.strangers
+
+    (folder / "ledger-test.json").write_text("{")
+    assert (contents(opened(folder)), caplog.text) == (WHOLE, "")
+
+
+@pytest.mark.parametrize(("name", "left"), [("ledger.json", WHOLE), ("ledger-old.json", EMPTY)])
+def test_a_file_without_a_cluster_in_its_name_is_kept_up_but_a_backup_is_not(folder, name, left):
+    (folder / LEDGER).rename(folder / name)
+    assert opened(folder, HOME._replace(name="test")).save()
+    assert contents(opened(folder)) == left
 
 
 def test_an_answer_older_than_an_entry_does_not_remove_it(folder):
@@ -123,7 +147,7 @@ def test_a_change_is_on_disk_within_half_a_second_or_once_there_is_room(
         patch.setattr(os, "fsync", full)
         ledger.note(OURS, None, next_moment())
         scheduler.run(60)
-    assert [file.name for file in tmp_path.iterdir()] == [FILE_NAME]
+    assert [file.name for file in tmp_path.iterdir()] == [LEDGER]
     assert (set(opened(tmp_path).entries), caplog.text.count("No space left")) == ({OURS}, 1)
     scheduler.run(10)
     assert not opened(tmp_path).entries

@@ -10,7 +10,8 @@ from pathlib import Path
 from slingshot.admin.deletions import Deletions, record_deletions
 from slingshot.concurrency.fan_out import Progress
 from slingshot.config import Config
-from slingshot.config.state import pause_file, state_path
+from slingshot.config.pause_file import is_paused
+from slingshot.config.state import state_path
 from slingshot.core.context import Context
 from slingshot.core.ledger import Ledger
 from slingshot.core.reconcile import Reconciler, Report
@@ -43,9 +44,9 @@ def sweep_once(config: Config, dry_run: bool, progress: Progress) -> Report:
                 log.warning("%s", warning)
 
 
-def lift_leftover_hold(config: Config, dry_run: bool) -> bool:
+def lift_leftover_hold(config: Config, cluster: str, dry_run: bool) -> bool:
     """Call it once the fabric manager has answered. Returns whether there was one to lift."""
-    if config.slurmrestd_url or os.path.exists(pause_file(config)):
+    if config.slurmrestd_url or is_paused(config, cluster):
         return False
     if not reservation.exists(reservation.OUTAGE) or _daemons_need_the_hold(config):
         return False
@@ -66,9 +67,10 @@ def _daemons_need_the_hold(config: Config) -> bool:
 
 def remember_strangers(core: Context, folder: Path) -> None:
     """The rest of the ledger is the daemon's, which may have written it since the sweep began."""
-    stored = Ledger(folder)
+    stored, cluster = Ledger(folder), core.cluster()
+    stored.turn_to(cluster.name)
     strangers, highest_id = set(stored.strangers), stored.highest_id
-    stored.serve(core.cluster())
+    stored.serve(cluster)
     stored.strangers = dict.fromkeys(core.ledger.strangers.keys() - stored.entries.keys(), 0)
     stored.highest_id = core.ledger.highest_id
     if stored.strangers:

@@ -4,6 +4,8 @@ cron runs `cleanup` often, so SQLite and the daemon's client are each imported o
 """
 
 import os
+import time
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,42 +13,62 @@ from typing import TYPE_CHECKING
 from slingshot.config import Config
 from slingshot.config.state import state_path
 from slingshot.errors import ConfigError, SlingshotError, SlurmError
-from slingshot.events import Reclaimed
+from slingshot.events import Acted, Event, Reclaimed
 from slingshot.history import FILE_NAME
 from slingshot.text import printable
 
 if TYPE_CHECKING:
+    from slingshot.protocol.client import Client
     from slingshot.protocol.discovery import Overrides
 
 Deletions = list[tuple[float, Reclaimed]]  # each with its time
 
 
 def record_deletions(
-    config: Config, deletions: Deletions, overrides: "Overrides | None" = None
+    config: Config,
+    deletions: Deletions,
+    client: "Client | None" = None,
+    acted: Acted | None = None,
+    cluster: str = "",
 ) -> list[str]:
-    """Returns warnings. One history is enough, since `explain` and `report` join them all."""
-    if not deletions or not config.history_days:
+    """Returns warnings. One history is enough, since `explain` and `report` join them all.
+
+    `acted` is the command as a whole, if no daemon has kept that.
+    """
+    if not (deletions or acted) or not config.history_days:
         return []
     path = state_path(config) / FILE_NAME
     # Without a file the daemon is probably on another host, or has another folder.
     if not (is_here := os.path.exists(path)):
-        if _tell_a_daemon(config, overrides, deletions) or not os.path.isdir(path.parent):
+        if _tell_a_daemon(config, client, deletions) or not os.path.isdir(path.parent):
             return []
         _create_for_daemon(path)
     try:
-        _write(path, deletions)
+        _write(path, [*deletions, (time.time(), acted)] if acted else deletions, cluster)
     except SlingshotError as error:
-        if not (is_here and _tell_a_daemon(config, overrides, deletions)):
+        if not (is_here and _tell_a_daemon(config, client, deletions)):
             return [f"the history lacks these deletions: {error}"]
     return []
 
 
-def _write(path: Path, deletions: Deletions) -> None:
+def find_daemons(config: Config, overrides: "Overrides | None" = None) -> "Client":
+    """Those of --server or the plugin's line, or else this host's."""
+    from slingshot.protocol import discovery
+    from slingshot.protocol.client import Client
+
+    overrides, local = overrides or discovery.Overrides(), discovery.local_daemon(config)
+    try:
+        return Client(discovery.find(overrides, local))
+    except (ConfigError, SlurmError):
+        return Client(overrides.apply(local))
+
+
+def _write(path: Path, events: Sequence[tuple[float, Event]], cluster: str) -> None:
     from slingshot.history.file import HistoryFile
     from slingshot.history.recorder import record
 
     with closing(HistoryFile(path)) as file, file.writing() as database:
-        record(database, deletions)
+        record(database, events, cluster)
 
 
 def _create_for_daemon(path: Path) -> None:
@@ -60,20 +82,14 @@ def _create_for_daemon(path: Path) -> None:
             os.close(descriptor)
 
 
-def _tell_a_daemon(config: Config, overrides: "Overrides | None", deletions: Deletions) -> bool:
-    """Returns whether each deletion was heard."""
-    from slingshot.protocol import discovery
-    from slingshot.protocol.client import Client
+def _tell_a_daemon(config: Config, client: "Client | None", deletions: Deletions) -> bool:
+    """Returns whether there are deletions, and each was heard."""
     from slingshot.protocol.wire import ReplyStatus
 
-    overrides, local = overrides or discovery.Overrides(), discovery.local_daemon(config)
     try:
-        try:
-            client = Client(discovery.find(overrides, local))
-        except (ConfigError, SlurmError):
-            client = Client(overrides.apply(local))
+        client = client or find_daemons(config)
         replies = (client.ask("deleted", persist=False, **_fields(one)) for _, one in deletions)
-        return all(reply["status"] == ReplyStatus.OK for reply in replies)
+        return bool(deletions) and all(reply["status"] == ReplyStatus.OK for reply in replies)
     except SlingshotError:
         return False
 
@@ -82,4 +98,6 @@ def _fields(deletion: Reclaimed) -> dict[str, object]:
     fields: dict[str, object] = {"name": deletion.name, "by": deletion.by, "code": deletion.code}
     if deletion.owner is not None:
         fields["owner"] = deletion.owner
+    if deletion.user:
+        fields["user"] = deletion.user
     return fields | {"reason": printable(deletion.reason)}

@@ -9,6 +9,7 @@ from typing import Any
 
 from slingshot.concurrency.fan_out import fan_out
 from slingshot.config import Address
+from slingshot.environment import acting_user
 from slingshot.errors import Code, Refused, SlingshotError, SlurmError
 from slingshot.model import LICENCE
 from slingshot.protocol.client import Client
@@ -174,9 +175,11 @@ def _hold_licences(outcome: Outcome) -> bool:
 
 
 def _tell(client: Client, servers: Iterable[Address], op: str, **fields: Any) -> Replies:
+    user = acting_user()
+
     def tell(server: Address) -> Message | SlingshotError:
         try:
-            return client.ask_server(server, op, **fields)
+            return client.ask_server(server, op, user=user, **fields)
         except SlingshotError as error:
             return error
 

@@ -6,14 +6,16 @@ from dataclasses import dataclass
 from enum import StrEnum, auto
 from functools import partial
 
+from slingshot import events
 from slingshot.admin.deletions import Deletions
-from slingshot.concurrency.fan_out import Progress
-from slingshot.config import Config
+from slingshot.concurrency.fan_out import Progress, fan_out
+from slingshot.config import Address, Config
 from slingshot.config.state import state_path
 from slingshot.core.bulk import Bulk
 from slingshot.core.context import Context
 from slingshot.core.deletion import LEFT_TO_STOCK, Fate, Verdict, Why
 from slingshot.core.reconcile import Reconciler, Survey
+from slingshot.environment import acting_user
 from slingshot.errors import (
     ConfigError,
     FabricError,
@@ -22,13 +24,14 @@ from slingshot.errors import (
     SlurmError,
     UsageError,
 )
-from slingshot.events import Deleter, Reclaimed
+from slingshot.events import Acted, Deleter, Reclaimed
 from slingshot.model import Cluster, RecordName, cluster_of
 from slingshot.protocol.client import Client
 from slingshot.protocol.wire import ReplyStatus
 from slingshot.slurm import Slurm
 from slingshot.slurm.job_ids import WrittenJob, locate, why_not_located
-from slingshot.text import printable
+from slingshot.slurm.plugstack import MAX_SERVERS
+from slingshot.text import counted, printable
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,7 @@ class OddRecord:
 Target = WrittenJob | OddRecord | str | None
 
 _UNCHECKED = Verdict(Fate.KEEP, Why.UNKNOWN, "Slurm gave no usable answer")
+_ANNOUNCE_SECONDS = 1  # a daemon that is up answers this at once
 
 
 class Action(StrEnum):
@@ -137,17 +141,22 @@ class ManualRelease:
             if isinstance(outcome, FabricError):
                 chosen[name].error = str(outcome)
 
-    def deletions(self, decisions: list[Decision], cluster: str) -> Deletions:
-        """What `apply` has just deleted of our jobs' records, for the history."""
-        deletions = []
-        for one in decisions:
-            name = RecordName.parse(one.name, cluster)
-            if name and one.action is Action.DELETE and not one.error:
+    def summary(self, decisions: list[Decision], cluster: str) -> tuple[Acted, Deletions] | None:
+        """What `apply` has just deleted, if anything: in all, and of each of our jobs' records."""
+        done = [one for one in decisions if one.action is Action.DELETE and not one.error]
+        if not done:
+            return None
+        user, deletions = acting_user(), []
+        for one in done:
+            if name := RecordName.parse(one.name, cluster):
                 reason = f"forced, though {one.reason}" if one.forced else one.reason
                 owner = self._survey.owner(name) if self._survey else None
-                event = Reclaimed(name, one.code, reason, owner=owner, by=Deleter.RELEASE)
+                event = Reclaimed(name, one.code, reason, None, owner, Deleter.RELEASE, user)
                 deletions.append((time.time(), event))
-        return deletions
+        forced = sum(one.forced for one in done)
+        names = ", ".join(one.name for one in sorted(done, key=lambda one: not one.forced))
+        detail = f"deleted {counted(len(done), 'record')}, {forced:,} by force: {names}"
+        return Acted(events.Action.RELEASE, user, printable(detail)), deletions
 
     def _plan_odd(self, record: OddRecord, reason: str) -> list[Decision]:
         """Any cluster on the fabric may have made it, so only force deletes it."""
@@ -210,6 +219,20 @@ def drop_leases(client: Client, jobs: Collection[int]) -> list[str]:
         except SlingshotError as error:
             problems.append(str(error))
     return problems
+
+
+def announce(client: Client, acted: Acted, cluster: str) -> bool:
+    """Has every daemon log and keep it. Returns whether any did; those of 0.2.0 cannot."""
+    fields = {"cluster": cluster, "user": acted.user, "detail": acted.detail}
+
+    def tell(server: Address) -> bool:
+        try:
+            reply = client.ask_server(server, "released", timeout=_ANNOUNCE_SECONDS, **fields)
+        except SlingshotError:
+            return False
+        return reply["status"] == ReplyStatus.OK
+
+    return any(fan_out(tell, set(client.servers), MAX_SERVERS).values())
 
 
 def _our_name(text: str, cluster: str) -> RecordName:

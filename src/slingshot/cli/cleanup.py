@@ -19,7 +19,7 @@ from collections import Counter
 from slingshot.admin.cleanup import lift_leftover_hold, sweep_once
 from slingshot.cli.progress import progress_bar
 from slingshot.config import load_config
-from slingshot.config.state import pause_file
+from slingshot.config.pause_file import is_paused
 from slingshot.core.reconcile import Action, Report
 from slingshot.errors import FabricError, Namesake, SlingshotError, TryAgain
 from slingshot.logs import log, log_to_stderr
@@ -45,14 +45,15 @@ def run(args: argparse.Namespace) -> int:
                 report = sweep_once(config, args.dry_run, show)
     except TryAgain as error:
         failures.append(error)
+    cluster = report.survey.cluster if report else ""
     if report:
         failures += report.errors
         try:
-            lifted = lift_leftover_hold(config, args.dry_run)
+            lifted = lift_leftover_hold(config, cluster, args.dry_run)
         except SlingshotError as error:
             failures.append(TryAgain(f"the reservation {OUTAGE} may be left: {error}"))
     if report and (strangers := report.survey.strangers):
-        log.warning("%s", Namesake(report.survey.cluster, len(strangers)))
+        log.warning("%s", Namesake(cluster, len(strangers)))
     errors = Counter(map(str, failures))
     if lifted:
         verb = "would delete" if args.dry_run else "deleted"
@@ -66,11 +67,11 @@ def run(args: argparse.Namespace) -> int:
         records = counted(len(report.kept), "record")
         print(
             "nothing to do: Slurm and the fabric manager answered, and "
-            f"cluster {report.survey.cluster} has {records} to keep"
+            f"cluster {cluster} has {records} to keep"
         )
     if errors:
         expected = all(isinstance(failure, FabricError) for failure in failures)
-        if expected and os.path.exists(pause_file(config)) and not sys.stderr.isatty():
+        if expected and is_paused(config, cluster) and not sys.stderr.isatty():
             return os.EX_TEMPFAIL  # cron would mail every word, all through the maintenance
         first = next(iter(errors))
         more = errors.total() - 1

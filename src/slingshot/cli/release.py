@@ -24,13 +24,14 @@ import sys
 from dataclasses import asdict
 
 from slingshot import slurm
-from slingshot.admin.deletions import record_deletions
+from slingshot.admin.deletions import find_daemons, record_deletions
 from slingshot.admin.release import (
     Action,
     Decision,
     ManualRelease,
     OddRecord,
     Target,
+    announce,
     drop_leases,
     parse_record,
     parse_target,
@@ -63,7 +64,8 @@ def run(args: argparse.Namespace) -> int:
     target = _target(args)
     config = load_config(args.config, check_files=True)
     release = ManualRelease(config, slurm.connect(config), force=args.force)
-    # Found first, so that a mistake in --server stops us before anything is deleted.
+    if args.server:
+        discovery.server_option(args.server)  # a mistake in it must come before any deletion
     client = options.daemons_or_local(args, config) if args.force else None
     cluster, decisions = release.plan(target, lambda: _cluster_of_local_daemon(args, config))
     warnings, unrecorded = [], []
@@ -73,8 +75,11 @@ def run(args: argparse.Namespace) -> int:
         if client:
             # Also after a failed DELETE, which may have taken effect all the same.
             warnings = drop_leases(client, {one.job for one in decisions if one.forced and one.job})
-        deletions = release.deletions(decisions, cluster)
-        unrecorded = record_deletions(config, deletions, options.overrides(args))
+        if summary := release.summary(decisions, cluster):
+            acted, deletions = summary
+            client = client or find_daemons(config, options.overrides(args))
+            unheard = None if announce(client, acted, cluster) else acted
+            unrecorded = record_deletions(config, deletions, client, unheard, cluster)
 
     if args.json:
         records = [asdict(decision) for decision in decisions]

@@ -21,11 +21,6 @@ def state_path(config: Config) -> Path:
     return config.state_dir or Path(from_systemd or DEFAULT_STATE_DIR)
 
 
-def pause_file(config: Config) -> Path:
-    """It exists while the daemon is paused."""
-    return state_path(config) / "pause.json"
-
-
 def replace_file(file: Path, text: str) -> None:
     """After a crash the file is the old one or the new one. Raises OSError."""
     descriptor, draft = tempfile.mkstemp(dir=file.parent, prefix=f".{file.name}.")

@@ -1,5 +1,6 @@
 """What the parts of the core share: the settings, the outside systems, and what is known."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,6 +28,7 @@ class Pause(NamedTuple):
     reason: str
     since: float  # seconds since the epoch
     uid: int  # who gave the reason
+    user: str = ""  # the same in words, such as "alice as root", if the command said it
 
     def refusal(self) -> Refused:
         return Refused(Code.PAUSED, f"an administrator has paused them: {self.reason}")
@@ -45,7 +47,8 @@ class Context:
         leave_stragglers: bool = False,
     ) -> None:
         self.settings = config  # as they are written
-        self.pause: Pause | None = None
+        # Which stored pause is ours can change at the moment that Slurm names the cluster.
+        self.find_pause: Callable[[], Pause | None] = lambda: None
         self.runtime = runtime
         self.events = Events()
         self.fabric = fabric = fabric or Fabric(config, self.events, runtime)
@@ -55,6 +58,10 @@ class Context:
         self.runs = Runs(lambda: self.config, runtime.now)
         self.ledger = Ledger(state_dir, runtime)
         self.inventory = Inventory(fabric, self.bulk, self.ledger, self.runs, self.events, runtime)
+
+    @property
+    def pause(self) -> Pause | None:
+        return self.find_pause()
 
     @property
     def is_trial(self) -> bool:

@@ -6,9 +6,9 @@ proves nothing. No grant waits for the file, and without it the records are adop
 
 import hashlib
 import json
-import os
 import threading
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from slingshot.config.state import replace_file
 from slingshot.logs import Trouble, log
 from slingshot.model import Cluster, Job, RecordName
 
-FILE_NAME = "ledger.json"
+FILE_NAME = "ledger-{}.json"  # with the cluster's name, since two may share a folder
 VERSION = 1
 _SAVE_SECONDS = 0.2  # changes that come together share one write
 _RETRY_SECONDS = 5
@@ -43,11 +43,21 @@ class Entry(NamedTuple):
         return now.owner == self.owner and (now.submitted == self.submitted or not is_comparable)
 
 
+class _Stored(NamedTuple):
+    file: Path | None
+    home: Cluster
+    entries: dict[RecordName, Entry]
+    strangers: dict[RecordName, int]
+    is_established: bool = False
+    highest_id: int = 0
+
+
 class Ledger:
     def __init__(self, folder: Path | None, runtime: Runtime = SYSTEM) -> None:
-        """Call `serve` before anything else. Without a folder it has only memory."""
-        self._file = folder and folder / FILE_NAME
-        self._lock = threading.Lock()
+        """Until `serve`, it has every stored cluster's entries. Without a folder it has no file."""
+        self._folder = folder
+        self._file: Path | None = None
+        self._lock = threading.RLock()
         self._trouble = Trouble("writing the ledger", runtime.now)
         self.saves = WorkQueue[None](self._save_when_due, runtime)
         self._home = Cluster("", frozenset())
@@ -55,20 +65,33 @@ class Ledger:
         self.strangers: dict[RecordName, int] = {}  # with the moment at which each was found
         self.is_established = False  # True once a listing has been free of strangers
         self.highest_id = 0  # that Slurm has listed, where it does not show its next id
-        if self._file and os.path.lexists(self._file):
-            try:
-                self._load(json.loads(self._file.read_bytes()))
-            except Exception:  # whatever is wrong with it, it must refuse no job
-                self._home = Cluster("", frozenset())  # so that `serve` begins anew
-                log.warning("cannot read %s; going on without it", self._file)
+        self._stored: dict[str, _Stored] = {}  # by cluster
+        self._files = _ledgers_in(folder)
+        for file in self._files:
+            with suppress(Exception):  # whatever is wrong with it, it must refuse no job
+                self._load(file, json.loads(file.read_bytes()))
+
+    def turn_to(self, name: str) -> None:
+        """Takes up what was stored for the cluster of this name, unchecked."""
+        with self._lock:
+            if name == self._home.name:
+                return
+            file = self._folder and self._folder / FILE_NAME.format(name)
+            if name not in self._stored and file in self._files:
+                log.warning("cannot read %s; going on without it", file)
+            stored = self._stored.get(name) or _Stored(file, Cluster(name, frozenset()), {}, {})
+            self._file, self._home, self.entries, self.strangers = stored[:4]
+            self.is_established, self.highest_id = stored[4:]
+            self._stored, self._files = {}, []
 
     def serve(self, cluster: Cluster) -> None:
         """Checks that the ledger was kept for this cluster's controllers."""
         with self._lock:
+            self.turn_to(cluster.name)
             old, self._home = self._home, cluster
             if _place(old) == _place(cluster):
                 return
-            if (old.name, old.source) != (cluster.name, cluster.source):
+            if old.source != cluster.source:
                 self.strangers = {}
             elif not set(old.controllers.values()).isdisjoint(cluster.controllers.values()):
                 return self._changed()
@@ -89,8 +112,11 @@ class Ledger:
         return is_trial and not name.run and name not in self.entries
 
     def entry_of(self, job: int, run: int) -> Entry | None:
-        """It may be called before `serve`."""
-        return self.entries.get(RecordName(self._home.name, job, run))
+        """Before `serve`, it may be another cluster's."""
+        for cluster in self._stored or [self._home.name]:
+            if entry := self.entries.get(RecordName(cluster, job, run)):
+                return entry
+        return None
 
     def add(self, name: RecordName, job: Job, token: str, threshold: int) -> Entry:
         """Ties the record to the job, unless it is tied already. Returns the entry in force."""
@@ -153,19 +179,27 @@ class Ledger:
     def _changed(self) -> None:
         self.saves.add(None, _SAVE_SECONDS)  # with a delay, so on the queue's own thread
 
-    def _load(self, document: Any) -> None:
-        if document["version"] != VERSION:
-            raise ValueError
-        cluster = document["cluster"]
+    def _load(self, file: Path, document: Any) -> None:
+        cluster, entries = document["cluster"], {}
+        is_named = file.name in (FILE_NAME.format(cluster), "ledger.json")
+        if document["version"] != VERSION or not is_named or cluster in self._stored:
+            return
         controllers = {host: str(address) for host, address in document["controllers"].items()}
-        self._home = Cluster(cluster, frozenset(), False, document["source"], controllers)
+        home = Cluster(cluster, frozenset(), False, document["source"], controllers)
         for text, (owner, submitted, token_hash, threshold) in document["records"].items():
             if name := RecordName.parse(text, cluster):
-                self.entries[name] = Entry(int(owner), int(submitted), token_hash, int(threshold))
+                entries[name] = Entry(int(owner), int(submitted), token_hash, int(threshold))
         names = (RecordName.parse(text, cluster) for text in document["strangers"])
-        self.strangers = dict.fromkeys(filter(None, names), 0)
-        self.is_established = document["established"] is True
-        self.highest_id = int(document["highest_id"])
+        strangers = dict.fromkeys(filter(None, names), 0)
+        state = document["established"] is True, int(document["highest_id"])
+        self._stored[cluster] = _Stored(file, home, entries, strangers, *state)
+        self.entries |= entries
+
+
+def _ledgers_in(folder: Path | None) -> list[Path]:
+    with suppress(OSError):
+        return sorted(folder.glob("ledger*.json")) if folder else []
+    return []
 
 
 def _place(cluster: Cluster) -> dict[str, object]:

@@ -1,7 +1,7 @@
 """The one object behind both the daemon and `Collectives`."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -103,9 +103,13 @@ class Service:
     def pause(self) -> Pause | None:
         return self._core.pause
 
+    def restore_pause(self, find: Callable[[], Pause | None]) -> None:
+        """`find` must never wait. It is asked at each use, until `set_pause` is called."""
+        self._core.find_pause = find
+
     def set_pause(self, pause: Pause | None) -> None:
         """None resumes. Never waits, and is for one thread at a time."""
-        was_paused, self._core.pause = self.pause, pause
+        was_paused, self._core.find_pause = self.pause, lambda: pause
         if pause != was_paused:
             self.sweeper.timer.add(None)
 

@@ -8,7 +8,6 @@ from functools import partial
 
 from slingshot.config import Config
 from slingshot.config.shared import shared_settings
-from slingshot.config.state import pause_file
 from slingshot.core.service import Service
 from slingshot.daemon.documents import WAITING_SHOWN, from_history, settings_of, with_document
 from slingshot.daemon.exchange import Deferred, refusal, refusal_for, time_to_answer
@@ -24,10 +23,12 @@ from slingshot.errors import (
     ProtocolError,
     Refused,
 )
-from slingshot.events import Deleter, Reclaimed
+from slingshot.events import Acted, Action, Deleter, Reclaimed
+from slingshot.logs import log
 from slingshot.model import RecordName, cluster_of
 from slingshot.protocol import wire
 from slingshot.protocol.wire import Message
+from slingshot.text import printable
 
 _HINTS_KEPT = 10_000
 _OK = {"status": "ok"}
@@ -44,7 +45,7 @@ class Handler:
         self._steps = Steps(service)
         self._hinted = deque[int](maxlen=_HINTS_KEPT)  # jobs, so that `verify` can test the epilog
         self._explanations = Explanations(service, history, self._hinted, self._started)
-        pauses = Pauses(service, pause_file(service.config))
+        pauses = Pauses(service)
         reading = Operators(service).serve
         self._operations: dict[str, Callable[[int, Message], Message | Deferred]] = {
             "release": self._release,
@@ -52,6 +53,7 @@ class Handler:
             "ended": self._ended,
             "check": self._check,
             "deleted": self._deleted,
+            "released": self._released,
             "explain": partial(reading, self._explain),
             "look_up": partial(reading, self._explanations.look_up),
             "history": partial(reading, self._history_page),
@@ -123,7 +125,15 @@ class Handler:
         self._service.check_cluster(cluster)
         owner = wire.number(request, "owner") if "owner" in request else None
         why = request.get("code", ""), request.get("reason", "")
-        self._history.add(Reclaimed(name, *why, owner=owner, by=Deleter(by)))
+        user = wire.user_of(request, uid) if by == Deleter.RELEASE else None
+        self._history.add(Reclaimed(name, *why, owner=owner, by=Deleter(by), user=user))
+        return _OK
+
+    def _released(self, uid: int, request: Message) -> Message:
+        self._service.require_admin(uid, "report a release")
+        user, detail = wire.user_of(request, uid), printable(request.get("detail", ""))
+        log.warning("release by %s: %s", user, detail)
+        self._service.events.publish(Acted(Action.RELEASE, user, detail))
         return _OK
 
     def _history_page(self, uid: int, request: Message, sees_all: bool | None) -> Deferred:

@@ -58,9 +58,9 @@ class History:
         self._questions: Counter[int] = Counter()
         self._questions_lock = threading.Lock()
         self._stopping = threading.Event()
+        service.events.subscribers.append(self.add)
 
     def start(self) -> None:
-        self._service.events.subscribers.append(self.add)
         self._service.releases.measures_use = True
         self._readers.start_all()
         self._stopped = SYSTEM.background(self._keep_writing, "history")

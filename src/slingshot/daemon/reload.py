@@ -13,6 +13,7 @@ from slingshot.config.live import changed_keys, keep_restart_keys
 from slingshot.config.reader import conflicts, read_config
 from slingshot.core.service import Service
 from slingshot.errors import ConfigError
+from slingshot.events import Acted, Action
 from slingshot.fabric.certificates import check_pair
 from slingshot.logs import log
 from slingshot.text import printable
@@ -47,7 +48,9 @@ class Reloader:
                 self._requests.get()
                 while not self._requests.empty():
                     self._requests.get()
-                announce(self.reload(service))
+                outcome = self.reload(service)
+                service.events.publish(Acted(Action.RELOAD, None, outcome))
+                announce(outcome)
 
         SYSTEM.spawn(work, "reload")
 

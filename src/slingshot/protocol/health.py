@@ -77,7 +77,7 @@ class DaemonHealth:
     uptime_seconds: float | None = None
     last_good_sweep_age_seconds: float | None = None
     queued_releases: int | None = None
-    pause: Document | None = None  # reason, since and uid
+    pause: Document | None = None  # reason, since, uid and user
     waiting: list[WaitingStep] | None = None  # only the oldest, if there are many
     waiting_by_cause: dict[str, int] | None = None
 
@@ -94,7 +94,8 @@ def ask_all(client: Client, op: str, **fields: object) -> list[Answer]:
 
 def describe_pause(pause: Document) -> str:
     since = time.strftime("%Y-%m-%d %H:%M", time.localtime(pause["since"]))
-    return printable(f"paused since {since} by {user_name(pause['uid'])}: {pause['reason']}", 600)
+    user = pause.get("user") or user_name(pause["uid"])
+    return printable(f"paused since {since} by {user}: {pause['reason']}", 600)
 
 
 def awaited(code: str) -> str:

@@ -6,6 +6,7 @@ from enum import StrEnum, auto
 
 from slingshot.errors import ProtocolError
 from slingshot.model import MAX_ID, Ending
+from slingshot.text import printable
 
 VERSION = "1"
 HEADER_BYTES = 4
@@ -64,6 +65,11 @@ def endings(message: Message) -> list[Ending]:
             raise ProtocolError("the message needs a list of JOB or JOB.STEP@TIME")
         found.append(Ending(*(int(part) for part in match.groups() if part)))
     return found
+
+
+def user_of(message: Message, uid: int) -> str:
+    """Who sent an administrator's request, by its own word. A lookup here could wait for LDAP."""
+    return printable(message.get("user", ""), 100) or f"uid {uid}"
 
 
 def number(message: Message, key: str, default: int | None = None) -> int:
