@@ -214,3 +214,14 @@ def on_os_error(kind: type[SlingshotError], problem: str, remedy: str) -> Iterat
         yield
     except OSError as error:
         raise kind(f"{problem}: {error.strerror}", remedy=remedy) from None
+
+
+def shortage(error: BaseException) -> str | None:
+    """The cause and the remedy, if the system has denied us memory or a thread."""
+    if isinstance(error, MemoryError):
+        return "out of memory; free some, or raise the limit (ulimit -v, MemoryMax)"
+    if isinstance(error, RuntimeError) and str(error) == "can't start new thread":  # Python's words
+        return "cannot start a thread; free some memory, or raise ulimit -u, ulimit -v or TasksMax"
+    if isinstance(error, ImportError) and "failed to map segment" in str(error):  # glibc's
+        return f"{error}; raise ulimit -v, or mount its folder without noexec"
+    return None

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from slingshot.errors import FabricError, SlingshotError
+from slingshot.errors import FabricError, SlingshotError, shortage
 from slingshot.text import printable
 
 log = logging.getLogger("slingshot")
@@ -132,6 +132,7 @@ class Trouble:
         self._is_on_and_off = False
 
     def report(self, error: Exception) -> None:
+        error = SlingshotError(lack) if (lack := shortage(error)) else error
         cause = repr(error)
         if isinstance(error, FabricError):
             cause = f"{error.fault} {error.status} {error.remedy}"  # whichever record met it

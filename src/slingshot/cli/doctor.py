@@ -19,7 +19,6 @@ from slingshot.admin.findings import Status
 from slingshot.cli.findings import report
 from slingshot.cli.options import add_daemon_options, add_number, overrides
 from slingshot.cli.progress import progress_bar
-from slingshot.errors import SlingshotError
 from slingshot.protocol.discovery import server_option
 
 
@@ -35,12 +34,8 @@ def run(args: argparse.Namespace) -> int:
     if args.server:
         server_option(args.server)  # a mistake in it is a usage error, not a finding
     chosen = Options(args.config, args.timeout, args.jobs_per_node, overrides(args))
-    try:
-        with progress_bar("Checking") as show:
-            findings = examine(chosen, show)
-    except RuntimeError as error:  # as Python says that a thread cannot start
-        remedy = "free some memory, or raise the limit on processes (ulimit -u, TasksMax)"
-        raise SlingshotError(f"cannot run the checks: {error}", remedy=remedy) from None
+    with progress_bar("Checking") as show:
+        findings = examine(chosen, show)
     report(findings, as_json=args.json)
     failed = {finding.check for finding in findings if finding.status is Status.FAILURE}
     return os.EX_CONFIG if "config" in failed else int(bool(failed))

@@ -5,6 +5,7 @@ Its docstring is its --help text. Only the module that runs is imported.
 """
 
 import argparse
+import io
 import os
 import signal
 import sys
@@ -18,13 +19,15 @@ from slingshot.cli.commands import (
     add_global_options,
     import_command,
 )
-from slingshot.environment import forbid_core_dumps
-from slingshot.errors import ConfigError, SlingshotError, TryAgain, UsageError
+from slingshot.environment import forbid_core_dumps, limit_thread_memory
+from slingshot.errors import ConfigError, SlingshotError, TryAgain, UsageError, shortage
 
 _EXIT_CODES = {UsageError: 2, TryAgain: os.EX_TEMPFAIL, ConfigError: os.EX_CONFIG}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as stderr has it
     try:
         status = _dispatch(sys.argv[1:] if argv is None else argv)
         sys.stdout.flush()
@@ -38,14 +41,23 @@ def main(argv: Sequence[str] | None = None) -> int:
     except ModuleNotFoundError as error:
         from slingshot.admin.remedies import how_to_get_module
 
-        remedy = how_to_get_module()
-        print(f"{PROGRAM}: this needs the Python package {error.name}; {remedy}", file=sys.stderr)
-        return 1
+        problem, status = f"this needs the Python package {error.name}; {how_to_get_module()}", 1
     except (SlingshotError, OSError) as error:
-        from slingshot.logs import print_error  # `logging` would slow every command's start
+        problem = str(error)
+        status = next((code for kind, code in _EXIT_CODES.items() if isinstance(error, kind)), 1)
+    except UnicodeEncodeError as error:  # of a file's name, or of another program's argument
+        letters = error.object[error.start : error.end]
+        problem = f"cannot write {letters!a} in {error.encoding}; use UTF-8, and LC_ALL=C.UTF-8"
+        status = 1
+    except (MemoryError, RuntimeError, ImportError) as error:
+        if not (lack := shortage(error)):
+            raise
+        problem, status = lack, 1
+    # Only here has the traceback let go of the command's memory.
+    from slingshot.logs import print_error  # `logging` would slow every command's start
 
-        print_error(f"{PROGRAM}: {error}")
-        return next((code for kind, code in _EXIT_CODES.items() if isinstance(error, kind)), 1)
+    print_error(f"{PROGRAM}: {problem}")
+    return status
 
 
 def _dispatch(argv: Sequence[str]) -> int:
@@ -58,6 +70,7 @@ def _dispatch(argv: Sequence[str]) -> int:
         parser.error(f"unknown command {name!r}; choose from {', '.join(COMMANDS)}")
     if name != "demo":  # it has no real secret, and must write its own /proc/self/uid_map
         forbid_core_dumps()
+    limit_thread_memory()
     command = import_command(name)
     parser = Parser(f"{PROGRAM} {name}", description=command.__doc__)
     add_config_option(parser, top.config)

@@ -23,7 +23,9 @@ def progress_bar(title: str) -> Iterator[Show]:
     console = Console(stderr=True)
     # Most of the time goes on waiting for others, so what remains cannot be estimated.
     columns = "{task.description}", BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
-    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as progress:
+    progress = Progress(*columns, console=console, transient=True, redirect_stdout=False)
+    try:
+        progress.start()  # `with` would leave the cursor hidden if its thread cannot start
         task = progress.add_task(title, total=None)
 
         def show(done: int, planned: int, doing: str = "") -> None:
@@ -37,3 +39,5 @@ def progress_bar(title: str) -> Iterator[Show]:
             )
 
         yield show
+    finally:
+        progress.stop()

@@ -1,7 +1,6 @@
 """Starts the daemon's parts, reloads on SIGHUP, and stops them in order on SIGTERM."""
 
 import asyncio
-import ctypes
 import faulthandler
 import resource
 import signal
@@ -28,15 +27,12 @@ from slingshot.text import printable
 # Descriptors for everything but clients: the fabric manager, Slurm's commands, metrics.
 _SPARE_FILES = 512
 _FINISH_ANSWERS_SECONDS = 3
-_M_ARENA_MAX = -8
 
 
 def serve(file: Path) -> None:
     """Returns after SIGTERM or SIGINT, once the queued releases have been sent."""
     # The watchdog ends the daemon with SIGABRT. The log then shows where each thread stood.
     faulthandler.enable()
-    # glibc would give the threads up to eight heaps for each core, and each keeps its peak size.
-    ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
     reloader = Reloader(file)
     # Not the event loop's handler: SIGHUP must not end the daemon while it starts or stops.
     signal.signal(signal.SIGHUP, lambda *_: reloader.request())

@@ -1,5 +1,6 @@
 """Reads and sets a job's AdminComment. Slurm can only replace it as a whole."""
 
+import os
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -41,7 +42,7 @@ def read_comments(jobs: Collection[int]) -> dict[int, CommentedJob]:
 
 def set_comment(job: CommentedJob, comment: str) -> None:
     """slurmctld refuses this once the job has ended. Raises Rejected or SlurmError."""
-    change_slurm("scontrol", "update", f"JobId={job.label}", f"AdminComment={comment}")
+    change_slurm("scontrol", "update", f"JobId={job.label}", _setting(comment))
 
 
 def has_accounting() -> bool:
@@ -55,8 +56,13 @@ def survives_sacctmgr(comment: str) -> bool:
 
 def set_stored_comment(job: CommentedJob, comment: str) -> None:
     """Changes slurmdbd's copy of an ended job. Raises Rejected or SlurmError."""
-    which, what = f"JobID={job.label}", f"AdminComment={comment}"
+    which, what = f"JobID={job.label}", _setting(comment)
     change_slurm("sacctmgr", "--immediate", "modify", "job", "where", which, "set", what)
+
+
+def _setting(comment: str) -> str:
+    """In UTF-8, as it was read, whatever our locale."""
+    return os.fsdecode(f"AdminComment={comment}".encode())
 
 
 def _label(job: int, row: dict[str, str]) -> str:
