@@ -147,6 +147,18 @@ def test_root_records_its_deletions_in_slurm_users_history(site, public_admin, s
     assert "Permission denied" in listing.stderr
 
 
+def test_a_wait_that_both_daemons_turn_away_is_one_refused_step(site, public_admin):
+    site.cluster.plug(daemons=2)
+    for _ in range(2):
+        site.start_daemon()
+    job = site.allocate(user=USER)
+    site.sim.add_fault("status", status=503)
+    in_job = {"SLURM_JOB_ID": str(job), "SLURM_JOB_NUM_NODES": "2"}
+    site.run(public_admin, "run", "--wait", "2", "--", "true", env=in_job, user=USER)
+    account = explain(site, public_admin, job, "--json")
+    assert (len(account["steps"]), sum(account["runs"][0]["steps_refused"].values())) == (1, 1)
+
+
 def test_cleanup_does_its_work_and_says_so_when_the_history_is_damaged(site):
     (path := site.directory / "history.db").write_text("not a database" * 100)
     site.start_sim().plant(f"prod-{FORGOTTEN}")

@@ -7,7 +7,7 @@ from enum import StrEnum, auto
 from slingshot.admin.explain.cause import Case, Cause, Kind, cause_of, more_addresses
 from slingshot.admin.explain.coverage import Coverage, coverage_of, is_complete
 from slingshot.admin.explain.evidence import Step, merge_steps
-from slingshot.admin.explain.runs import RunAccount, account_of, confirmed_runs
+from slingshot.admin.explain.runs import RunAccount, accounts_of, confirmed_runs
 from slingshot.history.marks import Span
 from slingshot.history.rows import Run
 from slingshot.model import Mode, RecordName
@@ -86,7 +86,7 @@ def account_for(
     runs = [run for run in confirmed_runs(answers) if not leader or run.uid in (leader.owner, None)]
     latest = runs[-1] if runs else None
     owner = view.owner if view.owner is not None else latest.uid if latest else None
-    accounts = [account_of(run) for run in runs]
+    accounts = accounts_of(runs, steps)
     named = (answer.document.get("cluster") for answer in answers)
     cluster = view.cluster or next(filter(None, named), None)
     granted = [attempt.record for step in steps for attempt in step.attempts if attempt.record]

@@ -1,7 +1,9 @@
 """What the daemons' histories say of a job's runs, joined into one account of each."""
 
+from collections import Counter
 from dataclasses import dataclass
 
+from slingshot.admin.explain.evidence import Step
 from slingshot.history.merge import merge_job
 from slingshot.history.rows import Run, Use
 from slingshot.model import RecordName
@@ -60,7 +62,20 @@ def confirmed_runs(answers: list[Answer]) -> list[Run]:
     return [run for run in merge_job(rows) if run.confirmed]
 
 
-def account_of(run: Run) -> RunAccount:
+def accounts_of(runs: list[Run], steps: list[Step]) -> list[RunAccount]:
+    """Each daemon counts its own answer to a step. Here only the last one counts."""
+    pairs = [(run, _account_of(run)) for run in runs]
+    for step in steps:
+        for attempt in step.attempts[:-1]:
+            begun = [
+                a for run, a in pairs if run.uid == step.uid and run.first_seen <= attempt.time
+            ]
+            for one in begun[-1:]:
+                one.steps_refused = dict(Counter(one.steps_refused) - Counter([attempt.outcome]))
+    return [account for _, account in pairs]
+
+
+def _account_of(run: Run) -> RunAccount:
     deletion = None
     if run.deleted_at and run.deleted_code:
         deletion = Deletion(
