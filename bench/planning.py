@@ -7,11 +7,16 @@ from contextlib import closing
 
 from bench.measure import expect
 from bench.scaling import compare_with_a_tenth
+from slingshot.errors import Limit
+from slingshot.events import Action
 from slingshot.history.file import HistoryFile
-from slingshot.history.rows import RUN_COLUMNS, Run
+from slingshot.history.marks import Mark, Period
+from slingshot.history.rows import RUN_COLUMNS, Failure, Run
+from slingshot.history.schema import insert_mark
 
 _NEW_YEAR = 1_735_689_600
 _YEAR = 365 * 86400
+_WEEK = 7 * 86400
 _SETTINGS = """hwcoll_num_nodes=8
 hwcoll_addrs_per_job=15
 RuleName=debug Partition=debug Addrs=0
@@ -67,6 +72,20 @@ def write_runs(file, count, first_job=1, since=_NEW_YEAR):
     with closing(HistoryFile(file)) as history, history.writing() as database:
         insert = f"INSERT INTO runs ({RUN_COLUMNS}) VALUES ({', '.join('?' * len(Run._fields))})"
         database.executemany(insert, _runs(count, first_job, since))
+        for mark in _marks(since):
+            insert_mark(database, mark, "prod")
+
+
+def _marks(since):
+    """Each week has a restart and a reload, and each month an outage and a pause."""
+    for week, began in enumerate(range(int(since), int(since) + _YEAR, _WEEK)):
+        yield Mark(began, min(began + _WEEK - 2, since + _YEAR), Period.RECORDING)
+        yield Mark(began + 600, began + 600, Action.RELOAD, "hwcoll_addrs_per_job")
+        if week % 4 == 1:
+            yield Mark(began + 9000, began + 9900, Period.OUTAGE, "no answer")
+            yield Mark(began + 90_000, began + 90_000, Action.PAUSE, "new firmware", "root")
+            yield Mark(began + 90_000, began + 97_200, Period.PAUSED, "new firmware")
+            yield Mark(began + 97_200, began + 97_200, Action.RESUME, "", "root")
 
 
 def _runs(count, first_job, since):
@@ -76,8 +95,14 @@ def _runs(count, first_job, since):
         end, quota = start + chance.randint(20, 8000), chance.choice((7, 15, 15, 31))
         names = f"user{user}", f"account{user % 200}", "main", "normal"
         run = Run(job, 0, 1000 + user, "prod", start, end, True, *names, 64, "", quota)
+        run = run._replace(ran_until=end, longest_wait=0 if number % 50 else number % 300)
         if chance.random() < 0.03:
-            yield run._replace(refusals='{"pool_full": 1}', last_refusal="pool_full")
+            yield run._replace(
+                refusals='{"pool_full": 1}',
+                last_refusal="pool_full",
+                last_limit=list(Limit)[number % len(Limit)],
+                failure=Failure.NONE if number % 4 else Failure.CERTAIN,
+            )
             continue
         samples = int(end - start) // 30
         yield run._replace(

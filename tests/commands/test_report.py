@@ -26,6 +26,10 @@ def test_jobs_of_both_daemons_count_once_from_any_host(site):
     for found in report(), report(**beside_first):
         assert [found["jobs"][key] for key in ("asked", "granted", "refused")] == [2, 1, 1]
         assert found["refusals"] == {"pool_full": 1}
+        (cause,) = found["causes"]
+        assert (cause["limit"], cause["failed"], cause["ran_without"]) == ("pool", 0, 1)
+        assert found["node_hours"]["jobs_left_out"] == 0
+        assert (found["cluster"], found["coverage"]["gaps"]) == (site.cluster.name, [])
         assert found["pool"]["peak_reserved"] == 4
         assert [group["name"] for group in found["groups"]] == [USER]
         assert (len(found["histories"]), found["problems"]) == (2, [])
@@ -34,6 +38,7 @@ def test_jobs_of_both_daemons_count_once_from_any_host(site):
     partial = report(**beside_first)
     assert partial["jobs"]["asked"] == 1
     assert str(second.address) in partial["problems"][0]
+    assert "Warning: A history may be missing" in site.admin("report", env=beside_first).stdout
     first.stop()
     assert report(**beside_first)["jobs"]["granted"] == 1
     nothing = site.admin("report")

@@ -15,9 +15,10 @@ from slingshot.events import (
     Swept,
 )
 from slingshot.history.file import HistoryFile
-from slingshot.history.marks import gaps_in
+from slingshot.history.marks import Mark, gaps_in
 from slingshot.history.reader import read_history
 from slingshot.history.recorder import record
+from slingshot.history.schema import insert_mark
 from slingshot.history.store import Store
 from slingshot.model import Component, Job, RecordName, StepRequest
 
@@ -74,6 +75,13 @@ def write_history(path, *events):
     with closing(HistoryFile(path)) as file, file.writing() as database:
         record(database, [(START + second, event) for second, event in events], "prod")
     return path
+
+
+def write_marks(path, *marks):
+    """Each is a Mark's fields, with times in seconds after START."""
+    with closing(HistoryFile(path)) as file, file.writing() as database:
+        for began, ended, *rest in marks:
+            insert_mark(database, Mark(START + began, START + ended, *rest), "prod")
 
 
 def runs_in(path):

@@ -1,5 +1,6 @@
 """A quantity over time, reduced to few enough points for a chart."""
 
+import math
 from collections.abc import Iterable
 
 POINTS = 300
@@ -14,17 +15,20 @@ def peaks_over_time(
     """
     width = max(until - since, 1) / POINTS
     peaks: list[int] = []
-    current = 0
+    current, slice_end = 0, -math.inf
     for time, level in levels:
-        if time >= until:
+        if time < slice_end:  # as nearly all are
+            if level > peaks[-1]:
+                peaks[-1] = level
+        elif time >= until:
             break
-        if time >= since:
+        elif time >= since:
             place, into = divmod(time - since, width)
             if place >= len(peaks):
                 peaks += [current] * (int(place) - len(peaks))
                 peaks.append(current if into else 0)
-            if level > peaks[-1]:
-                peaks[-1] = level
+            peaks[-1] = max(peaks[-1], level)
+            slice_end = min(since + len(peaks) * width, until)
         current = level
     peaks += [current] * (POINTS - len(peaks))
     return [(since + place * width, peak) for place, peak in enumerate(peaks[:POINTS])]

@@ -1,8 +1,9 @@
 """Say how many jobs asked for collectives, got them and used them.
 
-It also gives the causes of refusals, address-hours and the pool's peak. It
-reads this host's history, and asks the other daemons for theirs; each job
-counts once. It is for root, SlurmUser and operators= of slingshot.conf.
+It leads with the share of node-hours served, the jobs that failed and why, and
+whether a setting should change. It reads this host's history, and asks the
+other daemons for theirs; each job counts once. It is for root, SlurmUser and
+operators= of slingshot.conf.
 
 examples:
   slingshot-admin report --since 30d --by account
@@ -61,7 +62,7 @@ def run(args: argparse.Namespace) -> int:
     if not (args.json or args.csv or args.html):
         print_page(view.page(report))
         return 0
-    print_warnings(f"a history may be missing: {problem}" for problem in report["problems"])
+    print_warnings(view.warnings(report))
     if args.json:
         print_json(report)
     elif args.csv:

@@ -15,9 +15,16 @@ _JOB, _TIME = attrgetter("job"), attrgetter("time")
 
 def merge_runs(*histories: Iterable[Run]) -> Iterator[Run]:
     """Each history is ordered by job id, and so is the result. A job's runs come oldest first."""
-    for _, group in groupby(heapq.merge(*histories, key=_JOB), _JOB):
-        rows = list(group)
-        yield from rows if len(rows) == 1 else merge_job(rows)
+    rows: list[Run] = []  # groupby takes twice as long
+    for row in heapq.merge(*histories, key=_JOB):
+        if rows and row.job != rows[0].job:
+            if len(rows) == 1:
+                yield rows.pop()
+            else:
+                yield from merge_job(rows)
+                rows.clear()
+        rows.append(row)
+    yield from merge_job(rows)
 
 
 def merge_job(rows: Iterable[Run]) -> list[Run]:

@@ -4,8 +4,10 @@ import math
 import os
 import sqlite3
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import closing, contextmanager
+from functools import partial
+from operator import itemgetter
 from pathlib import Path
 
 from slingshot.history import FILE_NAME
@@ -14,7 +16,6 @@ from slingshot.history.rows import (
     MAX_STEPS,
     OLD_RUN_FIELDS,
     POOL_SAMPLE_SECONDS,
-    RUN_COLUMNS,
     PoolSample,
     Run,
     Step,
@@ -32,7 +33,7 @@ MAX_RUNS_OF_JOB = 10
 
 # With a cluster given, its rows and those from before the daemon knew the cluster's name.
 _OF_CLUSTER = "(:cluster IS NULL OR cluster IN (:cluster, ''))"
-_OLD_RUN_COLUMNS = f"{', '.join(OLD_RUN_FIELDS)}, {FAILURE_BY_STEPS}, NULL, NULL, 0, NULL, 0"
+_OLD_RUN_COLUMNS = *OLD_RUN_FIELDS, FAILURE_BY_STEPS, "NULL", "NULL", "0", "NULL", "0"
 _OF_JOB = f"job = :job AND (:uid IS NULL OR uid = :uid) AND {_OF_CLUSTER}"
 
 
@@ -67,7 +68,7 @@ class Reader:
         self._database = database
         self.cluster = cluster  # None reads every cluster's rows
         self._version = version_of(database)
-        self._run_columns = RUN_COLUMNS if self._version >= 3 else _OLD_RUN_COLUMNS
+        self._run_columns = Run._fields if self._version >= 3 else _OLD_RUN_COLUMNS
 
     @property
     def created(self) -> float:
@@ -81,14 +82,26 @@ class Reader:
         query = "SELECT DISTINCT cluster FROM runs UNION SELECT DISTINCT cluster FROM pool"
         return {name for (name,) in self._database.execute(query) if name}
 
-    def runs(self, since: float = 0, until: float = math.inf, after_job: int = 0) -> Iterator[Run]:
-        """Those that overlap the period, ordered by job id. It holds one at a time in memory."""
+    def runs(
+        self,
+        since: float = 0,
+        until: float = math.inf,
+        after_job: int = 0,
+        unneeded: Set[str] = frozenset(),
+    ) -> Iterator[Run]:
+        """Those that overlap the period, ordered by job id. It holds one at a time in memory.
+
+        The time goes into fetching each value, so `unneeded` fields share one column of None.
+        """
+        columns = ["NULL" if column in unneeded else column for column in self._run_columns]
+        fetched = list(dict.fromkeys(columns))
         rows = self._database.execute(
-            f"SELECT {self._run_columns} FROM runs INDEXED BY runs_by_job WHERE job > :after"
+            f"SELECT {', '.join(fetched)} FROM runs INDEXED BY runs_by_job WHERE job > :after"
             f" AND last_seen >= :since AND first_seen < :until AND {_OF_CLUSTER} ORDER BY job",
             {"after": after_job, "since": since, "until": until, "cluster": self.cluster},
         )
-        return map(Run._make, rows)
+        whole = map(itemgetter(*map(fetched.index, columns)), rows)
+        return map(partial(tuple.__new__, Run), whole)  # Run._make, without a call into Python
 
     def pool(self, since: float = 0, until: float = math.inf) -> Iterator[PoolSample]:
         """Oldest first. While no daemon swept there are none."""
@@ -123,7 +136,7 @@ class Reader:
     def runs_of(self, job: int, uid: int | None) -> list[Run]:
         """The job's latest runs, oldest first. `uid` None means anybody's."""
         rows = self._database.execute(
-            f"SELECT {self._run_columns} FROM runs WHERE {_OF_JOB}"
+            f"SELECT {', '.join(self._run_columns)} FROM runs WHERE {_OF_JOB}"
             f" ORDER BY confirmed DESC, id DESC LIMIT {MAX_RUNS_OF_JOB}",
             {"job": job, "uid": uid, "cluster": self.cluster},
         )

@@ -84,15 +84,16 @@ class Run(NamedTuple):
 
         It does not if steps were refused: a registration may end after its step has given up.
         """
-        return bool(self.granted) or (self.reserved_at is not None and not self._own_refusal)
+        return bool(self.granted) or (self.reserved_at is not None and not self.own_refusal)
 
     @property
     def refusal(self) -> str | None:
         """Why a run that asked was never granted: the code of its last refusal."""
-        return None if self.granted else self._own_refusal
+        return None if self.granted else self.own_refusal
 
     @property
-    def _own_refusal(self) -> str | None:
+    def own_refusal(self) -> str | None:
+        """The code of its last refused step, even if others were granted."""
         if not self.refusals:
             return None
         if self.last_refusal not in NOT_A_JOB:

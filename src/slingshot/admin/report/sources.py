@@ -1,7 +1,7 @@
 """Finds each daemon's history: in this host's file, or else by asking the daemon."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -36,7 +36,7 @@ class RemoteReader:
         self.problem = reply.get("problem")  # why it is not recording
         self.cluster: str | None = client.document(server, "status")["cluster"]
 
-    def runs(self, since: int, until: int) -> Iterator[Run]:
+    def runs(self, since: int, until: int, unneeded: Set[str] = frozenset()) -> Iterator[Run]:
         # Another release may have more columns or fewer, and may send other clusters' rows.
         runs = (Run(*row[: len(Run._fields)]) for row in self._rows("runs", since, until))
         return (run for run in runs if run.cluster in (self.cluster or run.cluster, ""))

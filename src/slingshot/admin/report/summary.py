@@ -1,72 +1,123 @@
 """Puts a report together, as the document that `report --json` prints."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable
 from itertools import accumulate
-from typing import Any
 
+from slingshot.admin.report.advice import advise, jobs_of
+from slingshot.admin.report.coverage import Document, coverage
 from slingshot.admin.report.sources import Sources
-from slingshot.admin.report.tally import Counts, Tally
+from slingshot.admin.report.tally import FATES, Counts, Tally
 from slingshot.admin.timeline import peaks_over_time
+from slingshot.history.marks import HEARTBEAT_SECONDS
 from slingshot.history.merge import merge_pools, merge_runs
-from slingshot.history.rows import Run, Use
-
-Document = dict[str, Any]
+from slingshot.history.rows import Use
 
 
 def make_report(
     sources: Sources, since: int | None, until: int, by: str | None, progress: Callable[[int], None]
 ) -> Document:
     """Without `since`, the period begins with the history."""
-    readers, tally = sources.readers.values(), Tally(since or 0, until, by)
-    tally.add_all(_counted(merge_runs(*(r.runs(since or 0, until) for r in readers)), progress))
+    readers, tally, now = sources.readers.values(), Tally(since or 0, until, by), time.time()
+    # A daemon that is recording may have last said so just before a short period.
+    marks = [
+        reader.marks(since - 2 * HEARTBEAT_SECONDS if since else 0, until) for reader in readers
+    ]
+    runs = (reader.runs(since or 0, until, unneeded=tally.unneeded) for reader in readers)
+    tally.add_all(merge_runs(*runs), progress)
     samples = list(merge_pools(*(reader.pool(since or 0, until) for reader in readers)))
     # Pruning moves the beginning of a history on from when it was created.
     watched_since = max(min(r.created for r in readers), samples[0].time if samples else 0)
-    known_since = int(min(tally.first_seen, watched_since))
-    begin = since or known_since
-    timeline = peaks_over_time(tally.levels(), begin, until)
-    peak_time, peak = max(tally.levels(), key=lambda level: level[1], default=(0, 0))
+    known_since = min(tally.first_seen, watched_since, *(m.began for some in marks for m in some))
+    begin = since or int(known_since)
+    timeline = peaks_over_time(tally.reserved.levels(), begin, until)
     total = Counts()
     for counts in tally.groups.values():
         total += counts
-    groups = [{"name": name, **_figures(counts)} for name, counts in tally.groups.items() if by]
+    named = tally.groups.items() if by else ()
+    # A group may have only jobs whose every step was skipped.
+    groups = [{"name": name, **_figures(counts)} for name, counts in named if counts != Counts()]
     groups.sort(key=lambda row: (-row["address_hours"], -row["jobs"]["asked"], row["name"] or ""))
-    return {
+    report = {
+        "cluster": sources.cluster,
         "since": begin,
         "until": until,
-        "known_since": max(known_since, begin),
+        "known_since": max(int(known_since), begin),
         "histories": list(sources.readers),
         "problems": sources.problems,
+        **coverage(marks, since or known_since, until, now),
         **_figures(total),
         "pool": {
             "size": samples[-1].size if samples else None,
-            "peak_reserved": peak,
-            "peak_time": int(peak_time) if peak else None,
+            "peak_reserved": tally.reserved.peak,
+            "peak_time": int(tally.reserved.peak_time) if tally.reserved.peak else None,
             "peak_in_use": max((sample.in_use for sample in samples), default=0),
-            "reserved_over_time": [[round(time, 3), level] for time, level in timeline],
+            "reserved_over_time": [[round(moment, 3), level] for moment, level in timeline],
         },
-        "quotas": [_use_of_quota(quota, tally.peaks[quota]) for quota in sorted(tally.peaks)],
+        "quotas": _quotas(tally),
         "by": by,
         "groups": groups,
     }
-
-
-def _counted(runs: Iterable[Run], progress: Callable[[int], None]) -> Iterator[Run]:
-    for number, run in enumerate(runs):
-        if not number % 20_000:
-            progress(number)
-        yield run
+    return report | {"advice": advise(report)}
 
 
 def _figures(counts: Counts) -> Document:
-    granted, refused = counts.uses.total(), counts.refusals.total()
-    jobs = {"asked": granted + refused, "granted": granted, "refused": refused}
+    uses = {str(use): getattr(counts, use) for use in Use}
+    granted, refused, causes = sum(uses.values()), counts.refusals.total(), _causes(counts)
+    served = max(counts.eligible - sum(counts.missed.values()), 0)
     return {
-        "jobs": jobs | {str(use): counts.uses[use] for use in Use},
+        "jobs": {
+            "asked": granted + refused,
+            "granted": granted,
+            "refused": refused,
+            **uses,
+            **{fate: sum(cause[fate] for cause in causes) for fate in FATES.values()},
+            "waited": counts.waited,
+            "at_quota": counts.at_quota,
+        },
         "refusals": dict(counts.refusals.most_common()),
-        "address_hours": round(counts.address_seconds / 3600, 4),
+        "causes": causes,
+        "longest_wait": round(counts.longest_wait, 3),
+        "address_hours": _hours(counts.address_seconds),
+        "node_hours": {
+            "eligible": _hours(counts.eligible),
+            "served": _hours(served),
+            "share": round(served / counts.eligible, 9) if counts.eligible else None,
+            "jobs_left_out": counts.left_out.total(),
+            "refused_jobs_left_out": counts.left_out[True],
+        },
     }
+
+
+def _hours(seconds: float) -> float:
+    return round(seconds / 3600, 4)
+
+
+def _causes(counts: Counts) -> list[Document]:
+    causes = dict.fromkeys([*(cause for cause, _ in counts.fates), *filter(None, counts.missed)])
+    rows = [
+        {
+            "code": cause[0],
+            "limit": cause[1],
+            **{fate: counts.fates[cause, fate] for fate in FATES.values()},
+            "node_hours": _hours(counts.missed.get(cause, 0)),
+        }
+        for cause in causes
+    ]
+    return sorted(rows, key=lambda row: (jobs_of(row), row["node_hours"]), reverse=True)
+
+
+def _quotas(tally: Tally) -> list[Document]:
+    peaks: dict[int, Counter[int]] = defaultdict(Counter)
+    rules: dict[int, set[str | None]] = defaultdict(set)
+    for (quota, rule, peak), jobs in tally.peaks.items():
+        peaks[quota][peak] += jobs
+        rules[quota].add(rule)
+    return [
+        _use_of_quota(quota, peaks[quota]) | {"rules": sorted(rules[quota], key=str)}
+        for quota in sorted(peaks)
+    ]
 
 
 def _use_of_quota(quota: int, jobs_by_peak: Counter[int]) -> Document:

@@ -1,46 +1,78 @@
-"""Counts jobs, their outcomes and their addresses, one job at a time."""
+"""Counts jobs, their outcomes, node-hours and addresses, one job at a time."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, fields
 from functools import cache
+from operator import attrgetter
 
+from slingshot.admin.report.reservations import Reservations
+from slingshot.errors import Code
 from slingshot.history.rows import Run, Use
 from slingshot.text import user_name
 
 GROUPINGS = "user", "account", "partition", "qos", "rule"
-_QUOTA_BITS = 32
+# What became of a job that lacked collectives, by `Run.has_failed`.
+FATES = {True: "failed", False: "ran_without", None: "fate_unknown"}
+# Fields of a Run that neither counting nor merging looks at, unless they are grouped by.
+_UNNEEDED = {"user", "account", "partition", "qos", "deleted_reason", "deleted_user", "followed"}
+_LEAST_WAIT_SECONDS = 1  # any `require` step spends a moment on its first request
+_MOST_WAIT_SECONDS = 3600  # that add to node-hours, since a wait is only the client's word
+
+Cause = tuple[str, str | None]  # a Code and, for POOL_FULL, the Limit if that is known
 
 
 @dataclass(slots=True)
 class Counts:
-    uses: Counter[Use] = field(default_factory=Counter)  # of the jobs that were granted
+    # The jobs that were granted, by their Use.
+    used: int = 0
+    unused: int = 0
+    too_short: int = 0
     refusals: Counter[str] = field(default_factory=Counter)  # of those that never were, by code
+    fates: Counter[tuple[Cause, str]] = field(default_factory=Counter)
     address_seconds: float = 0
+    eligible: float = 0  # node-seconds
+    # Those of them without collectives. The cause is None if no step was refused.
+    missed: dict[Cause | None, float] = field(default_factory=lambda: defaultdict(float))
+    # Jobs whose node-hours are unknown, by whether they were refused.
+    left_out: Counter[bool] = field(default_factory=Counter)
+    waited: int = 0
+    longest_wait: float = 0
+    at_quota: int = 0
 
     def __iadd__(self, other: "Counts") -> "Counts":
-        self.uses += other.uses
-        self.refusals += other.refusals
-        self.address_seconds += other.address_seconds
+        for name in (one.name for one in fields(self)):
+            ours, theirs = getattr(self, name), getattr(other, name)
+            if isinstance(ours, dict):
+                for key, amount in theirs.items():
+                    ours[key] += amount
+            else:
+                setattr(self, name, max(ours, theirs) if name == "longest_wait" else ours + theirs)
         return self
 
 
 class Tally:
-    """A job counts in the period in which it first asked. Its addresses count while it had them."""
+    """A job counts in the period in which it first asked. Its hours count in whichever they fall.
+
+    This runs for each of millions of jobs, so it compares where `min` and `max` would read better.
+    """
 
     def __init__(self, since: int, until: int, by: str | None) -> None:
-        self._since, self._until, self._by = since, until, by
+        self._since, self._until, self._group = since, until, _grouping(by)
+        self.unneeded = _UNNEEDED - {by}
         self.groups: dict[str | None, Counts] = defaultdict(Counts)  # None where it is unknown
-        self.peaks: dict[int, Counter[int]] = defaultdict(Counter)  # jobs by quota and peak use
+        # Jobs by quota, rule and peak use.
+        self.peaks: dict[tuple[int, str | None, int], int] = defaultdict(int)
         self.first_seen, self.last_seen = float(until), float(since)
-        self._changes: list[int] = []
-        self._still_held: list[Run] = []
-        self._user_name = cache(user_name)
+        self.reserved = Reservations(since, until)
+        self._still_held: list[tuple[Run, Counts]] = []
 
-    def add_all(self, runs: Iterable[Run]) -> None:
+    def add_all(self, runs: Iterable[Run], progress: Callable[[int], None]) -> None:
         """They come by job id, and a job's runs oldest first."""
         job: list[Run] = []
-        for run in runs:
+        for number, run in enumerate(runs):
+            if not number % 20_000:
+                progress(number)
             if not run.confirmed and not run.asked:
                 continue  # anybody can send a request about any job id
             # Slurm gives an id out again, but then the count of requeues starts again too.
@@ -50,57 +82,91 @@ class Tally:
             job.append(run)
         if job:
             self._add_job(job)
-        for run in self._still_held:
-            self._add_reservation(run, self.last_seen)
-
-    def levels(self) -> Iterator[tuple[float, int]]:
-        """The time, and the addresses reserved, after each change."""
-        self._changes.sort()
-        level = 0
-        for change in self._changes:
-            moment, quota = divmod(change, 1 << _QUOTA_BITS)
-            level += quota if moment & 1 else -quota
-            yield (moment >> 1) / 1000, level
+        for run, counts in self._still_held:
+            if run.reserved_at and run.quota:
+                counts.address_seconds += self.reserved.add(
+                    run.reserved_at, self.last_seen, run.quota
+                )
 
     def _add_job(self, runs: list[Run]) -> None:
         """A requeued job counts once, by the run that got furthest."""
+        if (began := runs[0].first_seen) < self.first_seen:
+            self.first_seen = began
+        is_measured, wait, failed = True, 0.0, None
         for run in runs:
             if run.last_seen > self.last_seen:
                 self.last_seen = run.last_seen
+            use, counts = run.use, self.groups[self._group(run)]
             if run.held:
-                self._still_held.append(run)
-            elif run.reserved_until:
-                self._add_reservation(run, run.reserved_until)
-        if runs[0].first_seen < self.first_seen:
-            self.first_seen = runs[0].first_seen
-        if runs[0].first_seen < self._since:
+                self._still_held.append((run, counts))
+            elif (end := run.reserved_until) and (start := run.reserved_at) and run.quota:
+                counts.address_seconds += self.reserved.add(start, end, run.quota)
+            if (use or run.refusal) and not self._add_node_hours(run, use, counts):
+                is_measured = False
+            if run.longest_wait > wait:
+                wait = run.longest_wait
+            if run.failure and run.has_failed:
+                failed = run
+        if len(runs) > 1:
+            run = max(reversed(runs), key=_progress)
+            use, counts = run.use, self.groups[self._group(run)]
+        if not is_measured:
+            counts.left_out[any(one.refusal for one in runs)] += 1
+        if began < self._since:
             return
-        best = runs[0] if len(runs) == 1 else max(reversed(runs), key=_progress)
-        if use := best.use:
-            self.groups[self._group(best)].uses[use] += 1
-            if use is not Use.TOO_SHORT and best.quota:
-                self.peaks[best.quota][best.peak_in_use] += 1
-        elif refusal := best.refusal:
-            self.groups[self._group(best)].refusals[refusal] += 1
+        quota, peak = run.quota, run.peak_in_use
+        if peak:
+            counts.used += 1
+        elif use is Use.UNUSED:
+            counts.unused += 1
+        elif use:
+            counts.too_short += 1
+        elif refusal := run.refusal:
+            counts.refusals[refusal] += 1
+        if quota and (peak or use is Use.UNUSED):
+            self.peaks[quota, run.rule, peak] += 1
+            if peak >= quota:
+                counts.at_quota += 1
+        if (failed or not use) and (cause := _cause(failed or run)):
+            counts.fates[cause, FATES[(failed or run).has_failed]] += 1
+        if wait >= _LEAST_WAIT_SECONDS:
+            counts.waited += 1
+            counts.longest_wait = max(counts.longest_wait, wait)
 
-    def _group(self, run: Run) -> str | None:
-        if self._by == "user" and not run.user and run.uid is not None:
-            return self._user_name(run.uid)
-        name: str | None = self._by and getattr(run, self._by)
-        return name
+    def _add_node_hours(self, run: Run, use: Use | None, counts: Counts) -> bool:
+        """Of a run that asked. Returns False if its size or its end is unknown."""
+        nodes, end = run.nodes, run.ran_until or (run.reserved_until if use else None)
+        if not (nodes and end):
+            return False
+        cause = _cause(run) if run.refusals else None
+        served_from = (run.reserved_at or run.first_seen) if use else end
+        # Without a refusal, what came before the record were steps too small to ask.
+        start = run.first_seen if cause else served_from
+        if run.longest_wait >= _LEAST_WAIT_SECONDS:
+            start -= min(
+                run.longest_wait, _MOST_WAIT_SECONDS
+            )  # a step is recorded when its wait ends
+        start = start if start > self._since else self._since
+        end = end if end < self._until else self._until
+        if start < end:
+            counts.eligible += nodes * (end - start)
+            served_until = end if run.held else run.deleted_at or end
+            if served_from > start or served_until < end:
+                served = max(min(served_until, end) - max(served_from, start), 0)
+                counts.missed[cause] += nodes * (end - start - served)
+        return True
 
-    def _add_reservation(self, run: Run, end: float) -> None:
-        if not (run.reserved_at and run.quota):
-            return
-        start, end = max(run.reserved_at, self._since), min(end, self._until)
-        if start <= end and start < self._until:
-            self.groups[self._group(run)].address_seconds += run.quota * (end - start)
-            # One integer takes a third of a tuple's memory. The lowest bit of the moment puts an
-            # end before a start of the same millisecond.
-            began = int(start * 1000)
-            ended = max(int(end * 1000), began + 1)
-            self._changes.append((began << 1 | 1) << _QUOTA_BITS | run.quota)
-            self._changes.append(ended << 1 << _QUOTA_BITS | run.quota)
+
+def _grouping(by: str | None) -> Callable[[Run], str | None]:
+    if by == "user":
+        name_of = cache(user_name)
+        return lambda run: run.user or (None if run.uid is None else name_of(run.uid))
+    return attrgetter(by) if by else lambda _: None
+
+
+def _cause(run: Run) -> Cause | None:
+    code = run.own_refusal
+    return (code, run.last_limit if code == Code.POOL_FULL else None) if code else None
 
 
 def _progress(run: Run) -> tuple[int, bool, bool, bool]:
