@@ -41,7 +41,7 @@ class Limit(StrEnum):
 
 # Each completes "the job was refused because".
 CAUSES: dict[str, str] = {
-    Code.POOL_FULL: "the pool was full",
+    Code.POOL_FULL: "there was no room, under an unknown limit",
     Code.LICENSED_ONLY: "the free addresses were kept for licensed jobs",
     Code.IMPOSSIBLE: "the quota was larger than the pool",
     Code.NO_QUOTA: "the site's rules give such a job no addresses",

@@ -217,6 +217,7 @@ def test_share_that_leaves_a_refusal_out_is_never_shown_as_all(report, tmp_path)
     events = *ran(USED, 0, HOUR), (9, REFUSED.refused(code="slurm_error", confirmed=False))
     output = words(report(histories=[events]))
     assert "leaves out 1 job of unknown size or end, so it is too high" in output
+    assert "(slurm_error) 0 1 0+ " in output
     report("--html", tmp_path / "page.html")
     assert "<dd>&lt;100.0%</dd>" in (tmp_path / "page.html").read_text()
 

@@ -25,6 +25,7 @@ body { max-width: 60rem; margin: 1rem auto; padding: 0 1rem; color: #1c2733; bac
 h1 { margin: 0; font-size: 1.5rem; line-height: 1.25; }
 h2 { margin: 1.1rem 0 .2rem; font-size: 1.1rem; break-after: avoid; }
 p { margin: .35rem 0; }
+p:has(+ table) { break-after: avoid; }
 header p, footer, dt { color: #52606d; }
 aside, pre, dl div { padding: .45rem .8rem; background: #f1f5f9; break-inside: avoid; }
 aside { margin: .6rem 0; background: #fff4d6; border-left: .3rem solid #8a5200; }

@@ -9,7 +9,7 @@ from slingshot.admin.report.coverage import Document
 from slingshot.admin.report.tally import FATES
 from slingshot.cli.period import shown
 from slingshot.cli.sections import Band, Listing, Page, Part, Section, TimeChart, percent
-from slingshot.errors import CAUSES, Code, Limit
+from slingshot.errors import CAUSES, Limit
 from slingshot.history.rows import POOL_SAMPLE_SECONDS
 from slingshot.text import counted, duration, printable
 
@@ -191,11 +191,12 @@ def _causes(report: Document, causes: list[Document]) -> Listing:
     fates = {"failed": "Failed", "ran_without": "Ran without"}
     if report["jobs"]["fate_unknown"]:
         fates["fate_unknown"] = "Unknown"
+    or_more = "+" if report["node_hours"]["refused_jobs_left_out"] else ""
     rows = [
         [
             row.get("words") or _why(row),
             *(f"{row[key]:,}" for key in fates),
-            _hours(row["node_hours"]),
+            _hours(row["node_hours"]) + or_more,
         ]
         for row in causes
     ]
@@ -203,11 +204,8 @@ def _causes(report: Document, causes: list[Document]) -> Listing:
 
 
 def _why(cause: Document) -> str:
-    if (code := cause["code"]) == Code.POOL_FULL:
-        words = _LIMITS.get(cause["limit"], "there was no room, under an unknown limit")
-    else:
-        words = CAUSES.get(code, "another cause")
-    return f"{_capital(words)} ({printable(code, 40)})"
+    words = _LIMITS.get(cause["limit"]) or CAUSES.get(cause["code"], "another cause")
+    return f"{_capital(words)} ({printable(cause['code'], 40)})"
 
 
 def _spans(report: Document) -> Iterator[tuple[Band, str | None]]:

@@ -89,8 +89,8 @@ def _remedies(cause: Document, report: Document) -> Iterator[Change]:
         yield _smaller_demand(report)
     elif limit == Limit.POOL:
         reason = (
-            f"The fabric had no room, though this cluster held at most {pool['peak_reserved']:,} "
-            "addresses. Others held the rest, or the pool is smaller than pool_size says."
+            "The fabric had no room, though this cluster's recorded peak is "
+            f"{pool['peak_reserved']:,}. Others held the rest, or pool_size is too high."
         )
         yield Change("pool_share", "check pool_size, and give each cluster a pool_share", reason)
     else:
