@@ -11,7 +11,7 @@ from slingshot.admin.plan.outlook import make_plan
 from slingshot.cli import plan_view
 from slingshot.cli.sections import Lines, print_page
 from slingshot.config import parse_config
-from slingshot.slurm.sacct import PastJob, PastJobs
+from slingshot.slurm.past_jobs import PastJob, PastJobs
 
 T = 1772359200
 LARGE = [128] * 4 + [256, 1024]
