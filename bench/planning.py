@@ -56,7 +56,8 @@ def report(rig):
 
         def arm():
             page = file.with_suffix(".html")
-            timed = rig.admin("report", "--history", file, "--by=user", "--json", "--html", page)
+            year = "--history", file, "--until=2026-01-01T00:00Z"  # what follows was not recorded
+            timed = rig.admin("report", *year, "--by=user", "--json", "--html", page)
             expect("jobs counted", json.loads(timed.stdout)["jobs"]["asked"], count)
             return timed
 
@@ -90,7 +91,7 @@ def _marks(since):
 
 def _runs(count, first_job, since):
     chance = random.Random(0)
-    for number, job in enumerate(range(first_job, first_job + count), 1):
+    for number, job in enumerate(range(first_job, first_job + count)):
         start, user = since + number * _YEAR / count, chance.randrange(2000)
         end, quota = start + chance.randint(20, 8000), chance.choice((7, 15, 15, 31))
         names = f"user{user}", f"account{user % 200}", "main", "normal"
