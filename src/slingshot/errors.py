@@ -67,6 +67,11 @@ PASSING = frozenset(
     {Code.POOL_FULL, Code.PAUSED, Code.FM_ERROR, Code.SLURM_ERROR}
     | {Code.TOO_SLOW, Code.BUSY, Code.QUEUED}
 )
+# Another daemon in the client's list could do better with these.
+ELSEWHERE = frozenset(
+    {Code.BUSY, Code.WRONG_CLUSTER, Code.NAMESAKE, Code.INTERNAL, Code.PAUSED}
+    | {Code.FM_ERROR, Code.SLURM_ERROR, Code.TOO_SLOW}
+)
 
 
 class FmFault(StrEnum):

@@ -160,6 +160,8 @@ def test_without_history_size_and_state_explain(site, explain):
     held = site.submit("true", "-N4", "--hold", user=USER)
     account = explain(held, "--json")
     assert (codes(account), account["record"]) == (["pending"], None)
+    site.run("scancel", held)
+    assert lead(explain(held, "--json"))[0] == "never_started"
     waiting = site.submit("true", "-N4", "--hold", "--array=1-5", user=USER)
     assert codes(explain(f"{waiting}_2", "--json")) == ["pending"]
 
@@ -269,7 +271,7 @@ class TestWithAccounting:
         site.cluster.plug(min_nodes=2)
         site.start_daemon()
         # It imitates the row of a large step, in the text of a small one.
-        forged = "'x\n1|1|1|1.5|1.5||64|srun\n'"
+        forged = "'x\n1|1|1|1.5|1.5||64|n1|srun\n'"
         scripts = {
             "no_step": ["true", "-N2"],
             "too_small": ["srun true", "-N1"],
@@ -283,6 +285,9 @@ class TestWithAccounting:
         mixed = site.submit("srun --hwcoll=off --het-group=0,1 true", "-N1", ":", "-N1", user=USER)
         array = site.submit("srun true", "-N2", "--array=3-4", user=USER)
         jobs |= {mixed: "opted_out", mixed + 1: "opted_out", f"{array}_3": "granted"}
+
+        site.run("scancel", held := site.submit("srun true", "-N2", "--hold", user=USER))
+        jobs[held] = "never_started"
 
         running = site.allocate(user=USER)
         stored = {"Partition": "main"}

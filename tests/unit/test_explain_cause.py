@@ -82,6 +82,27 @@ def test_a_refusal_counts_though_its_step_is_no_longer_kept_but_not_if_it_was_ma
     assert explained(view(), first, second).cause.code == "granted"
 
 
+@pytest.mark.parametrize(("code", "failed"), [("fm_error", None), ("no_quota", True)])
+def test_a_step_that_was_passed_on_may_have_been_served_by_a_daemon_that_is_down(code, failed):
+    down = Answer(Address("host", 2), {}, "no answer")
+    account = explained(view(), answer((code, "require")), down)
+    assert (account.cause.code, account.cause.failed) == (code, failed)
+    assert ("may have served it" in account.cause.text) == (failed is None)
+    assert account.summary.endswith("from the daemons that answered.")
+
+
+def test_a_grant_is_not_the_whole_story_after_a_gap_or_a_forced_release():
+    whole = explained(view(), answer(("granted", "auto"), run={})).cause
+    assert whole.advice == "Nothing needs to change."
+    marks = [(0, START + 20, "recording"), (START + 40, NOW, "recording")]
+    gap = explained(view(), answer(("granted", "auto"), run={}, marks=marks)).cause
+    assert "may lack other steps" in gap.text
+    deletion = {"deleted_at": START + 50, "deleted_by": "release", "deleted_code": "live"}
+    forced = explained(view(), answer(("granted", "auto"), run=deletion)).cause
+    assert "`release --force`" in forced.text
+    assert whole.advice not in (gap.advice, forced.advice)
+
+
 def test_an_earlier_runs_grant_is_not_the_cause_of_a_requeued_job():
     again = view(restarts=1, submitted=START + 100, started=START + 100)
     account = explained(again, answer(("granted", "auto"), run={}))
@@ -102,7 +123,9 @@ def test_an_earlier_runs_grant_is_not_the_cause_of_a_requeued_job():
         ({"largest_steps": {"": 4}}, "off", "default_off"),
         ({"mode": "auto", "largest_steps": {"": 1}}, "off", "steps_too_small"),
         ({"licences": 1, "shows_ended_steps": True}, "off", "no_step"),
-        ({"trial": "on trial"}, "auto", "stock_plugin"),
+        ({"trial": "on trial", "stock_threshold": 4}, "auto", "stock_plugin"),
+        ({"trial": "on trial", "stock_threshold": 5}, "auto", "default_off"),
+        ({"never_started": True, "shows_ended_steps": True}, "auto", "never_started"),
         ({}, "auto", "unknown"),
     ],
 )
@@ -241,7 +264,7 @@ def test_sacct_may_be_missing_broken_or_hung(forgotten, script, monkeypatch):
 
 
 def test_a_sluid_of_an_earlier_run_leads_to_its_job(forgotten):
-    row = f'echo "$T$M|$T$M|$T$M|9|7_3|{os.geteuid()}|2|sbatch"'
+    row = f'echo "$T$M|$T$M|$T$M|9|7_3|{os.geteuid()}|2|n[1-2]|sbatch"'
     script = f'case "$*" in *=s0*--duplicates) T=100;; *) T=200;; esac; {row}'
     seen = forgotten(WrittenJob.parse_sluid("s0123456789abc"), script)
     assert (seen.job, seen.element, seen.started, seen.has_run_again) == (9, "7_3", 200, True)

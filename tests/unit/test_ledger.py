@@ -112,11 +112,9 @@ def test_two_clusters_that_share_a_folder_each_keep_their_own(folder, caplog):
     assert (contents(opened(folder)), caplog.text) == (WHOLE, "")
 
 
-@pytest.mark.parametrize(("name", "left"), [("ledger.json", WHOLE), ("ledger-old.json", EMPTY)])
-def test_a_file_without_a_cluster_in_its_name_is_kept_up_but_a_backup_is_not(folder, name, left):
-    (folder / LEDGER).rename(folder / name)
-    assert opened(folder, HOME._replace(name="test")).save()
-    assert contents(opened(folder)) == left
+def test_a_backup_beside_it_is_not_taken_for_it(folder):
+    (folder / LEDGER).rename(folder / "ledger-old.json")
+    assert contents(opened(folder)) == EMPTY
 
 
 def test_an_answer_older_than_an_entry_does_not_remove_it(folder):

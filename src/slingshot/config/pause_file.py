@@ -29,7 +29,7 @@ class StoredPause(NamedTuple):
         """The daemon's address stands in for a name that Slurm has yet to give."""
         if cluster and self.cluster:
             return cluster == self.cluster
-        return self.listen in ("", str(config.listen))
+        return self.listen in ("", _address(config))
 
 
 def read_pauses(config: Config) -> list[StoredPause]:
@@ -56,7 +56,7 @@ def store_pause(config: Config, cluster: str, pause: StoredPause | None) -> None
         fcntl.flock(folder, fcntl.LOCK_EX)
         kept = [one._asdict() for one in read_pauses(config) if not one.is_for(config, cluster)]
         if pause:
-            kept.insert(0, pause._replace(cluster=cluster, listen=str(config.listen))._asdict())
+            kept.insert(0, pause._replace(cluster=cluster, listen=_address(config))._asdict())
         if kept:
             replace_file(file, json.dumps(kept[0] | {"others": kept[1:]}))
         else:
@@ -64,6 +64,10 @@ def store_pause(config: Config, cluster: str, pause: StoredPause | None) -> None
             sync_folder(file.parent)
     finally:
         os.close(folder)
+
+
+def _address(config: Config) -> str:
+    return f"{config.listen} on {os.uname().nodename}"
 
 
 def _parse(stored: dict[str, object]) -> StoredPause:

@@ -44,7 +44,6 @@ class Entry(NamedTuple):
 
 
 class _Stored(NamedTuple):
-    file: Path | None
     home: Cluster
     entries: dict[RecordName, Entry]
     strangers: dict[RecordName, int]
@@ -76,12 +75,11 @@ class Ledger:
         with self._lock:
             if name == self._home.name:
                 return
-            file = self._folder and self._folder / FILE_NAME.format(name)
+            self._file = file = self._folder and self._folder / FILE_NAME.format(name)
             if name not in self._stored and file in self._files:
                 log.warning("cannot read %s; going on without it", file)
-            stored = self._stored.get(name) or _Stored(file, Cluster(name, frozenset()), {}, {})
-            self._file, self._home, self.entries, self.strangers = stored[:4]
-            self.is_established, self.highest_id = stored[4:]
+            stored = self._stored.get(name) or _Stored(Cluster(name, frozenset()), {}, {})
+            self._home, self.entries, self.strangers, self.is_established, self.highest_id = stored
             self._stored, self._files = {}, []
 
     def serve(self, cluster: Cluster) -> None:
@@ -181,8 +179,7 @@ class Ledger:
 
     def _load(self, file: Path, document: Any) -> None:
         cluster, entries = document["cluster"], {}
-        is_named = file.name in (FILE_NAME.format(cluster), "ledger.json")
-        if document["version"] != VERSION or not is_named or cluster in self._stored:
+        if document["version"] != VERSION or file.name != FILE_NAME.format(cluster):
             return
         controllers = {host: str(address) for host, address in document["controllers"].items()}
         home = Cluster(cluster, frozenset(), False, document["source"], controllers)
@@ -192,13 +189,13 @@ class Ledger:
         names = (RecordName.parse(text, cluster) for text in document["strangers"])
         strangers = dict.fromkeys(filter(None, names), 0)
         state = document["established"] is True, int(document["highest_id"])
-        self._stored[cluster] = _Stored(file, home, entries, strangers, *state)
+        self._stored[cluster] = _Stored(home, entries, strangers, *state)
         self.entries |= entries
 
 
 def _ledgers_in(folder: Path | None) -> list[Path]:
     with suppress(OSError):
-        return sorted(folder.glob("ledger*.json")) if folder else []
+        return sorted(folder.glob(FILE_NAME.format("*"))) if folder else []
     return []
 
 

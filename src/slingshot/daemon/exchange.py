@@ -11,6 +11,7 @@ from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 from slingshot.errors import (
+    ELSEWHERE,
     PASSING,
     AuthError,
     Code,
@@ -31,9 +32,6 @@ MAX_ANSWER_SECONDS = 600
 _DEFAULT_WAIT_MS = 3000
 # Our reason is more use to the user than the client's own time-out would be.
 _REPLY_MARGIN_SECONDS = 0.1
-# Another daemon in the client's list could do better with these.
-_ELSEWHERE = {Code.BUSY, Code.WRONG_CLUSTER, Code.NAMESAKE, Code.INTERNAL, Code.PAUSED}
-_ELSEWHERE |= {Code.FM_ERROR, Code.SLURM_ERROR, Code.TOO_SLOW}
 _SEND_SECONDS = 5
 _HANG_UP_SECONDS = 1  # between looks at a held connection
 _LAST_DATA_RECEIVED = struct.Struct("52xI")  # tcpi_last_data_recv in Linux's tcp_info, in ms
@@ -61,7 +59,7 @@ def refusal(status: str, code: str, reason: str) -> Message:
 
 def refusal_for(error: SlingshotError) -> Message:
     code = code_of(error)
-    reply = refusal("unavailable" if code in _ELSEWHERE else "refused", code, str(error))
+    reply = refusal("unavailable" if code in ELSEWHERE else "refused", code, str(error))
     return reply | {"final": "1"} if code in PASSING and not is_passing(error) else reply
 
 

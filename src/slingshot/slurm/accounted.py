@@ -11,10 +11,10 @@ from slingshot.slurm.run import glance
 PATIENCE_SECONDS = 2
 # A row begins with a marked time, and only its last field is a user's text. Without a
 # width, sacct cuts the mark short.
-_FIELDS = "Submit%40,Start%40,End%40,JobIDRaw,JobID,UID,NNodes,SubmitLine"
+_FIELDS = "Submit%40,Start%40,End%40,JobIDRaw,JobID,UID,NNodes,NodeList,SubmitLine"
 _ROW = re.compile(
     r"([0-9]+)\|([^|]*)\|([^|]*)\|([0-9]+)(?:\.([0-9]+))?(?:\+[0-9]+)?\|([0-9]+)([^|]*)"
-    rf"\|([0-9]*)\|({NODE_COUNT})\|(.*)",
+    rf"\|([0-9]*)\|({NODE_COUNT})\|([^|]*)\|(.*)",
     re.DOTALL,
 )
 
@@ -41,7 +41,8 @@ def accounted(job: str, *options: str) -> Iterator[Entry]:
     text = glance(*argv, *options, seconds=PATIENCE_SECONDS, SLURM_TIME_FORMAT=f"%s{mark}")
     for printed in re.split(f"\n(?=[0-9]+{mark})", text):
         if row := _ROW.fullmatch(printed.replace(mark, "")):
-            submitted, started, ended, raw, step, first, rest, uid, nodes, command = row.groups()
+            submitted, started, ended, raw, step, first, rest, uid, *more = row.groups()
+            nodes, node_list, command = more
             yield Entry(
                 int(first if rest.startswith("+") else raw),
                 int(raw),
@@ -50,7 +51,8 @@ def accounted(job: str, *options: str) -> Iterator[Entry]:
                 _number(uid),
                 node_count(nodes),
                 int(submitted),
-                _number(started),
+                # A job that is cancelled in the queue may have its end as its start.
+                None if node_list == "None assigned" else _number(started),
                 _number(ended),
                 command,
             )

@@ -31,6 +31,7 @@ class SlurmView:
     listed: Job = field(default_factory=Job)  # by slurmctld
     error: str | None = None
     trial: str | None = None  # which jobs are served, while Slurm's own plugin has fm_url
+    stock_threshold: int = 0  # from this size on, that plugin serves them
     sees_all: bool = False
     element: str | None = None
     owner: int | None = None
@@ -38,6 +39,7 @@ class SlurmView:
     submitted: int = 0
     started: float | None = None
     ended: float | None = None
+    never_started: bool = False  # it ended while it was pending
     has_run_again: bool = False  # since the run that a SLUID names
     reason: str = ""  # why it is pending
     needs_other_licences: bool = False
@@ -75,6 +77,7 @@ def look_up(slurm: Slurm, written: WrittenJob) -> SlurmView:
         view.cluster, view.sees_all = cluster.name, os.geteuid() in cluster.admin_uids
         if cluster.stock_plugin_active:
             view.trial = describe_trial(cluster.stock_threshold)
+            view.stock_threshold = cluster.stock_threshold
         if located := _locate(written):
             view.job, view.element, started = located
             view.listed = slurm.whole_job(view.job)
@@ -92,6 +95,9 @@ def look_up(slurm: Slurm, written: WrittenJob) -> SlurmView:
         if view.is_pending:
             _add_reason(view)
         elif not view.is_anothers:
+            # slurmctld gives a job that is cancelled in the queue its end as its start.
+            if view.ended and view.started in (None, view.ended):
+                view.never_started = _has_had_no_nodes(view.job)
             _add_launches(view, written, slurm.known_settings)
     return view
 
@@ -103,6 +109,11 @@ def _locate(written: WrittenJob) -> Located | None:
         if not written.raw_id:
             raise
         return Located(written.raw_id, None, None)
+
+
+def _has_had_no_nodes(job: int) -> bool:
+    rows = squeue_rows(*SQUEUE_JOBS, *job_selection([job]), plain=["JobID"], text=["NodeList"])
+    return any(row and unsigned(row["JobID"]) == job and not row["NodeList"] for _, row, _ in rows)
 
 
 def _add_reason(view: SlurmView) -> None:
@@ -128,6 +139,7 @@ def _add_launches(view: SlurmView, written: WrittenJob, settings: Mapping[str, s
             view.submitted, view.started = jobs[0].submitted, jobs[0].started
             view.nodes = sum({job.part: job.nodes for job in reversed(jobs)}.values())
             view.ended = jobs[-1].ended
+            view.never_started = bool(view.ended and not view.started)
 
     sizes, modes = Counter[int](), {}
     for entry in entries:

@@ -165,10 +165,11 @@ def _summary(steps: list[Step], waiting: int, answers: list[Answer]) -> str:
     if waiting:
         return f"It has {counted(waiting, 'step')} waiting for hardware collectives."
     granted = sum(step.granted for step in steps)
+    source = " from the daemons that answered" if any(one.error for one in answers) else ""
     if len(steps) > 1:
-        return f"{granted} of its {len(steps)} recent steps got hardware collectives."
+        return f"{granted} of its {len(steps)} recent steps got hardware collectives{source}."
     if steps:
-        return f"Its one recent step got {'' if granted else 'no '}hardware collectives."
+        return f"Its one recent step got {'' if granted else 'no '}hardware collectives{source}."
     if all(answer.error for answer in answers):
         return "No daemon could be asked about its steps."
     return "None of its steps is in the daemon's history."

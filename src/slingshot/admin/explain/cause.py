@@ -5,8 +5,10 @@ from enum import StrEnum, auto
 from typing import NamedTuple
 
 from slingshot.admin.explain.evidence import Step
-from slingshot.errors import CAUSES, Code, Limit
-from slingshot.history.rows import NOT_A_JOB, Run
+from slingshot.core.deletion import Why
+from slingshot.errors import CAUSES, ELSEWHERE, Code, Limit
+from slingshot.events import Deleter
+from slingshot.history.rows import NOT_A_JOB, Failure, Run
 from slingshot.model import LICENCE, Mode
 from slingshot.protocol.health import WaitingStep, awaited
 from slingshot.protocol.wire import ReplyStatus
@@ -24,6 +26,7 @@ class Kind(StrEnum):
     WAITING = auto()
     PENDING_LICENCE = auto()
     PENDING = auto()
+    NEVER_STARTED = auto()
     OPTED_OUT = auto()
     DEFAULT_OFF = auto()
     TOO_SMALL = auto()
@@ -146,7 +149,13 @@ def _answered(case: Case) -> Cause | None:
         cause.code = Kind.WAITED
         cause.text = f"It got hardware collectives, after a step waited {duration(max(wait, 1))}."
         cause.advice = "--hwcoll-wait limits the wait. With --hwcoll=auto a step runs without."
-    if run and run.reached_quota:
+    if cause.code != Kind.UNKNOWN and not case.is_complete:
+        cause.text += " The history may lack other steps of it."
+        cause.advice = f"{_OUTPUT}: a step that got none says why."
+    if run and run.deleted_by == Deleter.RELEASE and run.deleted_code == Why.LIVE:
+        cause.text += " An administrator took them from its running steps, with `release --force`."
+        cause.advice = "A step that starts afterwards gets new ones. Ask your administrator why."
+    elif run and run.reached_quota:
         cause.text += f" It reached its quota of {run.quota}, so it may have needed more."
         cause.advice = more_addresses(run, case.cap)
     return cause
@@ -171,6 +180,9 @@ def _refusal(case: Case) -> Cause | None:
     doubt = ""
     if final:
         code = failures[-1] if failures else final[-1][1]
+        is_certain = case.is_complete or (run and run.failure == Failure.CERTAIN)
+        if case.daemons > 1 and code in ELSEWHERE and not is_certain:
+            failed, doubt = None, " Another daemon may have served it."
     elif run and run.last_refusal and sum(run.refusal_counts.values()) > len(refusals):
         # The history keeps only the latest steps, and counts the others.
         code, failed = run.last_refusal, run.has_failed if run.failure is not None else None
@@ -194,6 +206,10 @@ def _never_served(case: Case) -> Cause:
     view, run, threshold = case.view, case.run, case.threshold
     if not (view.owner is not None or run or case.steps):
         return _not_found(case)
+    if view.never_started:
+        text = "It ended while it was pending, so no step could ask for collectives."
+        advice = "Submit it again. While it is pending, this command says what it waits for."
+        return Cause(Kind.NEVER_STARTED, text, advice)
     if run.quota == 0 if run else case.is_denied:
         why = CAUSES[Code.NO_QUOTA]
         return Cause(Code.NO_QUOTA, f"It gets no collectives: {why}.", _ADVICE[Code.NO_QUOTA])
@@ -215,12 +231,12 @@ def _never_served(case: Case) -> Cause:
         )
     modes = {view.mode, *view.script_modes, *largest}
     has_asked = skipped or view.listed.licensed or modes & {Mode.AUTO, Mode.REQUIRE}
-    if view.trial and not skipped:
+    if 0 < view.stock_threshold <= view.nodes and not skipped:
         text = "Slurm's own plugin is in charge of large jobs here, and leaves no history."
         return Cause(
             Code.STOCK_PLUGIN, text, "Look for FI_CXI_COLL_JOB_ID in a task's environment."
         )
-    if case.default is Mode.OFF and not has_asked:
+    if (case.default is Mode.OFF or view.trial) and not has_asked:
         text = "Collectives are off here unless a job asks, and nothing shows that it did."
         return Cause(Kind.DEFAULT_OFF, text, _ASK)
     if largest and not large:

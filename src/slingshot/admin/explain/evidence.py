@@ -52,11 +52,9 @@ def widest_view(own: SlurmView, written: WrittenJob, client: Client | None) -> S
     elif any(word["sees_all"] is None for word in words) and (own.is_anothers or not own.job):
         raise TryAgain("the daemon could not tell in time whether you are an operator")
     elif own.is_anothers:
-        raise Refused(
-            Code.NOT_OWNER,
-            f"job {written} is another user's",
-            remedy="you may ask only about your own jobs",
-        )
+        doubt = "" if words else ", as no daemon has said whether you are an operator"
+        remedy = f"you may ask only about your own jobs{doubt}"
+        raise Refused(Code.NOT_OWNER, f"job {written} is another user's", remedy=remedy)
     if view.job:
         return view
     if view.error:
