@@ -11,7 +11,7 @@ from slingshot.errors import Limit
 from slingshot.events import Action
 from slingshot.history.file import HistoryFile
 from slingshot.history.marks import Mark, Period
-from slingshot.history.rows import RUN_COLUMNS, Failure, Run
+from slingshot.history.rows import Failure, Run
 from slingshot.history.schema import insert_mark
 
 _NEW_YEAR = 1_735_689_600
@@ -71,7 +71,8 @@ def report(rig):
 def write_runs(file, count, first_job=1, since=_NEW_YEAR):
     """Makes a history of a year."""
     with closing(HistoryFile(file)) as history, history.writing() as database:
-        insert = f"INSERT INTO runs ({RUN_COLUMNS}) VALUES ({', '.join('?' * len(Run._fields))})"
+        columns, places = ", ".join(Run._fields), ", ".join("?" * len(Run._fields))
+        insert = f"INSERT INTO runs ({columns}) VALUES ({places})"
         database.executemany(insert, _runs(count, first_job, since))
         for mark in _marks(since):
             insert_mark(database, mark, "prod")

@@ -11,7 +11,7 @@ from slingshot.errors import FabricError, FmFault, Refused
 from slingshot.fabric import Fabric
 from slingshot.fabric.connections import Connections
 from slingshot.model import Component, StepRequest
-from tests.support.core import OWNER, MemorySlurm, config_for
+from tests.support.core import OWNER, CoreSite, MemorySlurm, config_for
 from tests.support.daemon import write_config
 
 QUOTA = 4
@@ -127,6 +127,19 @@ def test_an_unreadable_record_of_another_cluster_counts_as_one_quota(make_rig, m
     rig = make_rig(1, 12)
     rig.sim.plant("other-1", limit=100)
     assert [rig.ask(1), rig.ask(2)] == ["granted", "pool_full"]
+
+
+@pytest.mark.parametrize(("foreign", "limit"), [(0, "unlicensed"), (3, "pool")])
+def test_a_refusal_has_the_true_figures_and_the_limit_that_was_to_blame(make_sim, foreign, limit):
+    site = CoreSite(make_sim(), pool_size=4 + (6 if limit == "unlicensed" else 9))
+    site.slurm.licence_count = 1
+    if foreign:
+        site.sim.plant("other-1", limit=foreign)
+    site.grant(1)
+    with pytest.raises(Refused, match="have no room for 4 more: 4 are reserved") as refusal:
+        site.grant(2)
+    site.close()
+    assert refusal.value.limit == limit
 
 
 def test_records_beyond_the_licences_use_the_open_share(make_rig):

@@ -322,3 +322,9 @@ def test_a_refusal_after_a_requeue_is_not_added_to_the_earlier_run(path):
     refused = refused._replace(request=refused.request._replace(restart_hint=1))
     write_history(path, (0, Run(1).granted()), (900, refused))
     assert [(row.run, row.refusal) for row in runs_in(path)] == [(0, None), (1, "slurm_error")]
+
+
+def test_a_run_that_slurm_forgot_long_after_it_was_seen_has_no_known_end(path):
+    write_history(path, (0, Run(1).refused()))
+    write_history(path, (4000, JobsSeen({1: Job()})))
+    assert (followed(path), runs_in(path)[0].ran_until) == ([], None)

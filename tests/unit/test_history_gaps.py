@@ -2,6 +2,7 @@
 
 import shutil
 import sqlite3
+import time
 from contextlib import closing
 
 import pytest
@@ -40,6 +41,25 @@ def test_the_time_between_two_daemons_lives_is_a_gap_and_so_is_the_time_since(ke
     keeper.store.close("prod")
     keeper.now += 60
     assert keeper.gaps() == [(12, 15), (20, 80)]
+
+
+@pytest.mark.parametrize(("is_orderly", "gaps"), [(True, []), (False, [(START + 11, START + 111)])])
+def test_another_daemon_covers_a_stop_only_if_everything_was_written(keeper, is_orderly, gaps):
+    keeper.run_for(11)
+    if is_orderly:
+        keeper.store.close("prod")
+    keeper.restart(after=100)
+    keeper.run_for(11)
+    other = Mark(START, keeper.now, Period.RECORDING)
+    assert gaps_in([*keeper.marks(), other], START, keeper.now, keeper.now) == gaps
+
+
+def test_another_daemon_does_not_cover_what_a_damaged_file_held(keeper):
+    keeper.path.write_bytes(b"not a database\n" * 100)
+    keeper.run_for(11)
+    other = Mark(START - DAY, keeper.now, Period.RECORDING)
+    gaps = gaps_in([*keeper.marks(), other], START - DAY, keeper.now, keeper.now)
+    assert gaps == [(START - DAY, START + 1)]
 
 
 def test_a_frozen_daemon_was_not_recording(keeper):
@@ -104,7 +124,7 @@ def test_each_cluster_has_its_own_periods(keeper):
     neighbour.close("test")
     for cluster, span in ("prod", (START, START + 10)), ("test", (START + 100, START + 100)):
         with read_history(keeper.path, cluster) as reader:
-            assert [mark[:2] for mark in reader.marks()] == [span]
+            assert [mark[:2] for mark in reader.marks() if mark.kind == "recording"] == [span]
 
 
 @pytest.mark.parametrize("version", [1, 2])
@@ -146,6 +166,30 @@ def test_a_clock_that_is_far_ahead_prunes_nothing_even_across_restarts(keeper):
         keeper.restart()
     assert keeper.stored_jobs() == [1]
     assert keeper.marks()[0].began == START
+
+
+def test_times_that_a_wrong_clock_left_in_the_future_are_set_back(keeper):
+    history_of_today(keeper)
+    run = Run(2)
+    keeper.write(run.granted())
+    keeper.restart(after=401 * DAY)
+    keeper.write(swept(401 * DAY, {run: 0})[1])
+    keeper.write(after=50 - 401 * DAY)
+    row = keeper.runs()[1]
+    assert (row.last_seen, row.reserved_until, row.ran_until) == (START + 50,) * 3
+    keeper.write(after=store.PRUNE_SECONDS)
+    assert max(mark.ended for mark in keeper.marks()) == keeper.now
+
+
+def test_a_future_row_of_an_earlier_format_does_not_age_the_file(keeper):
+    shutil.copy(SAMPLES[1], keeper.path)
+    ahead = time.time() + 401 * DAY
+    with closing(sqlite3.connect(keeper.path)) as database, database:
+        database.execute("UPDATE runs SET last_seen = ? - 402 * 86400", [ahead])
+        database.execute("UPDATE runs SET last_seen = ? WHERE job = 4", [ahead])
+    keeper.restart(after=ahead - START)
+    keeper.write()
+    assert len(keeper.runs()) == 6
 
 
 def test_after_a_real_absence_pruning_catches_up(keeper):

@@ -190,6 +190,7 @@ RELEASED = Run(4, nodes=100)
 )
 def test_node_hours_run_from_the_first_request_to_the_end(report, events, eligible, served):
     assert report("--json", histories=[events])["node_hours"] == {
+        "interrupted_runs": 0,
         "eligible": eligible,
         "served": served,
         "share": pytest.approx(served / eligible),

@@ -107,7 +107,3 @@ def test_thin_evidence_can_show_a_need_but_not_its_absence(thin):
 
 def test_period_spent_in_an_outage_says_nothing_of_the_pool():
     assert advice(cause("fm_error", jobs=9995))["verdict"] == "unknown"
-
-
-def test_waits_are_not_passed_over():
-    assert "what jobs waited for" in advice(waited=500)["notes"][-1]

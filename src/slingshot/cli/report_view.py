@@ -98,7 +98,7 @@ def _served(row: Document) -> str:
     hours = row["node_hours"]
     if hours["share"] is None:
         return "unknown" if hours["jobs_left_out"] else "-"
-    if hours["refused_jobs_left_out"] and hours["share"]:
+    if (hours["refused_jobs_left_out"] or hours["interrupted_runs"]) and hours["share"]:
         return f"<{max(hours['share'], 0.001):.1%}"
     return percent(hours["share"])
 
@@ -163,6 +163,8 @@ def _node_hours(report: Document) -> Iterator[str]:
         else:
             effect = "is too high" if hours["refused_jobs_left_out"] else "may be wrong"
             yield f"That share leaves out {jobs}, so it {effect}."
+    if (count := hours["interrupted_runs"]) and hours["share"]:
+        yield f"It counts as served the later steps that were refused in {counted(count, 'job')}."
 
 
 def _jobs(report: Document) -> Iterator[str]:

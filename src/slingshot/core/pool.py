@@ -249,4 +249,6 @@ def _no_room(
         remedy = (
             "give --hwcoll-addrs to sbatch or salloc, so that the job waits for enough licences"
         )
-    return Refused(Code.POOL_FULL, reason, remedy=remedy, limit=Limit.UNLICENSED)
+    wanted = shares.uncovered(held | {need.name: Reservation(need.least, need.licences)})
+    limit = Limit.POOL if wanted <= shares.open_share() else Limit.UNLICENSED  # but for `foreign`
+    return Refused(Code.POOL_FULL, reason, remedy=remedy, limit=limit)

@@ -114,7 +114,8 @@ class Explanations:
 
 def outline(marks: list[Mark]) -> list[tuple[float, float, str]]:
     """Periods, without reasons or names. The time of those that do not fit counts as lost."""
-    spans = sorted((*span, kind) for kind in Period for span in spans_of(marks, kind, 0, math.inf))
+    kinds = set(Period) - {Period.STOPPED}
+    spans = sorted((*span, kind) for kind in kinds for span in spans_of(marks, kind, 0, math.inf))
     if rest := spans[MAX_MARKS:]:
         spans[MAX_MARKS:] = [(rest[0][0], max(ended for _, ended, _ in spans), Period.LOST)]
     return list(spans)

@@ -18,7 +18,8 @@ Span = tuple[float, float]
 
 class Period(StrEnum):
     RECORDING = auto()
-    LOST = auto()  # the daemon answered steps, and this file did not get them
+    STOPPED = auto()  # in order, with everything written. It takes no time
+    LOST = auto()  # the daemon may have answered steps that this file lacks
     OUTAGE = auto()  # of the fabric manager
     PAUSED = auto()
 

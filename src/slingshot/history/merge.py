@@ -98,6 +98,7 @@ def _joined(a: Run, b: Run) -> Run:
         deleted.deleted_user,
         (main if main.last_refusal else other).last_limit,
         max(a.longest_wait, b.longest_wait),
+        (b if b.longest_wait > a.longest_wait else a).waited_for,
         max(filter(None, (a.ran_until, b.ran_until)), default=None),
         (a.followed or b.followed) and deleted.deleted_code not in ENDED,
     )

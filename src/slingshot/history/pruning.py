@@ -6,6 +6,7 @@ import sqlite3
 MAX_UNCONFIRMED_PER_USER = 5000
 # A step's events wait while old rows go, so those go a few at a time.
 _RUNS_AT_ONCE = 5000
+_FUTURE_SECONDS = 600
 
 
 def forget_old(database: sqlite3.Connection, now: float, elapsed: float, days: int) -> bool:
@@ -20,6 +21,7 @@ def forget_old(database: sqlite3.Connection, now: float, elapsed: float, days: i
     if now > aged:
         aged = min(now, max(aged + 2 * elapsed, oldest))
         database.execute("UPDATE about SET aged_until = ?", [aged])
+        _take_back_the_future(database, now)
     time = min(now, aged) - days * 86400
     database.execute("DELETE FROM pool WHERE time < ?", [time])
     database.execute("DELETE FROM marks WHERE ended < ?", [time])
@@ -29,6 +31,18 @@ def forget_old(database: sqlite3.Connection, now: float, elapsed: float, days: i
         (time, _RUNS_AT_ONCE),
     ).rowcount
     return count == _RUNS_AT_ONCE
+
+
+def _take_back_the_future(database: sqlite3.Connection, now: float) -> None:
+    """Or else a job that was seen while the clock was ahead would seem to run until then."""
+    times = "first_seen", "last_seen", "reserved_at", "reserved_until", "deleted_at", "ran_until"
+    capped = ", ".join(f"{column} = min({column}, ?1)" for column in times)
+    future = now + _FUTURE_SECONDS
+    database.execute(f"UPDATE runs SET {capped} WHERE last_seen > ?2", (now, future))
+    database.execute("DELETE FROM pool WHERE time > ?", [future])
+    database.execute(
+        "UPDATE marks SET began = min(began, ?1), ended = ?1 WHERE ended > ?2", (now, future)
+    )
 
 
 def limit_unconfirmed(database: sqlite3.Connection) -> None:

@@ -33,7 +33,7 @@ MAX_RUNS_OF_JOB = 10
 
 # With a cluster given, its rows and those from before the daemon knew the cluster's name.
 _OF_CLUSTER = "(:cluster IS NULL OR cluster IN (:cluster, ''))"
-_OLD_RUN_COLUMNS = *OLD_RUN_FIELDS, FAILURE_BY_STEPS, "NULL", "NULL", "0", "NULL", "0"
+_OLD_RUN_COLUMNS = *OLD_RUN_FIELDS, FAILURE_BY_STEPS, "NULL", "NULL", "0", "NULL", "NULL", "0"
 _OF_JOB = f"job = :job AND (:uid IS NULL OR uid = :uid) AND {_OF_CLUSTER}"
 
 

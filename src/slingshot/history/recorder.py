@@ -4,7 +4,9 @@ import sqlite3
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 
+from slingshot.errors import PASSING
 from slingshot.events import (
     Acted,
     Event,
@@ -18,7 +20,7 @@ from slingshot.events import (
     StepReleased,
     Swept,
 )
-from slingshot.history.marks import Mark
+from slingshot.history.marks import Mark, Period
 from slingshot.history.rows import (
     ENDED,
     MAX_STEPS,
@@ -38,7 +40,7 @@ Timed = tuple[float, Event]
 
 _MAX_NAME = 100
 _MAX_STEP_KEY = 24
-# A deletion that comes later than this after the run was last seen does not date the run's end.
+# A run that is found gone later than this after it was last seen has ended at an unknown time.
 _PROMPT_SECONDS = 90
 
 
@@ -99,6 +101,18 @@ def record_periods(database: sqlite3.Connection, marks: Iterable[Mark], cluster:
             insert_mark(database, mark, cluster)
 
 
+def record_unclean_stop(database: sqlite3.Connection, started: float, cluster: str) -> None:
+    """The daemon before this one may have answered steps for long after its last write."""
+    for kind, ended in database.execute(
+        "SELECT kind, ended FROM marks WHERE kind IN (?1, ?2) AND cluster IN (?3, '')"
+        " AND began < ?4 ORDER BY ended DESC, kind = ?1 DESC LIMIT 1",
+        (Period.STOPPED, Period.RECORDING, cluster, started),
+    ).fetchall():
+        if kind == Period.RECORDING and ended < started:
+            why = "a daemon was killed, or did not write its history"
+            insert_mark(database, Mark(ended, started, Period.LOST, why), cluster)
+
+
 class _Recorder:
     def __init__(self, database: sqlite3.Connection, cluster: str, fields: Sequence[str]) -> None:
         self._database = database
@@ -116,8 +130,11 @@ class _Recorder:
         else:
             row = self._of_asker(time, asked.job, asked.uid, asked.restart_hint)
         run, (latest, last) = row.run, steps[-1]
-        waited = max(run.longest_wait, *(event.waited for _, event in steps))
-        run = run._replace(last_seen=max(run.last_seen, latest), longest_wait=waited)
+        run = run._replace(last_seen=max(run.last_seen, latest))
+        slowest = max((event for _, event in steps), key=attrgetter("waited"))
+        if slowest.waited > run.longest_wait:
+            cause = wait.cause if (wait := slowest.request.wait) and wait.cause in PASSING else None
+            run = run._replace(longest_wait=slowest.waited, waited_for=cause)
         if outcome != "skipped" and outcome not in NOT_A_JOB:
             has_ended = run.deleted_code in ENDED and latest < (run.deleted_at or 0)
             run = run._replace(ran_until=max(run.ran_until or 0, latest), followed=not has_ended)
@@ -133,7 +150,7 @@ class _Recorder:
                 refusals=run.refusals_plus({outcome: len(steps)}),
                 last_refusal=str(outcome),
                 last_limit=run.last_limit if is_as_before else last.limit and str(last.limit),
-                failure=int(max(run.failure or 0, *(_failure(event) for _, event in steps))),
+                failure=int(max(run.failure or 0, *(_failure(run, *step) for step in steps))),
             )
         row.new_steps += steps[-MAX_STEPS:]
 
@@ -319,7 +336,8 @@ def _as_slurm_shows(run: Run, job: Job, time: float, cluster: str) -> Run:
     part = job.leader if job else None
     is_it = part and (part.id, part.owner, part.restarts) == (run.job, run.uid, run.run)
     if not (part and is_it) or part.state in PENDING_STATES:
-        return run._replace(followed=False)
+        is_recent = time - (run.ran_until or 0) < _PROMPT_SECONDS
+        return run._replace(ran_until=run.ran_until if is_recent else None, followed=False)
     if part.id == part.leader:
         run = _with_job(run, job)._replace(cluster=cluster, confirmed=True)
     end = time if job.holds_nodes else min(part.end_time or 0, time)
@@ -327,10 +345,13 @@ def _as_slurm_shows(run: Run, job: Job, time: float, cluster: str) -> Run:
     return run._replace(last_seen=max(run.last_seen, end), ran_until=end, followed=job.holds_nodes)
 
 
-def _failure(event: StepAnswered) -> Failure:
-    if not event.request.require or event.outcome in NOT_A_JOB:
+def _failure(run: Run, time: float, event: StepAnswered) -> Failure:
+    if event.outcome in NOT_A_JOB:
         return Failure.NONE
-    return Failure.CERTAIN if event.is_final else Failure.UNLESS_SERVED
+    if event.request.require:
+        return Failure.CERTAIN if event.is_final else Failure.UNLESS_SERVED
+    was_served = run.was_granted and (run.reserved_at or 0) < time
+    return Failure.INTERRUPTED if event.is_final and was_served else Failure.NONE
 
 
 def _seen_held(run: Run, time: float, quota: int | None) -> Run:

@@ -31,9 +31,10 @@ class Use(StrEnum):
 class Failure(IntEnum):
     """What a run's refusals did to it. The worst is kept."""
 
-    NONE = 0  # the steps ran without collectives
-    UNLESS_SERVED = 1  # a `require` step was refused, but another daemon may have served it
-    CERTAIN = 2
+    NONE = 0  # `auto` steps were refused before it had a record, or passed on to another daemon
+    INTERRUPTED = 1  # one ran without collectives after that
+    UNLESS_SERVED = 2  # a `require` step was refused, but another daemon may have served it
+    CERTAIN = 3
 
 
 class Run(NamedTuple):
@@ -75,7 +76,8 @@ class Run(NamedTuple):
     deleted_user: str | None = None  # who ran `release`
     last_limit: str | None = None  # the Limit, if the last refusal was for lack of room
     longest_wait: float = 0  # of one step, in seconds
-    ran_until: float | None = None  # the run's end, or else when it was last seen running
+    waited_for: str | None = None  # the Code that this step last heard
+    ran_until: float | None = None  # the run's end or, while it runs, when it was last seen
     followed: bool = False  # this daemon has answered it, and has yet to learn of its end
 
     @property
@@ -145,7 +147,6 @@ class Run(NamedTuple):
         return time - self.last_seen < silence
 
 
-RUN_COLUMNS = ", ".join(Run._fields)
 OLD_RUN_FIELDS = Run._fields[: Run._fields.index("failure")]
 
 

@@ -41,8 +41,8 @@ _TABLES = (
         records INTEGER NOT NULL, reserved INTEGER NOT NULL, in_use INTEGER NOT NULL,
         PRIMARY KEY (time, cluster)) WITHOUT ROWID""",
 )
-# The column `failure`, as far as the steps that an earlier version has kept can show it.
-FAILURE_BY_STEPS = """CASE WHEN refusals IS NOT NULL THEN EXISTS (SELECT 1 FROM steps
+# The column `failure`, NONE or UNLESS_SERVED, from the steps that an earlier version has kept.
+FAILURE_BY_STEPS = """CASE WHEN refusals IS NOT NULL THEN 2 * EXISTS (SELECT 1 FROM steps
     WHERE run_id = runs.id AND mode = 'require' AND outcome NOT IN ('granted', 'skipped')) END"""
 # What makes each version of the one before. Readers, `cleanup` and `release` take any version.
 _UPGRADES = {
@@ -52,12 +52,14 @@ _UPGRADES = {
         "ALTER TABLE runs ADD COLUMN deleted_user TEXT",
         "ALTER TABLE runs ADD COLUMN last_limit TEXT",
         "ALTER TABLE runs ADD COLUMN longest_wait REAL NOT NULL DEFAULT 0",
+        "ALTER TABLE runs ADD COLUMN waited_for TEXT",
         "ALTER TABLE runs ADD COLUMN ran_until REAL",
         "ALTER TABLE runs ADD COLUMN followed INTEGER NOT NULL DEFAULT 0",
         f"UPDATE runs SET failure = {FAILURE_BY_STEPS} WHERE refusals IS NOT NULL",
         "CREATE INDEX runs_followed ON runs (cluster) WHERE followed",
         "ALTER TABLE about ADD COLUMN aged_until REAL NOT NULL DEFAULT 0",
-        "UPDATE about SET aged_until = max(created, (SELECT ifnull(max(last_seen), 0) FROM runs))",
+        """UPDATE about SET aged_until = min(strftime('%s', 'now') + 0,
+            max(created, (SELECT ifnull(max(last_seen), 0) FROM runs)))""",
         """CREATE TABLE marks (
             began REAL NOT NULL, ended REAL NOT NULL, kind TEXT NOT NULL, detail TEXT, user TEXT,
             cluster TEXT NOT NULL)""",

@@ -13,11 +13,12 @@ from slingshot.history.file import HistoryFile
 from slingshot.history.marks import MAX_TICK_SECONDS, Mark, Period, Periods
 from slingshot.history.merge import merge_job
 from slingshot.history.reader import MAX_RUNS_OF_JOB, Reader
-from slingshot.history.recorder import Timed, record, record_periods
+from slingshot.history.recorder import Timed, record, record_periods, record_unclean_stop
 from slingshot.history.rows import MAX_STEPS, Run, Step
 from slingshot.history.schema import (
     Damaged,
     HistoryError,
+    insert_mark,
     open_in_memory,
     transaction,
     upgrade,
@@ -54,6 +55,7 @@ class Store:
         self._unwritten: deque[Timed] = deque()
         self._tried_at = self._pruned_at = -float("inf")
         self._called_at, self._ran_since_pruning = self._started, 0.0
+        self._knows_last_stop = False
         self.periods = Periods(self._started)
         self.error: str | None = None  # why the file cannot be written
         self.lost = 0  # events that will never be in the file
@@ -121,6 +123,10 @@ class Store:
         if self._file:
             self._tried_at = -float("inf")
             self.write([], cluster, self._days, at_once=True)
+            if self._days and not self.error:
+                stop = Mark(self._called_at, self._called_at, Period.STOPPED)
+                with suppress(HistoryError), self._file.writing() as database:
+                    insert_mark(database, stop, cluster)
             self._file.close()
 
     def _lose(self, count: int) -> None:
@@ -145,6 +151,8 @@ class Store:
             with file.writing() as database:
                 upgrade(database)
                 record(database, [*self._unwritten, *events], cluster)
+                if cluster and not self._knows_last_stop:
+                    record_unclean_stop(database, self._started, cluster)
                 record_periods(database, self.periods.unwritten, cluster)
         except HistoryError as error:
             self._failed(file, error)
@@ -156,6 +164,7 @@ class Store:
             self._memory.close()
             self._memory = None
         self._unwritten.clear()
+        self._knows_last_stop |= bool(cluster)
         self.periods.written()
         self.error = None
         self._trouble.clear()
@@ -180,6 +189,9 @@ class Store:
                 error = second
             else:
                 self.set_aside += 1
+                # Or else another daemon's recording would hide the loss.
+                now = self._clock()
+                self.periods.note_loss(now - self._days * 86400, now, "a history was damaged")
                 self.error, self._tried_at = str(error), -float("inf")
                 return
         self.error = str(error)

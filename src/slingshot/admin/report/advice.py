@@ -57,7 +57,8 @@ def _doubt(report: Document) -> str | None:
 
 
 def _is_notable(cause: Document, report: Document, is_thin: bool) -> bool:
-    if is_thin and jobs_of(cause) < _MORE_THAN_CHANCE:
+    # A cause that no job was refused for is what jobs waited for.
+    if is_thin and (jobs_of(cause) or report["jobs"]["waited"]) < _MORE_THAN_CHANCE:
         return False
     return bool(
         jobs_of(cause) > _NOTABLE_SHARE * report["jobs"]["asked"]
@@ -144,5 +145,3 @@ def _why_keep(report: Document, causes: list[Document]) -> Iterator[str]:
         yield "A larger pool or quota would not have prevented the other refusals."
     if _is_crowded(report["pool"]):
         yield f"At the peak under {SPARE_SHARE:.0%} of the pool was free, so watch for refusals."
-    elif report["jobs"]["waited"]:
-        yield "The history does not say what jobs waited for; if it was room, watch for refusals."

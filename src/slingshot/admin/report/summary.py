@@ -10,7 +10,7 @@ from slingshot.admin.report.coverage import Document, coverage
 from slingshot.admin.report.sources import Sources
 from slingshot.admin.report.tally import FATES, Counts, Tally
 from slingshot.admin.timeline import peaks_over_time
-from slingshot.history.marks import HEARTBEAT_SECONDS
+from slingshot.history.marks import HEARTBEAT_SECONDS, Period
 from slingshot.history.merge import merge_pools, merge_runs
 from slingshot.history.rows import Use
 
@@ -29,7 +29,8 @@ def make_report(
     samples = list(merge_pools(*(reader.pool(since or 0, until) for reader in readers)))
     # Pruning moves the beginning of a history on from when it was created.
     watched_since = max(min(r.created for r in readers), samples[0].time if samples else 0)
-    known_since = min(tally.first_seen, watched_since, *(m.began for some in marks for m in some))
+    marked = (m.ended if m.kind == Period.LOST else m.began for some in marks for m in some)
+    known_since = min(tally.first_seen, watched_since, *marked)
     begin = since or int(known_since)
     timeline = peaks_over_time(tally.reserved.levels(), begin, until)
     total = Counts()
@@ -86,6 +87,7 @@ def _figures(counts: Counts) -> Document:
             "share": round(served / counts.eligible, 9) if counts.eligible else None,
             "jobs_left_out": counts.left_out.total(),
             "refused_jobs_left_out": counts.left_out[True],
+            "interrupted_runs": counts.interrupted,
         },
     }
 

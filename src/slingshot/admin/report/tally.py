@@ -8,7 +8,7 @@ from operator import attrgetter
 
 from slingshot.admin.report.reservations import Reservations
 from slingshot.errors import Code
-from slingshot.history.rows import Run, Use
+from slingshot.history.rows import Failure, Run, Use
 from slingshot.text import user_name
 
 GROUPINGS = "user", "account", "partition", "qos", "rule"
@@ -32,10 +32,11 @@ class Counts:
     fates: Counter[tuple[Cause, str]] = field(default_factory=Counter)
     address_seconds: float = 0
     eligible: float = 0  # node-seconds
-    # Those of them without collectives. The cause is None if no step was refused.
+    # Those of them without collectives. The cause is None if no step was refused or waited.
     missed: dict[Cause | None, float] = field(default_factory=lambda: defaultdict(float))
     # Jobs whose node-hours are unknown, by whether they were refused.
     left_out: Counter[bool] = field(default_factory=Counter)
+    interrupted: int = 0  # runs that lacked collectives for an unknown part of their served time
     waited: int = 0
     longest_wait: float = 0
     at_quota: int = 0
@@ -92,7 +93,7 @@ class Tally:
         """A requeued job counts once, by the run that got furthest."""
         if (began := runs[0].first_seen) < self.first_seen:
             self.first_seen = began
-        is_measured, wait, failed = True, 0.0, None
+        is_measured, wait, lacking = True, 0.0, None
         for run in runs:
             if run.last_seen > self.last_seen:
                 self.last_seen = run.last_seen
@@ -105,8 +106,11 @@ class Tally:
                 is_measured = False
             if run.longest_wait > wait:
                 wait = run.longest_wait
-            if run.failure and run.has_failed:
-                failed = run
+            if run.failure == Failure.INTERRUPTED:
+                counts.interrupted += 1
+                lacking = lacking or run
+            elif run.failure and run.has_failed:
+                lacking = run
         if len(runs) > 1:
             run = max(reversed(runs), key=_progress)
             use, counts = run.use, self.groups[self._group(run)]
@@ -127,8 +131,8 @@ class Tally:
             self.peaks[quota, run.rule, peak] += 1
             if peak >= quota:
                 counts.at_quota += 1
-        if (failed or not use) and (cause := _cause(failed or run)):
-            counts.fates[cause, FATES[(failed or run).has_failed]] += 1
+        if (lacking or not use) and (cause := _cause(lacking or run)):
+            counts.fates[cause, FATES[(lacking or run).has_failed]] += 1
         if wait >= _LEAST_WAIT_SECONDS:
             counts.waited += 1
             counts.longest_wait = max(counts.longest_wait, wait)
@@ -140,12 +144,12 @@ class Tally:
             return False
         cause = _cause(run) if run.refusals else None
         served_from = (run.reserved_at or run.first_seen) if use else end
-        # Without a refusal, what came before the record were steps too small to ask.
-        start = run.first_seen if cause else served_from
+        # What came before the record may have been steps too small to ask.
+        start = run.first_seen if cause and not (use and run.skipped) else served_from
         if run.longest_wait >= _LEAST_WAIT_SECONDS:
-            start -= min(
-                run.longest_wait, _MOST_WAIT_SECONDS
-            )  # a step is recorded when its wait ends
+            # A step is recorded when its wait ends.
+            start -= min(run.longest_wait, _MOST_WAIT_SECONDS)
+            cause = cause or ((run.waited_for, None) if run.waited_for else None)
         start = start if start > self._since else self._since
         end = end if end < self._until else self._until
         if start < end:
