@@ -28,6 +28,9 @@ _EXIT_CODES = {UsageError: 2, TryAgain: os.EX_TEMPFAIL, ConfigError: os.EX_CONFI
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # as stderr has it
+    hook = sys.unraisablehook
+    # Generators that are closed while memory is short would each print a traceback.
+    sys.unraisablehook = lambda it: None if it.exc_type is MemoryError else hook(it)
     try:
         status = _dispatch(sys.argv[1:] if argv is None else argv)
         sys.stdout.flush()
@@ -53,6 +56,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         if not (lack := shortage(error)):
             raise
         problem, status = lack, 1
+    finally:
+        sys.unraisablehook = hook
     # Only here has the traceback let go of the command's memory.
     from slingshot.logs import print_error  # `logging` would slow every command's start
 

@@ -1,9 +1,12 @@
 """Shows long work on a terminal, and nothing anywhere else."""
 
+import mmap
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Protocol
+
+_RESERVE_BYTES = 4 * 2**20  # to take the bar down with, if the work runs out of memory
 
 
 class Show(Protocol):
@@ -23,7 +26,17 @@ def progress_bar(title: str) -> Iterator[Show]:
     console = Console(stderr=True)
     # Most of the time goes on waiting for others, so what remains cannot be estimated.
     columns = "{task.description}", BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
-    progress = Progress(*columns, console=console, transient=True, redirect_stdout=False)
+    progress = Progress(
+        *columns, console=console, transient=True, redirect_stdout=False, redirect_stderr=False
+    )
+    refresh = progress.live.refresh
+
+    def draw() -> None:
+        with suppress(MemoryError):  # the bar's own thread would print a traceback
+            refresh()
+
+    progress.live.refresh = draw  # type: ignore[method-assign]
+    reserve = mmap.mmap(-1, _RESERVE_BYTES)
     try:
         progress.start()  # `with` would leave the cursor hidden if its thread cannot start
         task = progress.add_task(title, total=None)
@@ -40,4 +53,5 @@ def progress_bar(title: str) -> Iterator[Show]:
 
         yield show
     finally:
+        reserve.close()
         progress.stop()
