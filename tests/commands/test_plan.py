@@ -31,7 +31,8 @@ def test_sacct_and_each_way_of_saving_its_output_give_the_same_plan(accounting_s
     def plan(*flags):
         result = site.admin("plan", "--config", conf, "--json", "--since", since, *flags)
         assert result.stderr == ""
-        return json.loads(result.stdout) | {"rows_left_out": None}
+        # Only the saved files have steps, and local times.
+        return json.loads(result.stdout) | {"rows_left_out": None, "time_zone": None}
 
     live = plan()
     assert [tuple(row.values()) for row in live["by_rule"]] == [("mine", 7, 1, 0), (None, 1, 1, 0)]

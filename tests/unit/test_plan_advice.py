@@ -71,6 +71,17 @@ def test_few_refusals_are_not_traded_for_many_jobs_below_the_threshold():
     assert plan(jobs, 128, 15, "pool_size=110")["changes"] == {"hwcoll_addrs_per_job": 11}
 
 
+def test_few_refusals_are_not_traded_for_much_of_the_work():
+    jobs = together([4096] + [128] * 26)
+    assert plan(jobs, 128, 4, "pool_size=100")["changes"] == {"hwcoll_addrs_per_job": 2}
+    assert plan(jobs, 128, 1, "pool_size=26")["recommendation"] is None
+
+
+def test_time_zone_is_among_the_assumptions():
+    local = plan(together(LARGE), 128, 15) | {"time_zone": "CET/CEST"}
+    assert "in the time zone CET/CEST" in plan_view.page(local).sections[-1].parts[0]
+
+
 def test_threshold_is_advised_where_every_quota_comes_from_a_rule():
     assert plan(together(LARGE, "a"), 512, 0, RULES)["changes"] == {"hwcoll_num_nodes": 128}
 
@@ -91,8 +102,8 @@ def test_answer_leads_with_the_lines_to_paste_and_their_effect(words):
     [
         ((together(LARGE), 128, 1000), "lower the quota to 15", "min_nodes|licences"),
         ((together(LARGE), 512, 15), "min_nodes=128", "quota to|licences"),
-        ((together(LARGE), 128, 15), "change nothing", "# |Serving|watch|If you|Warning"),
-        ((together(LARGE), 128, 600), "watch for refusals.* 15 is advised", "# "),
+        ((together(LARGE), 128, 15), "change nothing", "# |Serving|watch|Warning"),
+        ((together(LARGE), 128, 600), "watch for refusals", "# |is advised at"),
         ((together([*LARGE, 16]), 128, 15), "would add under 1%", "# "),
         ((together(LARGE), 128, 0, RULES), "match no rule would then get", "licences"),
         ((together([1], hours=3), 2, 1), "span only 3 h.*more than one node", "# "),
@@ -100,7 +111,7 @@ def test_answer_leads_with_the_lines_to_paste_and_their_effect(words):
         ((together([1]), 1, 9, "pool_size=8"), "more than one node", "# "),
         (
             (together([2] * 9), 2, 1, "pool_size=8"),
-            "leave 20% of the pool free with",
+            "leave 20% of the pool free without serving less than the present 88.9%",
             "rules' quotas",
         ),
     ],
@@ -143,6 +154,8 @@ def test_pasted_lines_have_the_promised_effect(drawn, threshold, quota, pool, is
     if promise := before["with_recommendation"]:
         assert after["outcomes"]["refused"]["jobs"] == 0
         assert after["outcomes"]["served"] == promise["served"]
+        served = before["outcomes"]["served"]["share_of_node_hours"]
+        assert promise["served"]["share_of_node_hours"] >= 0.99 * served
         assert after["peak_addresses"] == promise["peak_addresses"]
     assert after["changes"] == {}
     if after["settings"]["hwcoll_num_nodes"] < threshold:

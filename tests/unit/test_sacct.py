@@ -41,6 +41,7 @@ FORMS = {
     "with jobs that never ran": CLEAN
     + "9_[1-5]|Unknown|Unknown|4|a,b\n10|None|2026-03-01T10:00:00|4|a\n"
     + "11|2026-03-01T10:00:00|2026-03-01T10:00:00|4|a\n",
+    "-p under the header of -P": CLEAN.replace("\n", "|\n").replace("|\n", "\n", 1),
     "another delimiter": CLEAN.replace("|", "<>"),
     "-P and -p joined": CLEAN + CLEAN.replace("\n", "|\n"),
     "a pending array with commas": CLEAN.replace("|", ",") + "9_[1,3],Unknown,Unknown,4,a,b\n",
@@ -119,7 +120,7 @@ def test_every_form_gives_the_same_jobs(form):
         ('{\n  "jobs": [{"start": 1, "end": 2}]}', "line 1: this is JSON or YAML"),
         ("%YAML 1.1\n---\njobs:\n", "line 1: this is JSON or YAML"),
         (CLEAN.replace("|", ":"), "line 2: .* a value holds the delimiter"),
-        (CLEAN.replace("|gpu", "|1|"), "line 2: the header has 5 columns, but this line 6"),
+        (CLEAN.replace("|gpu", "|1|a"), "line 2: the header has 5 columns, but this line 6"),
         (DEFAULT_LAYOUT.replace("8_1 ", "8_1"), "line 5: this line's values are not under"),
         (DEFAULT_LAYOUT.replace("8_1         ", "70012345_10+"), "line 5: sacct has cut the JobID"),
         (
@@ -149,6 +150,91 @@ def test_ambiguous_file_is_refused_with_its_line_and_the_command_to_use(text, me
     assert refusal.value.remedy.endswith("-S DATE -o JobID,Start,End,NNodes,State,Partition")
 
 
+NAMED = "JobID|JobName|Start|End|NNodes"
+FIRST, SECOND = f"1|x|{TEN}|{TEN + 9}|4", f"2|y|{TEN + 20}|{TEN + 29}|2"
+BOTH = [(TEN, TEN + 9, 4), (TEN + 20, TEN + 29, 2)]
+
+
+def runs(*lines):
+    return [(job.start, job.end, job.nodes) for job in read("\n".join(lines), ()).jobs]
+
+
+@pytest.mark.parametrize(
+    ("column", "value"),
+    [
+        *((column, "") for column in ("NCPUS", "ReqNodes", "TotalCPU", "Elapsed", "Submit")),
+        *[("Submit", "Unknown"), ("State", "CANCELLED+"), ("Priority", "4.29E+09")],
+    ],
+)
+def test_odd_value_that_is_not_needed_does_no_harm(column, value):
+    assert runs(f"{NAMED}|{column}", f"{FIRST}|{value}", f"{SECOND}|{value}") == BOTH
+
+
+@pytest.mark.parametrize("delimiter", "|,")
+@pytest.mark.parametrize(
+    "lines",
+    [
+        [f"job{FIRST}", f"a3f9c{SECOND}"],
+        [FIRST, "3|x|None|None|", SECOND],
+        [f"#{SECOND}", FIRST, f"#3|x|{TEN}|{TEN + 5}|8", SECOND, f"# {FIRST}"],
+        ["# week 1| 2026", FIRST, "# week 2| 2026", NAMED, "# a| 1", f"job{SECOND}"],
+        [f"{FIRST}|", f"{SECOND}|"],
+    ],
+    ids=["anonymised", "never ran", "commented out", "comments", "-p"],
+)
+def test_edited_file_with_names_is_read(lines, delimiter):
+    assert runs(*(line.replace("|", delimiter) for line in (NAMED, *lines))) == BOTH
+
+
+def test_odd_values_do_not_hide_a_shift():
+    header = "JobID|JobName|NCPUS|NNodes|Submit|Start|End|MaxRSS"
+    with pytest.raises(SlingshotError, match=r"line 2: .* the line is damaged"):
+        runs(header, f"7|fit||128|1|{TEN - 5}|{TEN}|{TEN + 9}")
+
+
+@pytest.mark.parametrize("before", [[], [f"job{FIRST}"], ["# a| 1"]])
+def test_damaged_row_is_refused_wherever_it_is(before):
+    with pytest.raises(SlingshotError, match="the line is damaged"):
+        runs(NAMED, *before, FIRST.replace("|4", "|n/a"), SECOND)
+
+
+def test_quote_that_is_never_closed_is_text():
+    assert runs("JobID,Start,NNodes,Comment,End", f'1,{TEN},4,",{TEN + 9}') == BOTH[:1]
+
+
+def test_piece_of_a_broken_row_is_not_taken_for_an_odd_row():
+    assert read(f"{NAMED}\n7|a\nb|c|{TEN}|{TEN + 9}|4", ()).jobs[0].id == "7"
+    assert runs(NAMED, "7|a|||", f"b|{TEN}|{TEN + 9}|4", SECOND) == BOTH
+
+
+@pytest.mark.parametrize("job", ["", "job"])
+@pytest.mark.parametrize(("row", "name"), [("{},{},{},{},{}", '"a\n2 b"'), ("{}|" * 5, "a\n2 b")])
+def test_line_break_before_a_digit_in_the_last_column(row, name, job):
+    lines = [row.format(f"{job}{n}", *run, name) for n, run in enumerate(BOTH)]
+    assert runs(row.format("JobID", "Start", "End", "NNodes", "JobName"), *lines) == BOTH
+
+
+def test_step_whose_id_is_cut_before_its_dot_is_left_out_but_a_later_task_is_not():
+    table = DEFAULT_LAYOUT.replace("7           ", "12345678_101")
+    table = table.replace("7.batch     ", "12345678_10+")
+    assert [job.id for job in read(table).jobs] == ["12345678_101", "8_1"]
+    with pytest.raises(SlingshotError, match="line 6: sacct has cut the JobID"):
+        read(table + "12345678_10+ 2026-03-03T10:00:00 2026-03-03T11:00:00        1\n")
+
+
+def test_time_zone_is_named_only_if_it_mattered(zone):
+    zone("CET-1CEST,M3.5.0,M10.5.0/3")
+    assert read(CLEAN).time_zone == "CET/CEST"
+    assert read(f"Start|End|NNodes\n{TEN}|2026-03-02T10:00:00Z|2", ()).time_zone is None
+
+
+@pytest.mark.parametrize("step", [[], [f"9.batch|1|{TEN}|00:20:00"]])
+def test_longest_elapsed_of_a_job_in_joined_files_counts(step):
+    lines = [f"9|4|{TEN}|{length}" for length in ("00:20:00", "00:40:00", "01:00:00")]
+    past = read("\n".join(["JobID|NNodes|Start|Elapsed", *lines, *step]), ())
+    assert ([job.end - TEN for job in past.jobs], past.doubts) == ([3600], [])
+
+
 def rows(*lines):
     text = "".join(f"{id}|{TEN + s}|{e and TEN + e}|{n}|{p}\n" for id, s, e, n, p in lines)
     past = read(f"JobID|Start|End|NNodes|Partition\n{text}")
@@ -166,6 +252,11 @@ def test_running_job_lasts_to_the_end_of_the_file():
     assert [job[2] for job in rows(*running)] == [71, 70, 71]
 
 
+def test_running_job_ends_when_a_later_file_has_it_start_again():
+    joined = [("8", 0, None, 4, "a"), ("8", 40, 70, 4, "a"), ("9", 800, 900, 4, "a")]
+    assert [job[1:3] for job in rows(*joined)] == [(0, 40), (40, 70), (800, 900)]
+
+
 def test_running_job_that_sacct_has_just_listed_lasts_until_now(tmp_path, monkeypatch):
     script = f"""#!/bin/sh
         for word; do case $word in --delimiter=*) mark=${{word#*=}};; esac; done
@@ -179,7 +270,10 @@ def test_running_job_that_sacct_has_just_listed_lasts_until_now(tmp_path, monkey
 
 
 def test_tasks_of_an_array_that_share_one_id_are_all_counted():
-    assert len(rows(*[("4", 0, end, 2, "a") for end in (10, 10, 11)])) == 3
+    tasks = "".join(f"4|{TEN}|{TEN + end}|2\n" for end in (10, 10, 11, 12))
+    past = read(f"JobID|Start|End|NNodes\n{tasks}", ())
+    assert len(past.jobs) == 4
+    assert "1 job id had rows that overlap" in past.doubts[0]
 
 
 def test_only_the_columns_that_the_settings_need_are_needed():
@@ -205,7 +299,7 @@ def test_local_times_that_may_mean_two_are_named_and_overlap_least(zone):
     assert "SLURM_TIME_FORMAT=%s" in doubt
 
 
-@pytest.mark.parametrize("step", [(0, 90, 2), (0, 50, 4), (10, 50, 2)])
+@pytest.mark.parametrize("step", [(0, 90, 2), (0, 50, 4), (10, 50, 2), (10, 120, 4)])
 @pytest.mark.parametrize("batch", ["", f"5001.batch|{TEN}|{TEN + 90}|1\n"])
 def test_step_that_a_spreadsheet_has_given_its_jobs_id_is_left_out(step, batch):
     start, end, nodes = step

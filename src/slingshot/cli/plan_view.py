@@ -185,16 +185,13 @@ def _why_no_change(plan: Document) -> Iterator[str]:
         yield f"At the peak under {SPARE_SHARE:.0%} of the pool was free, so watch for refusals."
     if any(row["jobs"] > served["jobs"] for row in plan["candidates"]):
         yield f"Serving more jobs would add under {LEAST_GAIN:.0%} of work, or cut the quota."
-    by_threshold = {row["hwcoll_num_nodes"]: row["advised_quota"] for row in plan["candidates"]}
-    advised = by_threshold[settings["hwcoll_num_nodes"]]
-    if advised and advised != settings["hwcoll_addrs_per_job"]:
-        yield f"If you do change the quota, {advised} is advised at this threshold."
 
 
 def _why_none(plan: Document) -> str:
     if all(row["hwcoll_num_nodes"] == 1 for row in plan["candidates"]):
         return "No job that may use collectives ran on more than one node."
-    less = " without serving less work" if plan["outcomes"]["served"]["jobs"] else ""
+    share = plan["outcomes"]["served"]["share_of_node_hours"]
+    less = f" without serving less than the present {percent(share)} of the work" if share else ""
     lower = "Lower the rules' quotas, or keep" if plan["settings"]["rules"] else "Keep"
     return (
         f"No threshold and quota leave {SPARE_SHARE:.0%} of the pool free{less}. {lower} more "
@@ -209,8 +206,8 @@ def _assumptions(plan: Document) -> str:
     )
     if running := plan["still_running"]:
         words += f" Still running, and counted to the end of the period: {counted(running, 'job')}."
-    if shared := plan["shared_ids"]:
-        words += f" Counted as several jobs, since their rows differ: {counted(shared, 'job id')}."
+    if zone := plan["time_zone"]:
+        words += f" Local times were read in the time zone {zone}; set TZ if the cluster's differs."
     left_out = plan["rows_left_out"].items()
     if rows := [f"{counted(count, 'row')} {_LEFT_OUT[why]}" for why, count in left_out if count]:
         words += f" Left out: {', '.join(rows)}."

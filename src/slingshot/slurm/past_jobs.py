@@ -39,6 +39,7 @@ class PastJobs:
     left_out: Counter[str] = field(default_factory=Counter)  # rows, by the reason
     still_running: int = 0
     shared_ids: int = 0  # of arrays whose tasks are not told apart
+    time_zone: str | None = None  # in which local times were read, if there were any
     doubts: list[str] = field(default_factory=list)  # what the rows left open, for the user
 
 
@@ -46,7 +47,7 @@ class PastJobs:
 Resized = Mapping[tuple[str, int], bool]
 
 
-def join_rows(past: PastJobs, resized: Resized, now: int) -> None:
+def join_rows(past: PastJobs, resized: Resized, now: int, has_lengths: bool) -> None:
     """Takes `past.jobs` as rows in the file's order, and leaves one job for each run."""
     ids = sorted(filter(None, map(attrgetter("id"), past.jobs)))
     several = set(compress(ids, map(eq, ids, islice(ids, 1, None))))
@@ -58,7 +59,8 @@ def join_rows(past: PastJobs, resized: Resized, now: int) -> None:
         else:
             plain.append(row)
     past.jobs = plain
-    runs = by_id.pop("", []) + _runs_of_all(by_id.values(), past, resized)
+    runs = by_id.pop("", [])
+    runs += _runs_of_all([_runs_of_one(one, resized, has_lengths) for one in by_id.values()], past)
     runs = _join_components(runs)
     past.jobs += (run for run in runs if run.end != STILL_RUNNING)
     if running := [run for run in runs if run.end == STILL_RUNNING]:
@@ -78,15 +80,12 @@ class _Runs(NamedTuple):
     inner: list[PastJob]  # rows that start during a run
 
 
-def _runs_of_all(
-    groups: Iterable[list[PastJob]], past: PastJobs, resized: Resized
-) -> list[PastJob]:
+def _runs_of_all(found: list[_Runs], past: PastJobs) -> list[PastJob]:
     """Rows of one id that overlap have two causes, and a file has one or the other.
 
     A spreadsheet takes the step 5001.0 for the number 5001. And exports often give all tasks of
     an array one id, so that even equal rows are different jobs.
     """
-    found = [_runs_of_one(rows, resized) for rows in groups]
     are_steps = past.left_out["steps"] or all(map(_could_be_steps, found))
     jobs, steps = [], 0
     for rows, runs, repeated, inner in found:
@@ -103,13 +102,18 @@ def _runs_of_all(
             f"{counted(steps, 'row')} began during a job with the same id, and counted as its "
             "step: a spreadsheet turns 5001.0 into 5001. sacct -X leaves steps out"
         )
+    if past.shared_ids:
+        past.doubts.append(
+            f"{counted(past.shared_ids, 'job id')} had rows that overlap, and each row counted as "
+            "a job, like a task of an array. sacct -X gives each task its own JobID"
+        )
     return jobs
 
 
-def _runs_of_one(rows: list[PastJob], resized: Resized) -> _Runs:
+def _runs_of_one(rows: list[PastJob], resized: Resized, has_lengths: bool) -> _Runs:
     def order(row: PastJob) -> tuple[int, ...]:
         resize = row.end if resized.get((row.id, row.end)) else STILL_RUNNING
-        return row.start, resize, -row.nodes, row.end == STILL_RUNNING
+        return row.start, resize, -row.nodes, -row.end if has_lengths else row.end == STILL_RUNNING
 
     runs: list[PastJob] = []
     inner = []
@@ -117,14 +121,17 @@ def _runs_of_one(rows: list[PastJob], resized: Resized) -> _Runs:
     repeated = size = 0
     for row in sorted(rows, key=order):
         # Files of consecutive periods both hold the jobs that ran across the boundary.
-        if (row.start, row.nodes, row.end) in seen:
+        # With Elapsed instead of End, the earlier file has only the length so far.
+        if (row.start, row.nodes, STILL_RUNNING if has_lengths else row.end) in seen:
             repeated += 1
             continue
         seen |= {(row.start, row.nodes, row.end), (row.start, row.nodes, STILL_RUNNING)}
         if runs and _goes_on(run := runs[-1], size, row, resized.get((row.id, run.end))):
             resizes = *run.resizes, (run.end, row.nodes - size)
             runs[-1] = run._replace(end=row.end, resizes=resizes)
-        elif runs and row.start < runs[-1].end:
+        elif runs and run.start < row.start < row.end < run.end == STILL_RUNNING:
+            runs[-1:] = run._replace(end=row.start), row  # requeued after a file was saved
+        elif runs and row.start < run.end:
             inner.append(row)
             continue
         else:
@@ -142,11 +149,8 @@ def _goes_on(run: PastJob, size: int, row: PastJob, was_resized: bool | None) ->
 
 
 def _could_be_steps(found: _Runs) -> bool:
-    """A run has only one step 0, which fits into it."""
-    return len(found.inner) <= len(found.runs) and all(
-        any(run.start <= row.start < row.end <= run.end for run in found.runs)
-        for row in found.inner
-    )
+    """A run has only one step 0, which starts during it but may outlast it."""
+    return len(found.inner) <= len(found.runs)
 
 
 def _join_components(runs: Iterable[PastJob]) -> list[PastJob]:

@@ -37,6 +37,15 @@ _FORMS = {
     "submit": _TIME,
     "state": "[A-Za-z_]+(?: by .*)?|",
 }
+# What anonymisers and spreadsheets leave. These say too little to show how far a block has moved.
+_ODD_FORMS = {
+    **{
+        name: rf"{form}|(?i:unknown|none|nan|[0-9][.,][0-9]+e\+[0-9]+|)"
+        for name, form in _FORMS.items()
+    },
+    **dict.fromkeys(("jobid", "jobidraw"), r"\w.*"),
+    "state": rf"{_FORMS['state']}|[A-Z_ ]+\+",
+}
 
 Block = tuple[int, int, re.Pattern[str]]  # the first column, the one after the last, their form
 
@@ -53,6 +62,7 @@ class Layout:
         own_use = re.compile(_OWN_USE.get(delimiter, "(?!)"))  # the default matches nothing
         self.loose = {name for name in header if name in FREE_TEXT or own_use.fullmatch(name)}
         self._blocks = self._cut(self.loose, _FORMS)
+        self._odd = self._cut(self.loose, _ODD_FORMS)
         # A job that has not started can have a list of partitions, or of tasks: 7_[1,3].
         lists = self.loose | {"partition", "jobid"}
         self._pending = self._cut(lists, _FORMS | {"start": "Unknown|None"})
@@ -61,15 +71,36 @@ class Layout:
         """None if the text cannot be one whole row."""
         if self.quoted and '"' in row:
             with suppress(csv.Error):
-                fields = next(csv.reader([row], delimiter=self.delimiter, skipinitialspace=True))
-                if len(self._trim(fields)) == len(self.columns) and self._fits(fields):
+                fields = self._unquoted(row)
+                is_whole = len(self._trim(fields)) == len(self.columns)
+                if is_whole and self._fits(fields, self._blocks):
                     return fields
         fields = self._trim(row.split(self.delimiter))
         if len(fields) != len(self.columns):
             return self._align(fields, self._blocks) or self._align(fields, self._pending)
         if '"' in row or len(self.delimiter) > 1:
             fields = [field.strip(self._padding) for field in fields]
-        return fields if self._fits(fields) else None
+        return fields if self._fits(fields, self._blocks) else None
+
+    def odd_cells(self, row: str) -> list[str] | None:
+        """For a row that `cells` refuses, with a field for each column, and perhaps -p's ending."""
+        fields = row.split(self.delimiter)
+        if self.quoted and '"' in row:
+            with suppress(csv.Error):
+                fields = self._unquoted(row)
+        fields = [field.strip(self._padding) for field in self._trim(fields)]
+        if fields[len(self.columns) :] == [""]:
+            fields.pop()
+        return (
+            fields if len(fields) == len(self.columns) and self._fits(fields, self._odd) else None
+        )
+
+    def closes(self, row: str, tail: str) -> bool:
+        """Whether `tail` has the closing quote, or -p's last delimiter, that `row` lacks."""
+        if self.quoted and row.count('"') % 2 and tail.count('"') % 2:
+            return True
+        has_ending = [text.endswith(self.delimiter) for text in (row, tail)]
+        return bool(self._ending) and has_ending == [False, True]
 
     def fault(self, line: str) -> str:
         """Why `line` is no row."""
@@ -77,11 +108,14 @@ class Layout:
         problem = f"the header has {len(self.columns)} columns, but this line {len(fields)}"
         if len(fields) == len(self.columns):
             for name, field in zip(self.columns, fields, strict=True):
-                if not re.fullmatch(_FORMS.get(name, ".*"), field.strip(self._padding)):
+                if not re.fullmatch(_ODD_FORMS.get(name, ".*"), field.strip(self._padding)):
                     problem = f'"{printable(field, 40)}" is not how sacct prints the column {name}'
                     break
         cause = "the line is damaged, or a value holds the delimiter or a line break"
         return f"{problem}: {cause}"
+
+    def _unquoted(self, row: str) -> list[str]:
+        return next(csv.reader([row], delimiter=self.delimiter, skipinitialspace=True, strict=True))
 
     def _trim(self, fields: list[str]) -> list[str]:
         for _ in range(self._ending):
@@ -89,10 +123,10 @@ class Layout:
                 fields.pop()
         return fields
 
-    def _fits(self, fields: list[str]) -> bool:
+    def _fits(self, fields: list[str], blocks: Sequence[Block]) -> bool:
         """Without loose columns nothing can have moved, and whoever reads a value judges it."""
         return not self.loose or all(
-            form.fullmatch("\n".join(fields[first:stop])) for first, stop, form in self._blocks
+            form.fullmatch("\n".join(fields[first:stop])) for first, stop, form in blocks
         )
 
     def _cut(self, loose: Collection[str], forms: dict[str, str]) -> list[Block]:

@@ -46,10 +46,14 @@ class BrokenRows:
             text = "\n".join([*self._strays[count:], line])
             if cells := self._layout.cells(text):
                 rows[count] = text, cells
+        # Odd values may be the pieces of a broken row, so they count only if none is under way.
+        is_between_rows = self._are_comments(count) or self._close_last(count)
+        if not rows and is_between_rows and (cells := self._layout.odd_cells(line)):
+            rows[count] = line, cells
         if not rows:
             return None
         before = {count: self._readings(count) for count in rows}
-        last = dict(rows[count] for count in rows if before[count] or not count)
+        last = dict(rows[count] for count in rows if before[count] or self._are_comments(count))
         if not last:
             raise self._fault()
         finished = self._agreed([cells for found in before.values() for cells in found])
@@ -57,6 +61,9 @@ class BrokenRows:
         return finished
 
     def keep(self, number: int, line: str) -> None:
+        is_comment = line.startswith("#") and self._are_comments(len(self._strays))
+        if is_comment and self._cells(line.lstrip("# ")):
+            return  # a row that was commented out
         if not self._strays:
             # A spreadsheet's empty row has every delimiter. With only some, it is part of a row.
             delimiters = line.count(self._layout.delimiter)
@@ -70,7 +77,7 @@ class BrokenRows:
 
     def finish(self) -> Finished:
         readings = self._readings(len(self._strays))
-        if self._strays and not readings:
+        if not readings and not self._are_comments(len(self._strays)):
             raise self._fault()
         return self._agreed(readings)
 
@@ -83,11 +90,28 @@ class BrokenRows:
         if not count:
             return [*self._last.values()]
         tail = "\n".join(self._strays[:count])
+        texts = [f"{text}\n{tail}" for text in self._last]
+        if self._close_last(count):
+            return [*filter(None, map(self._cells, texts))]
+        readings = [*filter(None, map(self._layout.cells, texts))]
+        if self._are_comments(count):
+            return [*readings, *self._last.values()]
+        if readings and not any(map(self._layout.cells, self._last)):
+            return readings  # what seemed an odd row was only the start of one
         # A row that was damaged must not pass for a part of its neighbour's text.
         begins_with_digit = rf'(?m)(^|{re.escape(self._layout.delimiter)})[ "]*[0-9]'
         if ANY_TIME.search(tail) or re.search(begins_with_digit, tail):
             raise self._fault()
-        return [cells for text in self._last if (cells := self._layout.cells(f"{text}\n{tail}"))]
+        return readings
+
+    def _cells(self, text: str) -> list[str] | None:
+        return self._layout.cells(text) or self._layout.odd_cells(text)
+
+    def _are_comments(self, count: int) -> bool:
+        return all(line.startswith("#") for line in self._strays[:count])
+
+    def _close_last(self, count: int) -> bool:
+        return any(self._layout.closes(row, "\n".join(self._strays[:count])) for row in self._last)
 
     def _agreed(self, readings: list[list[str]]) -> Finished:
         return [(self._number, agreed(readings))] if readings else []

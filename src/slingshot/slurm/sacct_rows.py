@@ -22,7 +22,8 @@ Progress = Callable[[int], None]  # takes the number of jobs read so far
 
 def read_jobs(table: Table, names: Collection[str], progress: Progress, now: int = 0) -> PastJobs:
     """`now` is when sacct ran, if that is known. Raises BadLine."""
-    reader, past = _Reader(table, names), PastJobs()
+    clock = Clock()
+    reader, past = _Reader(table, names, clock), PastJobs()
     jobs = past.jobs
     for line, row in table.rows:
         try:
@@ -39,23 +40,24 @@ def read_jobs(table: Table, names: Collection[str], progress: Progress, now: int
                 problem = f"there are more than {MAX_JOBS:,} jobs"
                 raise SlingshotError(problem, remedy="take a shorter period")
     past.doubts += reader.doubts(len(jobs))
+    past.time_zone = clock.zone
     del jobs  # so that its memory is free once the rows are joined
-    join_rows(past, reader.resized, now)
+    join_rows(past, reader.resized, now, reader.end_is_length)
     return past
 
 
 class _Reader:
     """Finds the columns that we need, and reads a row's values."""
 
-    def __init__(self, table: Table, names: Collection[str]) -> None:
-        self._table, self._clock = table, Clock()
+    def __init__(self, table: Table, names: Collection[str], clock: Clock) -> None:
+        self._table, self._clock = table, clock
         self._id = self._find("JobID", "JobIDRaw")
         self._job_name, self._cluster = self._find("JobName"), self._find("Cluster")
         self._state, self._user = self._find("State"), self._find("User", "UID")
         self._start = self._need("Start")
         self._nodes = self._need("NNodes", "AllocNodes")
         self._end = self._need("End", "ElapsedRaw", "Elapsed")
-        self._end_is_length = table.columns[self._end] != "end"
+        self.end_is_length = table.columns[self._end] != "end"
         self._places = {name: self._need(name) for name in NAMES if name in names}
         self._raw_names = itemgetter(*self._places.values()) if names else lambda row: None
         # Jobs with the same names share one tuple, which saves most of their memory.
@@ -63,6 +65,7 @@ class _Reader:
         self._clusters: set[str] = set()
         self._users: set[str] = set()  # up to two
         self._lines_at_clock_change: list[int] = []
+        self._last = PastJob(0, "", 0, 0, ())
         self.resized: dict[tuple[str, int], bool] = {}
 
     def job_in(self, line: int, row: list[str]) -> PastJob | str:
@@ -72,7 +75,7 @@ class _Reader:
         if not is_plain and self._is_step(job_id, row):
             return "steps"
         start, end = self._clock.usual(row[self._start]), self._clock.usual(row[self._end])
-        if start is None or end is None or end < start or self._end_is_length:
+        if start is None or end is None or end < start or self.end_is_length:
             start, end = self._times(line, row)
         if end == start:
             return "never_ran"  # before 22.05, a job cancelled in the queue has a start
@@ -84,6 +87,8 @@ class _Reader:
         if not nodes:
             return "never_ran"
         if not is_plain:
+            if self._is_cut_step(job_id, start):
+                return "steps"
             job_id = _clear("JobID", job_id)
             job_id = job_id if job_id.isprintable() else printable(job_id)
         if self._cluster is not None and row[self._cluster] != UNCLEAR:
@@ -95,7 +100,8 @@ class _Reader:
         if self._user is not None and len(self._users) < 2:
             self._users.add(row[self._user].strip())
         names = self._known_names.get(self._raw_names(row)) or self._new_names(row)
-        return PastJob(start, job_id, end, nodes, names)
+        self._last = job = PastJob(start, job_id, end, nodes, names)
+        return job
 
     def doubts(self, jobs: int) -> list[str]:
         found = []
@@ -129,13 +135,21 @@ class _Reader:
             raise ValueError("steps cannot be told from jobs without the column JobID")
         return "." in job_id
 
+    def _is_cut_step(self, job_id: str, start: int) -> bool:
+        """The default layout can cut a step's id before its dot. Steps follow their job."""
+        return (
+            job_id.endswith(f"+{UNCLEAR}")
+            and self._last.id.startswith(job_id[:-2])
+            and self._last.start <= start <= self._last.end
+        )
+
     def _times(self, line: int, row: list[str]) -> tuple[int, int]:
         """The start and the end, which are equal for a job that never ran."""
         start_text = _clear("Start", row[self._start])
         if not (starts := self._clock.moments("Start", start_text)):
             return 0, 0
         end_text = _clear("End", row[self._end])
-        if self._end_is_length:
+        if self.end_is_length:
             pairs = [(start, start + elapsed_seconds(end_text)) for start in starts]
         else:
             ends = self._clock.moments("End", end_text) or [STILL_RUNNING]

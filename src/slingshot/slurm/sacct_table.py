@@ -102,7 +102,7 @@ def _plain_rows(lines: Lines, layout: Layout) -> Rows:
         elif following := _next_layout(number, line, layout):
             layout = following
         elif not is_filler(line, layout.delimiter):
-            if not (cells := layout.cells(line)):
+            if not (cells := layout.cells(line) or layout.odd_cells(line)):
                 raise BadLine(number, layout.fault(line))
             yield number, cells
 

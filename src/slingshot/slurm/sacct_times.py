@@ -1,6 +1,7 @@
 """Reads the times and lengths of time in sacct's rows. Each function raises ValueError."""
 
 import re
+import time
 from contextlib import suppress
 from datetime import datetime
 
@@ -19,6 +20,7 @@ class Clock:
 
     def __init__(self) -> None:
         self._hours: dict[str, int] = {}  # the start of each that no change of the clocks touches
+        self.zone: str | None = None  # its name, once a local time has been read
 
     def usual(self, text: str) -> int | None:
         """A quick answer for most times, or None."""
@@ -39,6 +41,8 @@ class Clock:
             return []
         with suppress(ValueError, OverflowError):
             if _DATE_AND_TIME.fullmatch(text):
+                if not datetime.fromisoformat(text).tzinfo:
+                    self.zone = "/".join(dict.fromkeys(time.tzname))
                 if (hour := text[:13]) not in self._hours:
                     ends = [*_local(hour), *_local(f"{hour}:59:59")]
                     if ends == [ends[0], ends[0] + 3599]:
@@ -49,8 +53,8 @@ class Clock:
 
 
 def _local(text: str) -> list[int]:
-    time = datetime.fromisoformat(text)
-    return sorted({int(time.timestamp()), int(time.replace(fold=1).timestamp())})
+    moment = datetime.fromisoformat(text)
+    return sorted({int(moment.timestamp()), int(moment.replace(fold=1).timestamp())})
 
 
 def elapsed_seconds(text: str) -> int:

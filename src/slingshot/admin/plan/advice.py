@@ -34,7 +34,8 @@ def advise(config: Config, outcome: Replay, found: Sequence[Candidate]) -> Advic
         worth = option.worth, present.worth
         if works:
             return all(new > old * (1 + LEAST_GAIN) for new, old in (work, worth))
-        return any(new > old for new, old in (work, worth))
+        keeps_work = option.served.node_seconds >= present.served.node_seconds * (1 - LEAST_GAIN)
+        return keeps_work and any(new > old for new, old in (work, worth))
 
     fitting = (
         Advice(row.threshold, row.advised_quota or quota, row.eligible, row.advised_peak)

@@ -47,6 +47,7 @@ def make_plan(
         "rows_left_out": {why: past.left_out[why] for why in ("steps", "never_ran", "repeated")},
         "still_running": past.still_running,
         "shared_ids": past.shared_ids,
+        "time_zone": past.time_zone,
         "doubts": past.doubts,
         "outcomes": {
             "all": _amounts(everything, everything),
