@@ -153,7 +153,7 @@ def _later_steps_at(rig, launcher, job, delay):
             f"ours {added['ours']:+.1%}, released {added['released']:+.1%}",
             f"replay {added['replay']:+.0%}",
             *lines_of(figures),
-            "no GET or Slurm query for these steps",
+            "no Slurm query for these steps, and no GET but a reading of use",
         ],
         {
             "fm_delay_ms": delay,

@@ -1,9 +1,11 @@
 """What the daemon would have granted, had every job that was large enough asked at its start."""
 
 import heapq
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple
 
 from slingshot.admin.timeline import peaks_over_time
@@ -60,15 +62,15 @@ def columns_needed(config: Config) -> set[str]:
 
 def quotas_of(config: Config, jobs: Sequence[PastJob]) -> list[Quota]:
     """Each job's quota, whether or not it reaches the threshold."""
-    distinct: dict[Quota, Quota] = {}  # so that a million jobs share a few objects
+    sizes = sorted({0, *(rule.min_nodes for rule in config.rules)})
 
-    def quota(job: PastJob) -> Quota:
-        partition, qos, account, user, uid = job.names
+    @cache  # a million jobs have few sets of names, and the rules tell few sizes apart
+    def quota(names: tuple[str, ...], size: int) -> Quota:
+        partition, qos, account, user, uid = names
         number = int(uid) if uid.isdecimal() and len(uid) <= 10 else None
-        chosen = choose_quota(config, JobFacts(job.nodes, partition, qos, account, user, number))
-        return distinct.setdefault(chosen, chosen)
+        return choose_quota(config, JobFacts(size, partition, qos, account, user, number))
 
-    return list(map(quota, jobs))
+    return [quota(job.names, sizes[bisect_right(sizes, job.nodes) - 1]) for job in jobs]
 
 
 def replay(
