@@ -10,9 +10,9 @@ from bench.scaling import compare_with_a_tenth
 from slingshot.errors import Limit
 from slingshot.events import Action
 from slingshot.history.file import HistoryFile
+from slingshot.history.mark_table import insert_mark
 from slingshot.history.marks import Mark, Period
 from slingshot.history.rows import Failure, Run
-from slingshot.history.schema import insert_mark
 
 _NEW_YEAR = 1_735_689_600
 _YEAR = 365 * 86400

@@ -14,6 +14,7 @@ def it(make_sim, pki, monkeypatch):
     monkeypatch.setattr(use, "HEAD_START_SECONDS", SECONDS)
     site = CoreSite(make_sim(), Clock(), fm_timeout=600, task_cacert=pki.ca)
     site.service.releases.measures_use = True
+    site.sweep()
     site.grant(1)
     site.seen = []
     site.service.events.subscribers.append(
@@ -37,6 +38,7 @@ def test_readings_end_once_one_has_shown_use(it):
         "PATCH",
     ]
     assert it.seen == [3]
+    assert it.service.sweeper.picture().pool.in_use == 0  # as an operator's `status` has it
 
 
 def test_many_short_steps_without_use_cost_one_reading_a_second(it):

@@ -15,10 +15,10 @@ from slingshot.events import (
     Swept,
 )
 from slingshot.history.file import HistoryFile
+from slingshot.history.mark_table import insert_mark
 from slingshot.history.marks import Mark, gaps_in
 from slingshot.history.reader import read_history
 from slingshot.history.recorder import record
-from slingshot.history.schema import insert_mark
 from slingshot.history.store import Store
 from slingshot.model import Component, Job, RecordName, StepRequest
 

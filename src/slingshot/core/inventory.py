@@ -142,6 +142,10 @@ class Inventory:
     def release_step(self, name: RecordName, step: str) -> None:
         asked, sent = next_moment(), self._now()
         self.note(name, self._fabric.release_step(str(name), step), asked, sent)
+        with self._lock:
+            if (item := self._items.get(name)) and item.steps and step in item.steps:
+                rest = {key: held for key, held in item.steps.items() if key != step}
+                self._items[name] = item._replace(steps=rest)
 
     def delete(self, name: RecordName) -> None:
         asked = next_moment()

@@ -11,6 +11,7 @@ from operator import itemgetter
 from pathlib import Path
 
 from slingshot.history import FILE_NAME
+from slingshot.history.mark_table import marks_from_pool
 from slingshot.history.marks import Mark
 from slingshot.history.rows import (
     MAX_STEPS,
@@ -24,7 +25,6 @@ from slingshot.history.schema import (
     FAILURE_BY_STEPS,
     HistoryError,
     explained,
-    marks_from_pool,
     open_for_reading,
     version_of,
 )

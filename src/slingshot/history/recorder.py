@@ -20,7 +20,8 @@ from slingshot.events import (
     StepReleased,
     Swept,
 )
-from slingshot.history.marks import Mark, Period
+from slingshot.history.mark_table import insert_mark
+from slingshot.history.marks import Mark
 from slingshot.history.rows import (
     ENDED,
     MAX_STEPS,
@@ -32,7 +33,7 @@ from slingshot.history.rows import (
     Run,
     Step,
 )
-from slingshot.history.schema import insert_mark, version_of
+from slingshot.history.schema import version_of
 from slingshot.model import MAX_ID, PENDING_STATES, Job, RecordName
 from slingshot.text import printable
 
@@ -88,29 +89,6 @@ def record(database: sqlite3.Connection, events: Iterable[Timed], cluster: str =
     recorder.save()
     for (name, uid), times in releases.items():
         _mark_released(database, name, uid, times)
-
-
-def record_periods(database: sqlite3.Connection, marks: Iterable[Mark], cluster: str) -> None:
-    """Call it in a transaction. A period that begins where its like has ended prolongs that."""
-    for mark in marks:
-        if not database.execute(
-            "UPDATE marks SET ended = ?2, cluster = ?6 WHERE ended = ?1"
-            " AND (kind, detail, user) IS (?3, ?4, ?5) AND cluster IN (?6, '')",
-            (*mark, cluster),
-        ).rowcount:
-            insert_mark(database, mark, cluster)
-
-
-def record_unclean_stop(database: sqlite3.Connection, started: float, cluster: str) -> None:
-    """The daemon before this one may have answered steps for long after its last write."""
-    for kind, ended in database.execute(
-        "SELECT kind, ended FROM marks WHERE kind IN (?1, ?2) AND cluster IN (?3, '')"
-        " AND began < ?4 ORDER BY ended DESC, kind = ?1 DESC LIMIT 1",
-        (Period.STOPPED, Period.RECORDING, cluster, started),
-    ).fetchall():
-        if kind == Period.RECORDING and ended < started:
-            why = "a daemon was killed, or did not write its history"
-            insert_mark(database, Mark(ended, started, Period.LOST, why), cluster)
 
 
 class _Recorder:

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from slingshot.errors import SlingshotError, on_os_error
-from slingshot.history.marks import Mark, recording_shown_by
+from slingshot.history.mark_table import insert_mark, marks_from_pool
 
 # A change to the tables needs a new version, an entry in _UPGRADES, and a sample in tests/data.
 VERSION = 3
@@ -175,17 +175,6 @@ def upgrade(database: sqlite3.Connection) -> None:
                 for mark in marks_from_pool(database, cluster):
                     insert_mark(database, mark, cluster)
         database.execute(f"PRAGMA user_version = {version}")
-
-
-def marks_from_pool(database: sqlite3.Connection, cluster: str | None) -> list[Mark]:
-    """What stands in for the marks of a version before 3."""
-    (created,) = database.execute("SELECT created FROM about").fetchone()
-    rows = database.execute("SELECT time FROM pool WHERE ?1 IS NULL OR cluster = ?1", [cluster])
-    return list(recording_shown_by((slot for (slot,) in rows), created, time.time()))
-
-
-def insert_mark(database: sqlite3.Connection, mark: Mark, cluster: str) -> None:
-    database.execute("INSERT INTO marks VALUES (?, ?, ?, ?, ?, ?)", (*mark, cluster))
 
 
 @contextmanager

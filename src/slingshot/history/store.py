@@ -10,15 +10,15 @@ from typing import NamedTuple
 from slingshot.events import Swept
 from slingshot.history import FILE_NAME, pruning
 from slingshot.history.file import HistoryFile
+from slingshot.history.mark_table import insert_mark, record_periods, record_unclean_stop
 from slingshot.history.marks import MAX_TICK_SECONDS, Mark, Period, Periods
 from slingshot.history.merge import merge_job
 from slingshot.history.reader import MAX_RUNS_OF_JOB, Reader
-from slingshot.history.recorder import Timed, record, record_periods, record_unclean_stop
+from slingshot.history.recorder import Timed, record
 from slingshot.history.rows import MAX_STEPS, Run, Step
 from slingshot.history.schema import (
     Damaged,
     HistoryError,
-    insert_mark,
     open_in_memory,
     transaction,
     upgrade,
