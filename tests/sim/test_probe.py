@@ -1,7 +1,7 @@
 """The probe takes what libfabric takes, and goes through a proxy when libfabric would."""
 
 import json
-import select
+import selectors
 import socket
 import socketserver
 import threading
@@ -39,10 +39,13 @@ def proxy(sim, monkeypatch):
             while self.rfile.readline().strip():
                 pass
             self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
-            with socket.create_connection(("127.0.0.1", port)) as fm:
-                other = {fm: self.request, self.request: fm}
-                while data := (ready := select.select(other, [], [])[0][0]).recv(65536):
-                    other[ready].sendall(data)
+            # select() fails past descriptor 1023, which a process that has run many tests reaches.
+            fm = socket.create_connection(("127.0.0.1", port))
+            with fm, selectors.DefaultSelector() as selector:
+                selector.register(fm, selectors.EVENT_READ, self.request)
+                selector.register(self.request, selectors.EVENT_READ, fm)
+                while data := (ready := selector.select()[0][0]).fileobj.recv(65536):
+                    ready.data.sendall(data)
 
     with socketserver.TCPServer(("127.0.0.1", 0), Tunnel) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
