@@ -7,17 +7,15 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from slingshot.concurrency.fan_out import fan_out
 from slingshot.config import Address
 from slingshot.environment import acting_user
 from slingshot.errors import Code, Refused, SlingshotError, SlurmError
 from slingshot.model import LICENCE
 from slingshot.protocol.client import Client
-from slingshot.protocol.health import Document, ask_all
-from slingshot.protocol.wire import Message, ReplyStatus
+from slingshot.protocol.health import Document, Replies, ask_all, is_ok, tell_all
+from slingshot.protocol.wire import Message
 from slingshot.slurm import reservation
 from slingshot.slurm.commands import SlurmCommands
-from slingshot.slurm.plugstack import MAX_SERVERS
 from slingshot.slurm.reservation import OUTAGE, PAUSE
 from slingshot.slurm.run import Rejected
 from slingshot.text import counted, printable
@@ -30,8 +28,6 @@ _NO_LICENCES = (
 )
 _CANNOT_CHECK = "0.1.", "0.2."  # these versions resume whatever state the fabric manager is in
 _SWEEP_SECONDS = 30
-
-Replies = dict[Address, Message | SlingshotError]
 
 
 @dataclass
@@ -100,7 +96,7 @@ def _resume_if_fm_answers(client: Client, outcome: Outcome) -> Replies:
         for server, reply in replies.items()
         if isinstance(reply, dict) and reply.get("code") == Code.FM_ERROR
     }
-    is_reached = any(map(_is_ok, replies.values()))
+    is_reached = any(map(is_ok, replies.values()))
     if not (is_reached or problems):
         problems = {one: why for one in old if (why := _check_by_sweep(client, one, old[one]))}
         is_reached = len(problems) < len(old)
@@ -175,19 +171,7 @@ def _hold_licences(outcome: Outcome) -> bool:
 
 
 def _tell(client: Client, servers: Iterable[Address], op: str, **fields: Any) -> Replies:
-    user = acting_user()
-
-    def tell(server: Address) -> Message | SlingshotError:
-        try:
-            return client.ask_server(server, op, user=user, **fields)
-        except SlingshotError as error:
-            return error
-
-    return fan_out(tell, dict.fromkeys(servers), MAX_SERVERS)
-
-
-def _is_ok(reply: Message | SlingshotError) -> bool:
-    return isinstance(reply, dict) and reply["status"] == ReplyStatus.OK
+    return tell_all(client, servers, op, user=acting_user(), **fields)
 
 
 def _report(outcome: Outcome, replies: Replies, state: str) -> dict[Address, Message]:
@@ -196,7 +180,7 @@ def _report(outcome: Outcome, replies: Replies, state: str) -> dict[Address, Mes
     for server, reply in replies.items():
         if isinstance(reply, SlingshotError):
             outcome.failures.append(f"{server} may have missed the request: {reply}")
-        elif not _is_ok(reply):
+        elif not is_ok(reply):
             outcome.failures.append(f"{server} did not confirm: {reply.get('reason')}")
         else:
             confirmed[server] = reply

@@ -8,8 +8,8 @@ from functools import partial
 
 from slingshot import events
 from slingshot.admin.deletions import Deletions
-from slingshot.concurrency.fan_out import Progress, fan_out
-from slingshot.config import Address, Config
+from slingshot.concurrency.fan_out import Progress
+from slingshot.config import Config
 from slingshot.config.state import state_path
 from slingshot.core.bulk import Bulk
 from slingshot.core.context import Context
@@ -27,10 +27,10 @@ from slingshot.errors import (
 from slingshot.events import Acted, Deleter, Reclaimed
 from slingshot.model import Cluster, RecordName, cluster_of
 from slingshot.protocol.client import Client
+from slingshot.protocol.health import is_ok, tell_all
 from slingshot.protocol.wire import ReplyStatus
 from slingshot.slurm import Slurm
 from slingshot.slurm.job_ids import WrittenJob, locate, why_not_located
-from slingshot.slurm.plugstack import MAX_SERVERS
 from slingshot.text import counted, printable
 
 
@@ -224,15 +224,8 @@ def drop_leases(client: Client, jobs: Collection[int]) -> list[str]:
 def announce(client: Client, acted: Acted, cluster: str) -> bool:
     """Has every daemon log and keep it. Returns whether any did; those of 0.2.0 cannot."""
     fields = {"cluster": cluster, "user": acted.user, "detail": acted.detail}
-
-    def tell(server: Address) -> bool:
-        try:
-            reply = client.ask_server(server, "released", timeout=_ANNOUNCE_SECONDS, **fields)
-        except SlingshotError:
-            return False
-        return reply["status"] == ReplyStatus.OK
-
-    return any(fan_out(tell, set(client.servers), MAX_SERVERS).values())
+    replies = tell_all(client, client.servers, "released", timeout=_ANNOUNCE_SECONDS, **fields)
+    return any(map(is_ok, replies.values()))
 
 
 def _our_name(text: str, cluster: str) -> RecordName:

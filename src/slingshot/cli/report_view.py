@@ -11,7 +11,7 @@ from slingshot.cli.period import shown
 from slingshot.cli.sections import Band, Listing, Page, Part, Section, TimeChart, percent
 from slingshot.errors import CAUSES, Limit
 from slingshot.history.rows import POOL_SAMPLE_SECONDS
-from slingshot.text import counted, duration, printable
+from slingshot.text import capitalised, counted, duration, printable
 
 _LEADING_CAUSES = 3  # more would push the advice off the first screen
 _EVENTS_SHOWN = 20
@@ -86,10 +86,6 @@ def _name(row: Document) -> str:
     return "(unknown)" if row["name"] is None else row["name"] or "(no rule)"
 
 
-def _capital(text: str) -> str:
-    return text[:1].upper() + text[1:]
-
-
 def _hours(hours: float) -> str:
     return "<0.01" if 0 < hours < 0.01 else f"{hours:,.{2 if 0 < hours < 100 else 0}f}"
 
@@ -132,7 +128,7 @@ def _sections(report: Document) -> Iterator[Section]:
 
 
 def _advice(advice: Document) -> Section:
-    changes = [f"{_capital(one['action'])}. {one['reason']}" for one in advice["changes"]]
+    changes = [f"{capitalised(one['action'])}. {one['reason']}" for one in advice["changes"]]
     subjects = ", ".join(dict.fromkeys(one["subject"] for one in advice["changes"]))
     verdict = _VERDICTS.get(advice["verdict"], f"change {subjects}")
     return Section(f"Advice: {verdict}", [*changes, " ".join(advice["notes"])])
@@ -207,7 +203,7 @@ def _causes(report: Document, causes: list[Document]) -> Listing:
 
 def _why(cause: Document) -> str:
     words = _LIMITS.get(cause["limit"]) or CAUSES.get(cause["code"], "another cause")
-    return f"{_capital(words)} ({printable(cause['code'], 40)})"
+    return f"{capitalised(words)} ({printable(cause['code'], 40)})"
 
 
 def _spans(report: Document) -> Iterator[tuple[Band, str | None]]:
@@ -293,7 +289,7 @@ def _groups(report: Document) -> Section:
         ]
         for row in report["groups"]
     ]
-    columns = [_capital(title), *counts.values(), "Node-hours served", "Address-hours"]
+    columns = [capitalised(title), *counts.values(), "Node-hours served", "Address-hours"]
     return Section(f"By {title}", [Listing(columns, rows)])
 
 

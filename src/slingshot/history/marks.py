@@ -9,6 +9,7 @@ from slingshot.history.rows import POOL_SAMPLE_SECONDS
 
 # A running daemon extends its periods this often, so a file always ends a little before now.
 HEARTBEAT_SECONDS = 5
+MAX_LAG_SECONDS = 2 * HEARTBEAT_SECONDS
 # After a longer silence the daemon was frozen, or the clock has been set.
 MAX_TICK_SECONDS = 30
 _MAX_UNWRITTEN = 1000
@@ -102,12 +103,12 @@ def spans_of(marks: Iterable[Mark], kind: Period, since: float, until: float) ->
 def gaps_in(marks: list[Mark], since: float, until: float, now: float) -> list[Span]:
     """When, within the period, steps may be missing. `marks` are those of all the daemons."""
     gaps, known_until = spans_of(marks, Period.LOST, since, until), since
-    recorded = spans_of(marks, Period.RECORDING, since - 2 * HEARTBEAT_SECONDS, until)
+    recorded = spans_of(marks, Period.RECORDING, since - MAX_LAG_SECONDS, until)
     for began, ended in recorded:
         if began > known_until:
             gaps.append((known_until, began))
         known_until = max(known_until, ended)
-    is_current = recorded and now - recorded[-1][1] <= 2 * HEARTBEAT_SECONDS
+    is_current = recorded and now - recorded[-1][1] <= MAX_LAG_SECONDS
     if known_until < until and not is_current:
         gaps.append((known_until, until))
     return joined(gaps)

@@ -1,7 +1,7 @@
 """Asks every daemon at once, and judges how each is doing, for `status` and `doctor` alike."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ from slingshot.config import Address
 from slingshot.errors import Code, Namesake, SlingshotError
 from slingshot.model import Waiting
 from slingshot.protocol.client import Client
+from slingshot.protocol.wire import Message, ReplyStatus
 from slingshot.slurm.plugstack import MAX_SERVERS
 from slingshot.text import printable, user_name
 
@@ -28,6 +29,7 @@ _AWAITED: dict[str, str] = {
 }
 
 Document = dict[str, Any]
+Replies = dict[Address, Message | SlingshotError]
 
 
 class State(StrEnum):
@@ -90,6 +92,20 @@ def ask_all(client: Client, op: str, **fields: object) -> list[Answer]:
             return Answer(server, {}, str(error))
 
     return list(fan_out(ask, dict.fromkeys(client.servers), MAX_SERVERS).values())
+
+
+def tell_all(client: Client, servers: Iterable[Address], op: str, **fields: Any) -> Replies:
+    def tell(server: Address) -> Message | SlingshotError:
+        try:
+            return client.ask_server(server, op, **fields)
+        except SlingshotError as error:
+            return error
+
+    return fan_out(tell, dict.fromkeys(servers), MAX_SERVERS)
+
+
+def is_ok(reply: Message | SlingshotError) -> bool:
+    return isinstance(reply, dict) and reply["status"] == ReplyStatus.OK
 
 
 def describe_pause(pause: Document) -> str:

@@ -19,7 +19,7 @@ from slingshot.protocol.health import (
 )
 from slingshot.slurm.job_view import SlurmView
 from slingshot.slurm.plugstack import PluginSettings
-from slingshot.text import counted, duration, user_name
+from slingshot.text import capitalised, counted, duration, user_name
 
 _CLOCK_SKEW_SECONDS = 60
 _STOCK = " That leaves out any steps that Slurm's own plugin has served."
@@ -283,4 +283,4 @@ def _threshold(answers: list[Answer], plugin: PluginSettings) -> tuple[int, str]
 
 
 def _sentence(text: str) -> str:
-    return f"{text[:1].upper()}{text[1:]}."
+    return f"{capitalised(text)}."

@@ -10,7 +10,7 @@ from slingshot.admin.report.coverage import Document, coverage
 from slingshot.admin.report.sources import Sources
 from slingshot.admin.report.tally import FATES, Counts, Tally
 from slingshot.admin.timeline import peaks_over_time
-from slingshot.history.marks import HEARTBEAT_SECONDS, Period
+from slingshot.history.marks import MAX_LAG_SECONDS, Period
 from slingshot.history.merge import merge_pools, merge_runs
 from slingshot.history.rows import Use
 
@@ -21,9 +21,7 @@ def make_report(
     """Without `since`, the period begins with the history."""
     readers, tally, now = sources.readers.values(), Tally(since or 0, until, by), time.time()
     # A daemon that is recording may have last said so just before a short period.
-    marks = [
-        reader.marks(since - 2 * HEARTBEAT_SECONDS if since else 0, until) for reader in readers
-    ]
+    marks = [reader.marks(since - MAX_LAG_SECONDS if since else 0, until) for reader in readers]
     runs = (reader.runs(since or 0, until, unneeded=tally.unneeded) for reader in readers)
     tally.add_all(merge_runs(*runs), progress)
     samples = list(merge_pools(*(reader.pool(since or 0, until) for reader in readers)))
