@@ -21,7 +21,7 @@ from tests.support.daemon import Daemon
 _WITHOUT_HISTORY = """import sys
 from slingshot.cli.main import main
 from slingshot.daemon.history import History
-History.start = History.stop = lambda self: None
+History.start = History.stop = History.add = lambda *_: None
 sys.exit(main())
 """
 _YEAR = 365 * 86400
