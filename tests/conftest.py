@@ -14,7 +14,7 @@ from tests.support.sandbox import FIRST_WITH_STEPMGR, slurm_release
 
 pytest_plugins = ["tests.support.fixtures"]
 # These run only when they are named: see `make help`.
-collect_ignore = ["ansible_role", "outage", "stock", "systemd"]
+collect_ignore = ["ansible_role", "outage", "platforms", "stock", "systemd"]
 
 # These need no root, MUNGE or Slurm. They may run on the machine's own network, so they must
 # connect only to servers that they start, and look up no host name.
