@@ -5,6 +5,10 @@ from pathlib import Path
 # The packages' folder. `install --prefix /usr` uses it too, but leaves a list of its files.
 PACKAGED = Path("/usr/lib/slurm-slingshot")
 _PLUGIN_PACKAGE = "the package slurm-slingshot-plugin"
+BUILD_FOR_EACH = (
+    "give each architecture its own build at that path, in a folder that the others do not share: "
+    "run `slingshot-admin build-plugin DIR` on such a host, or with a cross compiler in CC"
+)
 _OUR_LIBRARY = Path(__file__).parents[1]
 
 

@@ -10,10 +10,12 @@ need. Slurm loads it only if it was built for the very same version, so it must
 be rebuilt for every update of Slurm. Read docs/switch.md first.
 
 Needs a C compiler and Slurm's headers, but no slingshot.conf.
-Honours CC, AR, CPPFLAGS, CFLAGS and LDFLAGS.
+Honours CC, AR, CPPFLAGS, CFLAGS and LDFLAGS. Each architecture needs a build of
+its own, which its nodes must find at the path that plugstack.conf names.
 
-example:
+examples:
   slingshot-admin build-plugin /opt/slingshot/lib
+  CC=aarch64-linux-gnu-gcc slingshot-admin build-plugin arm/opt/slingshot/lib
 """
 
 import argparse

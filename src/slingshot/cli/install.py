@@ -44,7 +44,7 @@ from slingshot.errors import SlingshotError, on_os_error
 from slingshot.protocol.discovery import server_option
 from slingshot.slurm.conf import CACHED_CONF
 from slingshot.slurm.plugstack import NOTIFY, PLUGIN
-from slingshot.slurm.versions import built_for, default_slurm_conf, release_of
+from slingshot.slurm.versions import built_for, default_slurm_conf, release_of, wrong_architecture
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -84,6 +84,9 @@ def run(args: argparse.Namespace) -> int:
     with progress_bar("Compiling the plugin"):
         built = build.compile_plugin(args.slurm_prefix)
         command = launcher.launcher_for_this_python()
+    if wrong := wrong_architecture(command):
+        remedy = "unset CC; for nodes of another architecture, use build-plugin"
+        raise SlingshotError(f"slingshot-admin would be {wrong}", remedy=remedy)
 
     files = {f"{LIB}/{name}": File(built[name], mode) for name, mode in build.MODES.items()}
     files[COMMAND] = File(command, 0o755)

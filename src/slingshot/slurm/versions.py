@@ -1,4 +1,4 @@
-"""Which Slurm is installed, and which one a file of ours was built for."""
+"""Which Slurm is installed, and which Slurm and architecture a file of ours was built for."""
 
 import os
 import re
@@ -17,6 +17,8 @@ _MARKER = re.compile(rb"slingshot-built-for-slurm=(\d+\.\d+)\0")
 _VERSION_MARKER = re.compile(rb"slingshot-plugin-version=([\w.+]+)\0")
 _SWITCH_MARKER = re.compile(rb"slingshot-switch-built-for-slurm=(\d+\.\d+\.\d+)\0")
 _CONF_MARKER = re.compile(rb"slingshot-default-slurm-conf=([^\0]+)\0")
+# An ELF header's e_machine, with the name that `uname -m` gives it.
+_ARCHITECTURES = {b"\x3e\0": "x86_64", b"\xb7\0": "aarch64"}
 
 
 def built_for(path: Path) -> str | None:
@@ -39,6 +41,12 @@ def version_of(plugin: bytes) -> str | None:
     """Our own version, from a plugin's file. None if it has no such mark."""
     found = _VERSION_MARKER.search(plugin)
     return found[1].decode() if found else None
+
+
+def wrong_architecture(binary: bytes, host: str = os.uname().machine) -> str | None:
+    """Such as "built for x86_64, not aarch64". The loader itself says "No such file"."""
+    built = _ARCHITECTURES.get(binary[18:20]) if binary.startswith(b"\x7fELF") else None
+    return None if built in (None, host) else f"built for {built}, not {host}"
 
 
 def switch_built_for(path: Path) -> str | None:

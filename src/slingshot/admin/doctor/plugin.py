@@ -8,11 +8,16 @@ from pathlib import Path
 from slingshot import __version__
 from slingshot.admin.doctor.facts import Facts, Unavailable
 from slingshot.admin.findings import Finding, failure, from_error, ok, warning
-from slingshot.admin.remedies import how_to_get_plugin, how_to_list_plugin
+from slingshot.admin.remedies import BUILD_FOR_EACH, how_to_get_plugin, how_to_list_plugin
 from slingshot.errors import ConfigError
 from slingshot.model import Mode
 from slingshot.slurm.plugstack import PLUGIN, find_plugin
-from slingshot.slurm.versions import built_for, installed_slurm_release, version_of
+from slingshot.slurm.versions import (
+    built_for,
+    installed_slurm_release,
+    version_of,
+    wrong_architecture,
+)
 
 
 def check_listed(facts: Facts) -> Iterator[Finding]:
@@ -63,6 +68,8 @@ def check_release(facts: Facts) -> Iterator[Finding]:
     remedy = f"{how_to_get_plugin(path)}, for every node"
     if not built:
         yield failure("plugin.release", f"{path} is not a build of this plugin", remedy)
+    elif wrong := wrong_architecture(path.read_bytes()):
+        yield failure("plugin.release", f"{path} is {wrong}", BUILD_FOR_EACH)
     elif not installed:
         raise Unavailable(f"built for Slurm {built}, but no srun here tells its release")
     elif built != installed:

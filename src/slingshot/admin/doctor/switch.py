@@ -7,12 +7,14 @@ from pathlib import Path
 from slingshot.admin.doctor.facts import Facts, Unavailable
 from slingshot.admin.doctor.plugin import how_to_open
 from slingshot.admin.findings import Finding, Status, failure, ok, warning
+from slingshot.admin.remedies import BUILD_FOR_EACH
 from slingshot.slurm.plugstack import SWITCH_PLUGIN
 from slingshot.slurm.versions import (
     SWITCH_RELEASES,
     installed_slurm_version,
     release_in,
     switch_built_for,
+    wrong_architecture,
 )
 
 SWITCH_TYPE = "switch/slingshot_hwcoll"
@@ -68,6 +70,8 @@ def _fault(path: Path, installed: str) -> tuple[str, str] | None:
     if chmod := how_to_open(path):
         return f"ordinary users cannot read {path}", chmod
     built = switch_built_for(path)
+    if built and (wrong := wrong_architecture(path.read_bytes())):
+        return f"{path} is {wrong}", f"{BUILD_FOR_EACH}, adding --switch"
     if built == installed:
         return None
     remedy = f"rebuild it with `slingshot-admin build-plugin --switch {path.parent}`, on every host"

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from slingshot import __version__
 from slingshot.admin.findings import Finding, Status
-from slingshot.admin.remedies import PACKAGED, how_to_get_plugin
+from slingshot.admin.remedies import BUILD_FOR_EACH, PACKAGED, how_to_get_plugin
 from slingshot.admin.verify.task import Task
 from slingshot.errors import ConfigError
 from slingshot.protocol import discovery
@@ -24,7 +24,7 @@ from slingshot.slurm.plugstack import (
     plugstack_path,
 )
 from slingshot.slurm.run import show_config
-from slingshot.slurm.versions import release_in
+from slingshot.slurm.versions import release_in, wrong_architecture
 from slingshot.text import counted, printable
 
 _CREDENTIALS = "auth", "munge_socket", "daemon_user"
@@ -94,6 +94,10 @@ def plugin_faults(task: Task, reference: Reference, slurm_version: str) -> Itera
         yield Fault(Kind.MISSING, f"{reference.path} does not exist", update)
     elif not (built := task.file_marks.get("slingshot-built-for-slurm")):
         yield Fault(Kind.MISSING, f"{reference.path} is unreadable, or not this plugin", update)
+    elif wrong := wrong_architecture(
+        bytes.fromhex(task.file_marks["header"]), printable(task.file_marks["host"], 40)
+    ):
+        yield Fault(Kind.MISSING, f"{reference.path} is {wrong}", BUILD_FOR_EACH)
     elif slurm_version and built != (running := release_in(slurm_version)):
         yield Fault(Kind.STALE, f"the plugin is built for Slurm {built}, not {running}", update)
     else:

@@ -51,6 +51,7 @@ closed= marks=absent daemons= fm= proxy= servers=$3
 case $2 in /*) ! closed_to_users "$2" || closed=yes;; esac
 if [ -z "$SLINGSHOT_PLUGIN" ] && [ -e "$1" ]; then
     marks=$(grep -aos 'slingshot-[a-z-]*=[0-9][0-9A-Za-z.+]*' "$1" | tr '\n' ' ')
+    marks="$marks host=$(uname -m) header=$(od -An -vtx1 -N20 "$1" 2>/dev/null | tr -d ' \n')"
 fi
 set -f
 if [ "$4" ]; then
