@@ -1,5 +1,6 @@
 #include "locate.h"
 
+#include <slurm/slurm.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,7 +11,7 @@
 /* slurm/versions.py reads this from the file. */
 __attribute__((used)) static const char marked[] = MARK SLINGSHOT_SLURM_CONF;
 
-/* A relative name starts from slurm.conf's folder, even in an included file. */
+/* A relative name starts from the folder of `conf`. */
 static void resolve(const char *conf, const char *name, char path[PATH_MAX])
 {
     int folder = name[0] == '/' ? 0 : (int)(basename(conf) - conf);
@@ -30,7 +31,9 @@ static void read_setting(const char *conf, const char *name, char plugstack[PATH
         if (strcasecmp(key, "PlugStackConfig") == 0) {
             resolve(conf, value, plugstack);
         } else if (strcasecmp(key, "Include") == 0) {
-            resolve(conf, value, included);
+            /* Only Slurm 22.05 starts from the including file's folder. */
+            resolve(SLURM_VERSION_NUMBER < SLURM_VERSION_NUM(23, 2, 0) ? name : conf, value,
+                    included);
             read_setting(conf, included, plugstack, depth + 1);
         }
     }

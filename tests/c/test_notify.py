@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from slingshot.admin.epilog import notify_calls
-from slingshot.slurm.conf import CACHED_CONF
+from slingshot.slurm.conf import CACHED_CONF, SlurmConf
 from slingshot.slurm.plugstack import NOTIFY
-from slingshot.slurm.versions import slurm_conf_of
+from slingshot.slurm.versions import installed_slurm_release, slurm_conf_of
 from tests.c.fake_daemon import FakeDaemon, dead_address, frozen
 from tests.support.samples import adapted
 from tests.support.site import write_script
@@ -33,11 +33,18 @@ def notify(plugin_dir, tmp_path):
         ("#PlugStackConfig=old.conf\n", "plugstack.conf"),
         ('PlugStackConfig=/old\n plugstackconfig = "{folder}/spank" # ours\n', "spank"),
         ("include more.conf\r\n", "included"),
+        (
+            "Include sub/outer.conf\n",
+            "beside" if installed_slurm_release() == "22.05" else "included",
+        ),
     ],
 )
 def test_it_finds_the_line_as_doctor_expects(notify, plugin_dir, munged, tmp_path, conf, name):
     (tmp_path / "slurm.conf").write_text(conf.format(folder=tmp_path))
     (tmp_path / "more.conf").write_text("PlugStackConfig=included")
+    (tmp_path / "sub").mkdir()
+    (tmp_path / "sub/outer.conf").write_text("Include more.conf\n")
+    (tmp_path / "sub/more.conf").write_text("PlugStackConfig=beside")
     with FakeDaemon(munged, frozen) as daemon:
         words = f"server={daemon.address} munge_socket={munged.socket} min_nodes=64"
         (tmp_path / name).write_text(f"optional /x/spank_slingshot.so {words}\n")
@@ -48,10 +55,10 @@ def test_it_finds_the_line_as_doctor_expects(notify, plugin_dir, munged, tmp_pat
         "SLURM_CONF=": f"SLURM_CONF={tmp_path}/slurm.conf",
     }
     epilog = str(write_script(tmp_path / "epilog", adapted("slingshot-epilog", changes)))
-    assert notify_calls({"epilogslurmctld[1]": epilog}) == [(epilog, words)]
+    assert notify_calls(SlurmConf({"epilogslurmctld[1]": epilog})) == [(epilog, words)]
     (tmp_path / name).unlink()
     assert f"{tmp_path / name} cannot be read on this host, or does not list" in notify()
-    assert notify_calls({"epilogslurmctld[1]": epilog}) == [(epilog, "")]
+    assert notify_calls(SlurmConf({"epilogslurmctld[1]": epilog})) == [(epilog, "")]
 
 
 def test_the_lines_timeout_does_not_hold_the_job(notify, tmp_path):
@@ -77,4 +84,9 @@ def test_its_default_is_in_the_library_of_this_slurm(plugin_dir):
 
 
 def test_other_programs_are_no_calls():
-    assert notify_calls({"epilogslurmctld[0]": "/bin/true", "epilogslurmctld[1]": "/absent"}) == []
+    assert (
+        notify_calls(
+            SlurmConf({"epilogslurmctld[0]": "/bin/true", "epilogslurmctld[1]": "/absent"})
+        )
+        == []
+    )

@@ -8,7 +8,7 @@ import pytest
 
 from slingshot.admin.epilog import notify_calls
 from slingshot.admin.install.build import build_plugin
-from slingshot.slurm.conf import CACHED_CONF
+from slingshot.slurm.conf import CACHED_CONF, SlurmConf
 from slingshot.slurm.plugstack import NOTIFY
 from slingshot.slurm.versions import find_srun
 from tests.support.samples import adapted, write_admin
@@ -68,7 +68,7 @@ def test_notify_is_an_epilog_by_itself(site):
     assert list(site.sim.jobs()) == [f"prod-{job}"]
     site.run("scancel", job)
     site.wait_until_tidy()
-    ((_, words),) = notify_calls({"epilogslurmctld": str(epilog)})
+    ((_, words),) = notify_calls(SlurmConf({"epilogslurmctld": str(epilog)}))
     assert words.split() == site.cluster.plugstack.read_text().split()[2:]
 
 

@@ -74,14 +74,26 @@ def test_reads_slurm_conf_as_slurm_does(run_import, tmp_path, text):
     assert "  SwitchParameters=vnis=1025-32767,job_vni,tcs=A:B\n" in out
 
 
-def test_includes_nest_and_start_from_slurm_confs_folder(run_import, tmp_path):
+@pytest.mark.parametrize(
+    ("release", "present", "read"),
+    [
+        ("22.05", ["net.conf", "sub/net.conf"], "sub/net.conf"),
+        ("23.02", ["net.conf", "sub/net.conf"], "net.conf"),
+        (None, ["sub/net.conf"], "sub/net.conf"),
+        (None, ["net.conf"], "net.conf"),
+    ],
+)
+def test_a_nested_include_starts_where_that_slurm_starts(
+    run_import, tmp_path, monkeypatch, release, present, read
+):
+    monkeypatch.setattr("slingshot.slurm.conf.installed_slurm_release", lambda: release)
     (tmp_path / "sub").mkdir()
     (tmp_path / "sub/alps.conf").write_text("include net.conf\n")
-    (tmp_path / "sub/net.conf").write_text("SwitchParameters=fm_url=https://wrong\n")
-    (tmp_path / "net.conf").write_text(f"\nSwitchParameters={PARAMETERS}\n")
+    for name in present:
+        (tmp_path / name).write_text(f"\nSwitchParameters={PARAMETERS}\n")
     _, out, _ = run_import("ClusterName=Alps\nINCLUDE sub/%c.conf\n", "--json")
     document = json.loads(out)
-    assert document["source"] == f"{tmp_path}/net.conf:2"
+    assert document["source"] == f"{tmp_path}/{read}:2"
     assert document["settings"] == {key: str(value) for key, value in PLAIN.items()}
     assert sorted(document["remove"]) == sorted(PLAIN)
 

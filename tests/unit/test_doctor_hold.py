@@ -6,6 +6,7 @@ import pytest
 
 from slingshot.admin.doctor.hold import judge_hold
 from slingshot.admin.doctor.pool import preemption_findings
+from slingshot.slurm.conf import show_config
 from slingshot.slurm.reservation import OUTAGE, PAUSE, Reservations
 
 ALL = Counter(hwcoll=2)
@@ -42,8 +43,9 @@ def test_a_hold_is_reported_and_so_is_the_lack_of_one(documents, found, remedy):
         ("(null)", "(null)", []),
     ],
 )
-def test_preemption_should_reclaim_licences(kind, parameters, statuses):
-    settings = {"preempttype": kind} | ({"preemptparameters": parameters} if parameters else {})
-    findings = list(preemption_findings(settings))
+def test_preemption_should_reclaim_licences(monkeypatch, kind, parameters, statuses):
+    shown = f"PreemptType = {kind}\n" + (f"PreemptParameters = {parameters}" if parameters else "")
+    monkeypatch.setattr("slingshot.slurm.conf.run_slurm", lambda *_: shown)
+    findings = list(preemption_findings(show_config()))
     assert [finding.status for finding in findings] == statuses
     assert all("PreemptParameters=reclaim_licenses" in finding.remedy for finding in findings)

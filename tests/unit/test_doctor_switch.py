@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from slingshot.admin.doctor import switch
+from slingshot.slurm.conf import SlurmConf
 
 
 @pytest.fixture
@@ -27,7 +28,9 @@ def examine(monkeypatch):
             (folders[0] / "switch_hpe_slingshot.so").touch()
         settings["plugindir"] = ":".join(map(str, folders))
         settings["switchtype"] = "switch/slingshot_hwcoll" if selected else "switch/hpe_slingshot"
-        (finding,) = switch.check_switch(SimpleNamespace(slurm_settings=lambda: settings))
+        (finding,) = switch.check_switch(
+            SimpleNamespace(slurm_settings=lambda: SlurmConf(settings))
+        )
         return f"{finding.status}: {finding.detail}; {finding.remedy}"
 
     with tempfile.TemporaryDirectory(dir="/tmp") as root:  # every user may enter /tmp

@@ -3,7 +3,8 @@
 import pytest
 
 from slingshot.errors import ConfigError
-from slingshot.slurm.plugstack import plugin_lines, plugstack_path
+from slingshot.slurm.conf import read_or_ask
+from slingshot.slurm.plugstack import plugin_lines
 
 LINE = "optional /lib/spank_slingshot.so server=a:1"
 
@@ -51,6 +52,6 @@ def test_the_file_is_found_without_slurmctld(tmp_path, monkeypatch):
     monkeypatch.setenv("SLURM_CONF", str(conf))
     monkeypatch.setenv("PATH", "/nonexistent")
     conf.write_text("ClusterName=a\n")
-    assert plugstack_path() == tmp_path / "plugstack.conf"
+    assert read_or_ask().plugstack == tmp_path / "plugstack.conf"
     conf.write_text("plugstackconfig = /opt/stack.conf\r\n")
-    assert str(plugstack_path()) == "/opt/stack.conf"
+    assert str(read_or_ask().plugstack) == "/opt/stack.conf"

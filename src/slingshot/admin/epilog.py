@@ -1,33 +1,29 @@
 """Finds the calls of slingshot-notify in EpilogSlurmctld. Internal."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from slingshot.errors import ConfigError
-from slingshot.slurm.plugstack import NOTIFY, plugin_lines, plugstack_of
+from slingshot.slurm.conf import SlurmConf, read_slurm_conf
+from slingshot.slurm.plugstack import NOTIFY, first_line
 from slingshot.slurm.versions import slurm_conf_of
 
 
-def epilog_programs(slurm_settings: Mapping[str, str]) -> list[str]:
-    # From Slurm 24.05 there may be several, shown as EpilogSlurmctld[0] and so on.
-    settings = slurm_settings.items()
-    return [v for key, v in settings if key.startswith("epilogslurmctld") and v != "(null)"]
-
-
-def notify_calls(slurm_settings: Mapping[str, str]) -> list[tuple[str, str]]:
+def notify_calls(slurm: SlurmConf) -> list[tuple[str, str]]:
     """Each call's program, and its arguments: those written, or those that it finds by itself.
 
     They are empty if, as far as this host shows, it finds none.
     """
-    programs = epilog_programs(slurm_settings)
-    return [(program, words) for program in programs for _, words in calls_in(program)]
+    return [(program, words) for program in slurm.epilogs for _, words in calls_in(program)]
 
 
 def calls_in(program: str) -> Iterator[tuple[Path, str]]:
     """Each slingshot-notify that a program is or runs, and its arguments."""
-    content = _read(Path(program))
+    content = b""
+    with suppress(OSError):  # it need exist only on the controller
+        content = Path(program).read_bytes()
     is_binary = content.startswith(b"\x7fELF")
     if is_binary or not content:
         if Path(program).name == NOTIFY or f"usage: {NOTIFY}".encode() in content:
@@ -46,15 +42,8 @@ def calls_in(program: str) -> Iterator[tuple[Path, str]]:
 
 
 def _found_by(notify: Path, conf: str) -> str:
-    if default := slurm_conf_of(_read(notify)):
-        with suppress(ConfigError):
-            for line in plugin_lines(plugstack_of(Path(conf or default))):
-                return " ".join(line.words)
+    with suppress(ConfigError):
+        default = slurm_conf_of(notify)
+        if default and (line := first_line(read_slurm_conf(Path(conf or default)).plugstack)):
+            return " ".join(line.words)
     return ""
-
-
-def _read(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError:
-        return b""  # it need exist only on the controller

@@ -12,14 +12,14 @@ from pathlib import Path
 
 from slingshot.admin.check_config import check_config
 from slingshot.admin.install import stock
-from slingshot.admin.install.line import plugin_arguments
+from slingshot.admin.install.line import line_in_use, plugin_arguments
 from slingshot.admin.install.samples import LIB, words_of
-from slingshot.admin.install.slurm_files import read_slurm_files
 from slingshot.cli.output import print_json, print_warnings
 from slingshot.config import Config, config_path
 from slingshot.config.operators import unknown_names
 from slingshot.config.reader import config_text
 from slingshot.errors import UsageError
+from slingshot.slurm.conf import local_slurm_conf
 from slingshot.slurm.plugstack import PLUGIN
 from slingshot.text import printable
 
@@ -100,18 +100,16 @@ def _check(args: argparse.Namespace) -> int:
 
 
 def _print_line(file: Path, config: Config) -> None:
-    slurm, packaged = read_slurm_files(None), Path("/usr", LIB)
-    if slurm.line or Path(__file__).is_relative_to(packaged):
+    slurm, packaged = local_slurm_conf(), Path("/usr", LIB)
+    if (in_use := line_in_use(slurm)) or Path(__file__).is_relative_to(packaged):
         arguments, warnings = plugin_arguments(file, config, slurm)
-        line = (
-            f"optional {slurm.line.path if slurm.line else packaged / PLUGIN} {words_of(arguments)}"
-        )
+        line = f"optional {in_use.path if in_use else packaged / PLUGIN} {words_of(arguments)}"
         print(f"The line for plugstack.conf:\n  {printable(line, 4096)}")
         print_warnings(warnings)
 
 
 def _import(args: argparse.Namespace) -> int:
-    imported = stock.translate(*stock.read_stock(args.slurm_conf))
+    imported = stock.translate(args.slurm_conf)
     path = None if args.output == "-" else config_path(args.output or args.config)
     written = path is not None and stock.write_config(imported, path)
     if args.json:

@@ -20,9 +20,9 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from slingshot.admin.epilog import epilog_programs, notify_calls
+from slingshot.admin.epilog import notify_calls
 from slingshot.admin.install import build, launcher, samples
-from slingshot.admin.install.line import plugin_arguments
+from slingshot.admin.install.line import line_in_use, plugin_arguments
 from slingshot.admin.install.manifest import Action, File, Installation, Outcome
 from slingshot.admin.install.samples import (
     COMMAND,
@@ -34,7 +34,6 @@ from slingshot.admin.install.samples import (
     SOCKET,
     UNIT,
 )
-from slingshot.admin.install.slurm_files import SlurmFiles, first_line, read_slurm_files
 from slingshot.cli import options
 from slingshot.cli.output import print_json, print_table, print_warnings
 from slingshot.cli.progress import progress_bar
@@ -42,9 +41,9 @@ from slingshot.cli.shells import completion_script
 from slingshot.config import Config, config_path, load_config
 from slingshot.errors import SlingshotError, on_os_error
 from slingshot.protocol.discovery import server_option
-from slingshot.slurm.conf import CACHED_CONF
-from slingshot.slurm.plugstack import NOTIFY, PLUGIN
-from slingshot.slurm.versions import built_for, default_slurm_conf, release_of, wrong_architecture
+from slingshot.slurm.conf import CACHED_CONF, SlurmConf, default_slurm_conf, local_slurm_conf
+from slingshot.slurm.plugstack import NOTIFY, PLUGIN, first_line
+from slingshot.slurm.versions import built_for, wrong_architecture
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -64,17 +63,17 @@ def run(args: argparse.Namespace) -> int:
     prefix = Path(os.path.abspath(samples.plain(args.prefix, "--prefix")))
     config_file = config_path(args.config)
     config = load_config(config_file) if config_file.exists() else Config()
-    slurm = read_slurm_files(args.slurm_prefix)
+    slurm = local_slurm_conf(args.slurm_prefix)
     servers = () if args.server is None else server_option(args.server)
     sample = first_line(prefix / SHARE / PLUGSTACK)
     arguments, warnings = plugin_arguments(config_file, config, slurm, servers, sample)
     usual = default_slurm_conf(args.slurm_prefix), CACHED_CONF
-    moved = None if slurm.conf in usual else slurm.conf
+    moved = slurm.file if slurm and slurm.file not in usual else None
     texts = samples.render(prefix, config_file, config, arguments, args.slurm_prefix, moved)
     installation, wrapper = Installation(prefix), prefix / SHARE / EPILOG
     present = wrapper.read_text() if wrapper in installation.removable() else ""
     # It knows a way to the daemon that a new one could not find.
-    if present and not slurm.line and ("server=" in present or not slurm.conf):
+    if present and not line_in_use(slurm) and ("server=" in present or not slurm):
         texts[EPILOG] = present
         if "server=" in present:
             warnings.append(
@@ -98,7 +97,7 @@ def run(args: argparse.Namespace) -> int:
     with on_os_error(SlingshotError, f"cannot write under {prefix}", remedy):
         outcomes = installation.install(files)
 
-    release = release_of(built[PLUGIN])
+    release = built_for(built[PLUGIN])
     line = texts[PLUGSTACK].splitlines()[-1]
     warnings += _warnings(prefix, outcomes)
     if args.json:
@@ -136,12 +135,12 @@ def _warnings(prefix: Path, outcomes: list[Outcome]) -> Iterator[str]:
             yield f"not every user may enter {folder}, so their srun cannot load the plugin"
 
 
-def _epilog(prefix: Path, slurm: SlurmFiles, release: str | None, moved: Path | None) -> str:
+def _epilog(prefix: Path, slurm: SlurmConf, release: str | None, moved: Path | None) -> str:
     """What to name in EpilogSlurmctld."""
-    if notify_calls(slurm.settings):
+    if notify_calls(slurm):
         return ""
     wrapper = prefix / SHARE / EPILOG
-    if epilog_programs(slurm.settings) and (release or "") < "24.05":
+    if slurm.epilogs and (release or "") < "24.05":
         return (
             f"Optionally, once you have switched, copy {wrapper}, write your\n"
             "present EpilogSlurmctld in the copy's site_epilog=, and name the copy in its place.\n"

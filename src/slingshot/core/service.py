@@ -1,7 +1,7 @@
 """The one object behind both the daemon and `Collectives`."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,6 +36,7 @@ from slingshot.model import (
     step_number,
 )
 from slingshot.slurm import Slurm
+from slingshot.slurm.conf import SlurmConf
 from slingshot.text import printable
 
 _SAVE_SECONDS = 1
@@ -143,7 +144,7 @@ class Service:
         return self._core.slurm.known_cluster
 
     @property
-    def slurm_settings(self) -> Mapping[str, str]:
+    def slurm_settings(self) -> SlurmConf:
         """As of the last sweep. Empty until then, and under slurmrestd."""
         return self._core.slurm.known_settings
 

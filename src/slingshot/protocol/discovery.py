@@ -7,6 +7,7 @@ from slingshot.config import Address, Config
 from slingshot.errors import ConfigError, SlingshotError, UsageError
 from slingshot.model import Auth
 from slingshot.slurm import plugstack
+from slingshot.slurm.conf import read_or_ask
 from slingshot.slurm.plugstack import MAX_SERVERS, PluginSettings, parse_servers
 from slingshot.text import printable
 
@@ -56,7 +57,7 @@ def find(overrides: Overrides, without_line: PluginSettings | None = None) -> Pl
 
 def _plugin_arguments() -> tuple[str, tuple[str, ...]]:
     """Where they are written, and the words."""
-    path = plugstack.plugstack_path()
+    path = read_or_ask().plugstack
     if lines := plugstack.plugin_lines(path):
         return lines[0].place, lines[0].words
     if words := plugstack.arguments_from_srun():

@@ -5,9 +5,10 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from slingshot.model import FINISHED_STATES
+from slingshot.slurm.conf import show_config
 from slingshot.slurm.framing import squeue_rows
 from slingshot.slurm.listing import unsigned
-from slingshot.slurm.run import SQUEUE_JOBS, UNKNOWN_JOB, change_slurm, job_selection, show_config
+from slingshot.slurm.run import SQUEUE_JOBS, UNKNOWN_JOB, change_slurm, job_selection
 
 _PLAIN = "JobID", "UserID", "State", "RestartCnt", "HetJobID", "ArrayJobID"
 _TEXT = "ArrayTaskID", "admin_comment"

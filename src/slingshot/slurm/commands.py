@@ -10,6 +10,7 @@ from slingshot.concurrency.runtime import SYSTEM, Runtime
 from slingshot.errors import SlurmError, SlurmSetupError
 from slingshot.model import Cluster, Component, Job
 from slingshot.slurm import steps as step_queries
+from slingshot.slurm.conf import leading_number, show_config
 from slingshot.slurm.framing import Row, squeue_rows
 from slingshot.slurm.job_details import describe_job
 from slingshot.slurm.licences import licence_totals, licences_held
@@ -20,7 +21,6 @@ from slingshot.slurm.run import (
     SQUEUE_JOBS,
     UNKNOWN_JOB,
     job_selection,
-    show_config,
     unreadable,
 )
 from slingshot.slurm.source import Slurm, checked_cluster_name, locate_controllers, other_cluster
@@ -96,18 +96,17 @@ class SlurmCommands(Slurm):
         release = settings.get("slurm_version", "")
         self._lists_given_licences = release >= _FIRST_WITH_GIVEN_LICENCES
         # Since 23.11, `scontrol reconfigure` restarts slurmctld too.
-        self._boot_time = _number(settings, "boot_time")
-        pairs = (one.partition("=") for one in settings.get("switchparameters", "").split(","))
-        stock = {key.strip().lower(): value for key, _, value in pairs}
-        next_id = _number(settings, "next_job_id")
+        self._boot_time = leading_number(settings["boot_time"])
+        next_id = leading_number(settings["next_job_id"])
         return Cluster(
             checked_cluster_name(settings.get("clustername", "")),
             admins,
-            "fm_url" in stock,
+            settings.is_trial,
             controllers=_controllers(settings),
-            issued_ids=range(_number(settings, "firstjobid"), next_id) if next_id else None,
-            kill_seconds=_number(settings, "killwait") + _number(settings, "unkillablesteptimeout"),
-            stock_threshold=_number(stock, "hwcoll_num_nodes"),
+            issued_ids=range(leading_number(settings["firstjobid"]), next_id) if next_id else None,
+            kill_seconds=leading_number(settings["killwait"])
+            + leading_number(settings["unkillablesteptimeout"]),
+            stock_threshold=settings.stock_threshold,
         )
 
     def _read_licences(self) -> int:
@@ -143,12 +142,6 @@ class SlurmCommands(Slurm):
                     raise
                 self._lists_given_licences = False  # mid-upgrade, squeue is older than slurmctld
         return query(text=text)
-
-
-def _number(settings: Mapping[str, str], key: str) -> int:
-    """0 if Slurm does not show it. A unit may follow, as in "30 sec"."""
-    number = re.match(r"\+?[0-9]+", settings.get(key, ""))
-    return int(number[0]) if number else 0
 
 
 def _controllers(settings: Mapping[str, str]) -> dict[str, str]:

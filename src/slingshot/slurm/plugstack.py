@@ -6,7 +6,7 @@ The plugin's own parser, in C, is the reference. One table of test cases holds t
 import glob
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 from slingshot.config import Address
 from slingshot.errors import ConfigError, SlurmSetupError, on_os_error
 from slingshot.model import MAX_ID, MAX_WAIT_SECONDS, Auth, Mode
-from slingshot.slurm.conf import CACHED_CONF, USUAL_CONF, read_slurm_conf
-from slingshot.slurm.run import run_slurm, show_config
+from slingshot.slurm.conf import SlurmConf
+from slingshot.slurm.run import run_slurm
 from slingshot.text import printable
 
 # sbatch and salloc leave their --hwcoll here, and srun takes it from here.
@@ -26,7 +26,6 @@ PLUGIN = "spank_slingshot.so"
 NOTIFY = "slingshot-notify"  # for EpilogSlurmctld; takes the same arguments, or reads the line
 SWITCH_PLUGIN = "switch_slingshot_hwcoll.so"  # reads them from the same line
 MAX_SERVERS = 8
-_NAME = "plugstack.conf"
 _BOM = "\ufeff"
 _MAX_INCLUDE_DEPTH = 16
 _MAX_SERVER_LENGTH = 264
@@ -62,6 +61,11 @@ class PluginLine(NamedTuple):
     @property
     def settings(self) -> PluginSettings:
         return parse_arguments(self.words)
+
+    def plugin(self, slurm: SlurmConf) -> Path:
+        """The file that Slurm loads."""
+        candidates = slurm.in_plugin_dir(self.path)
+        return next(filter(os.path.exists, candidates), candidates[0])
 
 
 def parse_servers(text: str) -> tuple[Address, ...] | None:
@@ -129,33 +133,6 @@ def parse_arguments(words: Iterable[str]) -> PluginSettings:
     return PluginSettings(**good, problems=tuple(problems))
 
 
-def plugstack_path(settings: Mapping[str, str] | None = None) -> Path:
-    """`settings` are those of `show_config`. Without them it is called only if no file will do."""
-    conf = _local_slurm_conf(settings or {})
-    if settings is None and conf:
-        with suppress(ConfigError):
-            return plugstack_of(conf)
-    if settings is None:
-        return plugstack_path(show_config())
-    name = settings.get("plugstackconfig", "(null)")
-    return (conf or CACHED_CONF).parent / (_NAME if name == "(null)" else name)
-
-
-def plugstack_of(conf: Path) -> Path:
-    """The plugstack.conf that goes with a slurm.conf. Raises ConfigError."""
-    named = read_slurm_conf(conf).get("plugstackconfig")
-    return conf.parent / (named.value if named else _NAME)
-
-
-def _local_slurm_conf(settings: Mapping[str, str]) -> Path | None:
-    """The one that srun reads. A plugstack.conf in any other folder does not count."""
-    if named := os.environ.get("SLURM_CONF"):
-        return Path(named)
-    # slurmctld's own path shows where Slurm was built to look.
-    places = Path(settings.get("slurm_conf", USUAL_CONF)), USUAL_CONF, CACHED_CONF
-    return next(filter(os.path.exists, places), None)
-
-
 def arguments_from_srun() -> tuple[str, ...]:
     """Those that the plugin gets in srun, which may fetch plugstack.conf and keep it in memory."""
     if os.environ.get("SLURM_CONF"):
@@ -167,10 +144,11 @@ def arguments_from_srun() -> tuple[str, ...]:
     return tuple(re.findall(r"(?m)^slingshot-argument (.+)$", output))
 
 
-def find_plugin(path: Path, settings: Mapping[str, str]) -> Path:
-    """The file that Slurm loads for a line's path: it searches PluginDir for a relative one."""
-    candidates = [Path(folder, path) for folder in settings.get("plugindir", "").split(":")]
-    return next(filter(os.path.exists, candidates), candidates[0])
+def first_line(path: Path) -> PluginLine | None:
+    """For those who leave it to srun and `doctor` to complain of a bad plugstack.conf."""
+    with suppress(ConfigError):
+        return next(iter(plugin_lines(path)), None)
+    return None
 
 
 def plugin_lines(path: Path) -> list[PluginLine]:

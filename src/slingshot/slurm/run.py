@@ -135,16 +135,6 @@ def _capture_bytes(
     return command.returncode, output, messages
 
 
-def show_config() -> dict[str, str]:
-    """Slurm's resolved settings, by their keys in lower case."""
-    settings: dict[str, str] = {}
-    for line in output_lines(run_slurm("scontrol", "show", "config")):
-        key, equals, value = line.partition("=")
-        if equals:
-            settings.setdefault(key.strip().lower(), value.strip())
-    return settings
-
-
 def job_selection(ids: Collection[int]) -> list[str]:
     """squeue's arguments for these jobs. With none it lists all jobs, which includes them."""
     if 0 < len(ids) <= _MAX_NAMED_JOBS and max(ids) <= MAX_NAMED_ID:

@@ -15,6 +15,7 @@ from slingshot.concurrency.runtime import SYSTEM, Runtime
 from slingshot.errors import SlurmError
 from slingshot.logs import Trouble
 from slingshot.model import Cluster, Component, Job
+from slingshot.slurm.conf import SlurmConf
 from slingshot.slurm.listing import BadRow, group_by_job, unreadable_part
 from slingshot.text import printable
 
@@ -34,7 +35,7 @@ class Slurm(ABC):
         self._runtime = runtime
         self.known_cluster: Cluster | None = None
         self.known_licences: int | None = None
-        self.known_settings: Mapping[str, str] = {}  # of `show_config`, if the source uses that
+        self.known_settings = SlurmConf()  # of `show_config`, if the source uses that
         self.highest_id = 0  # ever listed; kept only if Slurm does not show its next id
         self._bad_rows = Trouble("reading one of Slurm's jobs")
         self._cluster_reads: SingleFlight[None, Cluster] = SingleFlight(runtime)

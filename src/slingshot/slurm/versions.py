@@ -8,39 +8,33 @@ from contextlib import suppress
 from pathlib import Path
 
 from slingshot.errors import SlingshotError
-from slingshot.slurm.conf import CACHED_CONF, USUAL_CONF
 from slingshot.slurm.run import change_slurm
 
 # The releases whose switch interface csrc/switch/interface.h describes.
 SWITCH_RELEASES = ("24.11", "25.05", "25.11", "26.05")
-_MARKER = re.compile(rb"slingshot-built-for-slurm=(\d+\.\d+)\0")
-_VERSION_MARKER = re.compile(rb"slingshot-plugin-version=([\w.+]+)\0")
-_SWITCH_MARKER = re.compile(rb"slingshot-switch-built-for-slurm=(\d+\.\d+\.\d+)\0")
-_CONF_MARKER = re.compile(rb"slingshot-default-slurm-conf=([^\0]+)\0")
 # An ELF header's e_machine, with the name that `uname -m` gives it.
 _ARCHITECTURES = {b"\x3e\0": "x86_64", b"\xb7\0": "aarch64"}
 
 
-def built_for(path: Path) -> str | None:
-    """The Slurm release, such as "22.05", that a plugin file was built for.
-
-    None if the file cannot be read or is not this plugin. The file is not loaded.
-    """
-    try:
-        return release_of(path.read_bytes())
-    except OSError:
-        return None
+def built_for(plugin: Path | bytes) -> str | None:
+    """The Slurm release, such as "22.05", that a plugin was built for."""
+    return _mark(plugin, rb"slingshot-built-for-slurm=(\d+\.\d+)\0")
 
 
-def release_of(plugin: bytes) -> str | None:
-    found = _MARKER.search(plugin)
-    return found[1].decode() if found else None
+def version_of(plugin: Path) -> str | None:
+    """Our own version."""
+    return _mark(plugin, rb"slingshot-plugin-version=([\w.+]+)\0")
 
 
-def version_of(plugin: bytes) -> str | None:
-    """Our own version, from a plugin's file. None if it has no such mark."""
-    found = _VERSION_MARKER.search(plugin)
-    return found[1].decode() if found else None
+def switch_built_for(plugin: Path) -> str | None:
+    """Like `built_for`, for the switch plugin, with all three numbers: "24.11.5"."""
+    return _mark(plugin, rb"slingshot-switch-built-for-slurm=(\d+\.\d+\.\d+)\0")
+
+
+def slurm_conf_of(notify: Path | bytes) -> Path | None:
+    """What a slingshot-notify reads if SLURM_CONF is unset. None if it needs arguments."""
+    found = _mark(notify, rb"slingshot-default-slurm-conf=([^\0]+)\0")
+    return Path(found) if found else None
 
 
 def wrong_architecture(binary: bytes, host: str = os.uname().machine) -> str | None:
@@ -49,31 +43,12 @@ def wrong_architecture(binary: bytes, host: str = os.uname().machine) -> str | N
     return None if built in (None, host) else f"built for {built}, not {host}"
 
 
-def switch_built_for(path: Path) -> str | None:
-    """Like `built_for`, for the switch plugin, with all three numbers: "24.11.5"."""
-    try:
-        found = _SWITCH_MARKER.search(path.read_bytes())
-    except OSError:
-        return None
-    return found[1].decode() if found else None
-
-
-def slurm_conf_of(notify: bytes) -> Path | None:
-    """What a slingshot-notify reads if SLURM_CONF is unset. None if it needs arguments."""
-    found = _CONF_MARKER.search(notify)
-    return Path(os.fsdecode(found[1])) if found else None
-
-
-def default_slurm_conf(slurm_prefix: Path | None) -> Path:
-    """Where Slurm was built to look. No header or command tells, but its library holds the path."""
-    srun = find_srun(slurm_prefix)
-    prefix = slurm_prefix or (srun.parent.parent if srun else Path("/usr"))
-    for library in *prefix.glob("lib*/libslurm.so*"), *prefix.glob("lib/*/libslurm.so*"):
-        with suppress(OSError):
-            for found in re.findall(rb"\0(/[\w/.+@-]+/slurm\.conf)(?=\0)", library.read_bytes()):
-                if (path := Path(found.decode())) != CACHED_CONF:
-                    return path
-    return USUAL_CONF
+def _mark(file: Path | bytes, pattern: bytes) -> str | None:
+    """None if the file cannot be read, or has no such mark. The file is not loaded."""
+    with suppress(OSError):
+        if found := re.search(pattern, file if isinstance(file, bytes) else file.read_bytes()):
+            return os.fsdecode(found[1])
+    return None
 
 
 def installed_slurm_release(slurm_prefix: Path | None = None) -> str | None:

@@ -1,7 +1,6 @@
 """Checks that what proves a caller's uid works here, and that all the settings agree on it."""
 
 import os
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -10,9 +9,7 @@ from slingshot.admin.doctor.facts import Facts, Unavailable
 from slingshot.admin.findings import Finding, Status, failure, ok, warning
 from slingshot.errors import SlingshotError
 from slingshot.model import Auth
-from slingshot.slurm.auth_type import auth_for
-
-_USUAL_SOCKET = "/var/run/munge/munge.socket.2"
+from slingshot.slurm.conf import USUAL_SOCKETS
 
 
 def check_munge(facts: Facts) -> Iterator[Finding]:
@@ -29,8 +26,8 @@ def check_munge(facts: Facts) -> Iterator[Finding]:
         if (line := facts.plugin_settings()).auth is Auth.MUNGE:
             sockets["the plugin's line"] = real_socket(line.munge_socket)
     with suppress(Unavailable):
-        if named := re.search(r"socket=([^,]+)", facts.slurm_settings().get("authinfo", "")):
-            sockets["Slurm's AuthInfo"] = real_socket(named[1])
+        if named := facts.slurm_settings().munge_socket:
+            sockets["Slurm's AuthInfo"] = real_socket(named)
     if len(set(sockets.values())) > 1:
         places = ", ".join(f"{socket} by {place}" for place, socket in sockets.items())
         remedy = "name the same one in each munge_socket=, unless they are meant to differ"
@@ -40,7 +37,7 @@ def check_munge(facts: Facts) -> Iterator[Finding]:
 
 
 def real_socket(setting: Path | str | None) -> str:
-    return os.path.realpath(setting or _USUAL_SOCKET)
+    return os.path.realpath(setting or USUAL_SOCKETS[0])
 
 
 def check_auth(facts: Facts) -> Iterator[Finding]:
@@ -70,7 +67,7 @@ def check_auth(facts: Facts) -> Iterator[Finding]:
 
 def _of_slurm(facts: Facts) -> Auth | None:
     try:
-        return auth_for(facts.slurm_settings().get("authtype", ""))
+        return facts.slurm_settings().auth
     except Unavailable:
         return None
 

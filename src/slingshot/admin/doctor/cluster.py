@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from slingshot.admin.doctor import switch
 from slingshot.admin.doctor.authentication import real_socket
 from slingshot.admin.doctor.background import Background
 from slingshot.admin.doctor.facts import Facts, Unavailable
@@ -15,7 +14,8 @@ from slingshot.admin.epilog import notify_calls
 from slingshot.admin.findings import Finding, Status, from_error, ok, warning
 from slingshot.errors import TryAgain
 from slingshot.model import Auth
-from slingshot.slurm.plugstack import NOTIFY, parse_servers
+from slingshot.slurm.conf import SWITCH_TYPE
+from slingshot.slurm.plugstack import NOTIFY, parse_arguments
 
 _LOST = "so its hint may be lost and records wait for the next sweep"
 
@@ -33,8 +33,8 @@ def check_jobs(facts: Facts) -> Iterator[Finding]:
 
 
 def check_epilog(facts: Facts) -> Iterator[Finding]:
-    if switch.is_selected(facts):
-        yield ok("slurm.epilog", f"none is needed: {switch.SWITCH_TYPE} reports each job's end")
+    if facts.slurm_settings()["switchtype"] == SWITCH_TYPE:
+        yield ok("slurm.epilog", f"none is needed: {SWITCH_TYPE} reports each job's end")
         return
     hints = notify_calls(facts.slurm_settings())
     if not hints:
@@ -83,13 +83,14 @@ def _differences_from_plugin(facts: Facts, words: str) -> list[str]:
         return []
     if "$" in words or "`" in words:
         return []  # only the shell knows the values
-    given = dict(re.findall(r"(\w+)=[\"']?([^\s\"';&|]*)", words))
+    written = dict(re.findall(r"\b(server|auth|munge_socket)=[\"']?([^\s\"';&|]*)", words))
+    given = parse_arguments(map("=".join, written.items()))
     changes = []
-    if set(parse_servers(given.get("server", "")) or ()) != set(wanted.server):
+    if set(given.server) != set(wanted.server):
         changes.append(f"set server={','.join(map(str, wanted.server))}")
-    if given.get("auth", Auth.MUNGE) != wanted.auth:
+    if given.auth is not wanted.auth:
         changes.append(f"set auth={wanted.auth}")
     socket = real_socket(wanted.munge_socket)
-    if wanted.auth is Auth.MUNGE and real_socket(given.get("munge_socket")) != socket:
+    if wanted.auth is Auth.MUNGE and real_socket(given.munge_socket) != socket:
         changes.append(f"set munge_socket={wanted.munge_socket or socket}")
-    return changes
+    return changes or [str(problem.remedy) for problem in given.problems]

@@ -1,6 +1,6 @@
 """What more than one check needs to know, each asked once."""
 
-import os
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -16,16 +16,14 @@ from slingshot.model import Auth, Cluster
 from slingshot.protocol.auth import try_out
 from slingshot.protocol.discovery import Overrides
 from slingshot.slurm.commands import SlurmCommands
-from slingshot.slurm.conf import USUAL_CONF
+from slingshot.slurm.conf import SlurmConf, local_slurm_conf
 from slingshot.slurm.plugstack import (
     PluginLine,
     PluginSettings,
     arguments_from_srun,
     plugin_lines,
-    plugstack_path,
 )
 from slingshot.slurm.reservation import Reservations, read_reservations
-from slingshot.slurm.run import show_config
 
 _SIGNERS = {Auth.MUNGE: "munged", Auth.SLURM: "Slurm's sack socket"}
 
@@ -47,9 +45,6 @@ class Facts:
         self.config_file = config_path(options.config)
         self.config_error: ConfigError | None = None
         self.valid_config: Config | None = None
-        self._settings = Background(show_config, "scontrol", options.timeout)
-        by_scontrol = SlurmCommands(own_jobs_only=True).cluster
-        self._by_scontrol = Background(by_scontrol, "scontrol", options.timeout)
         source = Source(self.config_file)
         try:
             self.valid_config = read_config(source)
@@ -57,14 +52,17 @@ class Facts:
         except ConfigError as error:
             self.config_error = error
         self.config_files = [self.config_file, *source.included]
+        by_scontrol: slurm.Slurm = SlurmCommands(own_jobs_only=True)
         if config := self.valid_config:
             self.slurm = slurm.connect(config)
+            by_scontrol = by_scontrol if config.slurmrestd_url else self.slurm
             self._cluster = Background(self.slurm.cluster, "Slurm", options.timeout)
             trial = partial(try_out, munge_socket=config.munge_socket, seconds=options.timeout)
             self._trials = {
                 auth: Background(partial(trial, auth), _SIGNERS[auth], options.timeout)
                 for auth in config.auth
             }
+        self._settings = Background(partial(_settings, by_scontrol), "scontrol", options.timeout)
 
     def require_config(self) -> Config:
         if not self.valid_config:
@@ -88,15 +86,10 @@ class Facts:
         self.require_config()
         return self._cluster.result()
 
-    def cluster_by_scontrol(self) -> Cluster:
-        """Unlike slurmrestd, scontrol tells of Slurm's own plugin."""
-        self.slurm_settings()
-        return self._by_scontrol.result()
-
     def is_trial(self) -> bool:
         try:
-            return self.cluster_by_scontrol().stock_plugin_active
-        except (Unavailable, TryAgain):
+            return self.slurm_settings().is_trial
+        except Unavailable:
             return False
 
     def share(self) -> int:
@@ -114,7 +107,7 @@ class Facts:
         self.require_config()
         self._trials[auth].result()
 
-    def slurm_settings(self) -> dict[str, str]:
+    def slurm_settings(self) -> SlurmConf:
         try:
             return self._settings.result()
         except TryAgain:
@@ -131,11 +124,10 @@ class Facts:
     def plugstack(self) -> tuple[Path, list[PluginLine]]:
         """The file, and its lines for our plugin. Raises ConfigError if it is unreadable."""
         try:
-            path = plugstack_path(self.slurm_settings())
+            path = self.slurm_settings().plugstack
         except Unavailable:
             # The usual place is only a guess, so finding nothing there proves nothing.
-            conf = os.environ.get("SLURM_CONF") or USUAL_CONF
-            path = Path(conf).with_name("plugstack.conf")
+            path = local_slurm_conf().plugstack
             if not plugin_lines(path):
                 raise
         if not (lines := plugin_lines(path)) and arguments_from_srun():
@@ -153,3 +145,12 @@ class Facts:
         if settings.problems:
             raise Unavailable("needs valid arguments for the plugin")
         return settings
+
+
+def _settings(source: slurm.Slurm) -> SlurmConf:
+    """From the same query as the cluster's. They are there even if this user may not sweep."""
+    with suppress(TryAgain):
+        source.cluster()
+    if not source.known_settings:
+        raise TryAgain
+    return source.known_settings

@@ -32,7 +32,7 @@ class Reply(NamedTuple):
 
 
 def check_job_submit(facts: Facts) -> Iterator[Finding]:
-    has_lua = "lua" in facts.slurm_settings().get("jobsubmitplugins", "")
+    has_lua = "lua" in facts.slurm_settings()["jobsubmitplugins"]
     if facts.config.why_disabled:
         raise Unavailable("nothing is granted")
     facts.require_slurm()

@@ -11,7 +11,7 @@ from slingshot.admin.findings import Finding, failure, from_error, ok, warning
 from slingshot.admin.remedies import BUILD_FOR_EACH, how_to_get_plugin, how_to_list_plugin
 from slingshot.errors import ConfigError
 from slingshot.model import Mode
-from slingshot.slurm.plugstack import PLUGIN, find_plugin
+from slingshot.slurm.plugstack import PLUGIN
 from slingshot.slurm.versions import (
     built_for,
     installed_slurm_release,
@@ -76,7 +76,7 @@ def check_release(facts: Facts) -> Iterator[Finding]:
         effect = "jobs run without collectives" if facts.plugin_line().optional else "no job runs"
         detail = f"built for Slurm {built}, so Slurm {installed} will not load it and {effect}"
         yield failure("plugin.release", detail, remedy)
-    elif (version := version_of(path.read_bytes())) != __version__:
+    elif (version := version_of(path)) != __version__:
         detail = f"its version is {version or 'unknown'}, and this is {__version__}"
         yield warning("plugin.release", detail, remedy)
     else:
@@ -117,8 +117,8 @@ def check_agreement(facts: Facts) -> Iterator[Finding]:
 
 
 def plugin_file(facts: Facts) -> Path:
-    path = facts.plugin_line().path
-    return path if path.is_absolute() else find_plugin(path, facts.slurm_settings())
+    line = facts.plugin_line()
+    return line.path if line.path.is_absolute() else line.plugin(facts.slurm_settings())
 
 
 def how_to_open(path: Path) -> str | None:

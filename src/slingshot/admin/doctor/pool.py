@@ -1,6 +1,6 @@
 """Checks that the quotas and the licences suit the pool, and the cluster's size."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from slingshot.admin.doctor.background import Background
@@ -10,6 +10,7 @@ from slingshot.admin.sizing import TYPICAL_MAX_ADDRS, advised_quota
 from slingshot.config import Config
 from slingshot.core.shares import capacity
 from slingshot.model import LICENCE
+from slingshot.slurm.conf import SlurmConf
 from slingshot.slurm.nodes import count_by_state
 
 _MAX_QUOTAS_SHOWN = 20
@@ -117,9 +118,9 @@ def check_licences(facts: Facts) -> Iterator[Finding]:
             yield from preemption_findings(facts.slurm_settings())
 
 
-def preemption_findings(settings: Mapping[str, str]) -> Iterator[Finding]:
-    preempts = settings.get("preempttype", "") not in ("", "(null)", "preempt/none")
-    if not preempts or "reclaim_licenses" in settings.get("preemptparameters", "").lower():
+def preemption_findings(settings: SlurmConf) -> Iterator[Finding]:
+    preempts = settings["preempttype"] not in ("", "preempt/none")
+    if not preempts or "reclaim_licenses" in settings["preemptparameters"].lower():
         return
     detail = f"a job that waits for a {LICENCE} licence does not preempt the jobs that hold them"
     remedy = "set PreemptParameters=reclaim_licenses in slurm.conf"

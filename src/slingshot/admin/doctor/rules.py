@@ -102,14 +102,14 @@ def _qos_and_accounts(facts: Facts) -> Iterator[Finding]:
     if not (by_qos or by_account):
         return
     settings = facts.slurm_settings()
-    has_slurmdbd = "slurmdbd" in settings.get("accountingstoragetype", "")
+    has_slurmdbd = "slurmdbd" in settings["accountingstoragetype"]
     if by_qos and has_slurmdbd:
         yield from _lacking(facts, "a QOS", lambda rule: rule.qos, names.qos())
     elif by_qos:
         for rule in by_qos:
             detail = f"{_named(rule)} can never match: without slurmdbd, jobs have no QOS"
             yield warning("rules.names", detail, "go by Partition or User instead")
-    if by_account and "associations" in settings.get("accountingstorageenforce", ""):
+    if by_account and "associations" in settings["accountingstorageenforce"]:
         yield from _lacking(facts, "an account", lambda rule: rule.accounts, names.accounts())
     elif by_account:
         yield Finding(

@@ -8,6 +8,7 @@ from slingshot.admin.doctor.facts import Facts, Unavailable
 from slingshot.admin.doctor.plugin import how_to_open
 from slingshot.admin.findings import Finding, Status, failure, ok, warning
 from slingshot.admin.remedies import BUILD_FOR_EACH
+from slingshot.slurm.conf import SWITCH_TYPE
 from slingshot.slurm.plugstack import SWITCH_PLUGIN
 from slingshot.slurm.versions import (
     SWITCH_RELEASES,
@@ -17,17 +18,13 @@ from slingshot.slurm.versions import (
     wrong_architecture,
 )
 
-SWITCH_TYPE = "switch/slingshot_hwcoll"
 _CHECK = "plugin.switch"
 _WRAPPED = "switch_hpe_slingshot.so"
 
 
-def is_selected(facts: Facts) -> bool:
-    return facts.slurm_settings().get("switchtype") == SWITCH_TYPE
-
-
 def check_switch(facts: Facts) -> Iterator[Finding]:
-    selected, files = is_selected(facts), _in_plugin_dir(facts, SWITCH_PLUGIN)
+    selected = facts.slurm_settings()["switchtype"] == SWITCH_TYPE
+    files = _in_plugin_dir(facts, SWITCH_PLUGIN)
     if not files:
         yield _missing(facts) if selected else ok(_CHECK, f"the optional {SWITCH_TYPE} is not used")
         return
@@ -50,14 +47,11 @@ def check_switch(facts: Facts) -> Iterator[Finding]:
 
 
 def _in_plugin_dir(facts: Facts, name: str) -> list[Path]:
-    folders = dict.fromkeys(facts.slurm_settings().get("plugindir", "").split(":"))
-    return [
-        Path(folder, name) for folder in folders if folder and os.path.exists(Path(folder, name))
-    ]
+    return [*filter(os.path.exists, facts.slurm_settings().in_plugin_dir(name))]
 
 
 def _missing(facts: Facts) -> Finding:
-    folders = facts.slurm_settings().get("plugindir")
+    folders = facts.slurm_settings()["plugindir"]
     return failure(
         _CHECK,
         f"SwitchType is {SWITCH_TYPE}, but PluginDir={folders} has no {SWITCH_PLUGIN} on this host",
@@ -88,7 +82,7 @@ def _in_use(facts: Facts, installed: str) -> Finding:
     built = f"built for Slurm {installed}, which is installed"
     if _in_plugin_dir(facts, _WRAPPED):
         return ok(_CHECK, f"{built}; it wraps switch/hpe_slingshot")
-    if facts.slurm_settings().get("switchparameters", "(null)") != "(null)":
+    if facts.slurm_settings()["switchparameters"]:
         return warning(
             _CHECK,
             f"SwitchParameters is set, but this host has no {_WRAPPED} to wrap: jobs get no VNIs",

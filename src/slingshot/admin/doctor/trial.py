@@ -10,39 +10,39 @@ from slingshot.admin.findings import Finding, failure, ok, warning
 from slingshot.admin.remedies import how_to_get_plugin
 from slingshot.config import Config
 from slingshot.core.shares import capacity
-from slingshot.model import Cluster, describe_trial
-from slingshot.slurm.versions import release_of, version_of
+from slingshot.model import describe_trial
+from slingshot.slurm.versions import built_for, version_of
 
 _CHECK = "slurm.stock_plugin"
 _FIRST_FIT_FOR_TRIAL = [0, 3]
 
 
 def check_stock_plugin(facts: Facts) -> Iterator[Finding]:
-    cluster = facts.cluster_by_scontrol()
-    if not cluster.stock_plugin_active:
+    slurm = facts.slurm_settings()
+    if not slurm.is_trial:
         yield ok(_CHECK, "SwitchParameters does not set fm_url")
         return
-    problems, theirs = list(_old_plugin(facts)), cluster.stock_threshold
+    problems, theirs = list(_old_plugin(facts)), slurm.stock_threshold
     detail = f"{describe_trial(theirs)}; that plugin serves "
     detail += f"steps of {theirs} nodes or more" if theirs else "nobody"
     if config := facts.valid_config:
-        problems += _obstacles(config.for_trial, cluster)
+        problems += _obstacles(config.for_trial, theirs)
         detail += f"; our share is {capacity(config.for_trial)} of {config.pool_size} addresses"
     yield from problems or [ok(_CHECK, detail)]
 
 
 def _old_plugin(facts: Facts) -> Iterator[Finding]:
-    with suppress(Unavailable, OSError):  # the plugin's own checks report these
-        content = (path := plugin_file(facts)).read_bytes()
-        version = [*map(int, re.findall(r"\d+", version_of(content) or ""))]
-        if release_of(content) and version < _FIRST_FIT_FOR_TRIAL:
+    with suppress(Unavailable):  # the plugin's own checks report that
+        path = plugin_file(facts)
+        version = [*map(int, re.findall(r"\d+", version_of(path) or ""))]
+        if built_for(path) and version < _FIRST_FIT_FOR_TRIAL:
             detail = (
                 f"{path} is older than 0.3.0, so it removes the variables of Slurm's own plugin"
             )
             yield failure(_CHECK, detail, f"{how_to_get_plugin(path)}, for every node")
 
 
-def _obstacles(config: Config, cluster: Cluster) -> Iterator[Finding]:
+def _obstacles(config: Config, theirs: int) -> Iterator[Finding]:
     if config.slurmrestd_url:
         yield failure(
             _CHECK,
@@ -54,8 +54,7 @@ def _obstacles(config: Config, cluster: Cluster) -> Iterator[Finding]:
     by_rule = (rule.addrs for rule in config.rules if rule.addrs)
     if config.why_disabled:
         yield warning(_CHECK, f"{nobody} {config.why_disabled}", "set it")
-    elif cluster.leaves_to_stock(least):
-        theirs = cluster.stock_threshold
+    elif 0 < theirs <= least:
         detail = f"{nobody} Slurm's own plugin has those of {theirs} nodes or more"
         yield warning(
             _CHECK, detail, f"lower hwcoll_num_nodes={least} in slingshot.conf below that"

@@ -17,10 +17,10 @@ from pathlib import Path
 from slingshot import __version__
 from slingshot.admin.install.files import DATA, make_directory, publish
 from slingshot.errors import SlingshotError, on_os_error
+from slingshot.slurm.conf import default_slurm_conf
 from slingshot.slurm.plugstack import NOTIFY, PLUGIN, SWITCH_PLUGIN
 from slingshot.slurm.versions import (
     SWITCH_RELEASES,
-    default_slurm_conf,
     find_srun,
     installed_slurm_version,
     release_in,

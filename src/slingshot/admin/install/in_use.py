@@ -2,16 +2,15 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from slingshot.admin.epilog import calls_in, epilog_programs
-from slingshot.admin.install.slurm_files import read_slurm_files, slurm_conf_places
+from slingshot.admin.epilog import calls_in
 from slingshot.errors import ConfigError, SlingshotError
 from slingshot.slurm import reservation
-from slingshot.slurm.plugstack import NOTIFY, find_plugin, plugin_lines
-from slingshot.slurm.run import show_config
+from slingshot.slurm.conf import SlurmConf, local_slurm_conf, show_config
+from slingshot.slurm.plugstack import NOTIFY, plugin_lines
 from slingshot.text import printable
 
 
@@ -20,27 +19,25 @@ def steps_before_removing(files: Iterable[Path]) -> list[str]:
     doomed = {os.path.realpath(path) for path in files}
     if not doomed:
         return []
-    local = read_slurm_files(None)
-    conf = local.conf or slurm_conf_places(None)[0]
-    steps = list(_uses(doomed, conf, local.settings))
+    local = local_slurm_conf()
+    steps = list(_uses(doomed, local))
     # scontrol would wait a minute for the file that SLURM_CONF names.
-    if os.path.exists(conf) or not os.environ.get("SLURM_CONF"):
+    if os.path.exists(local.file) or not os.environ.get("SLURM_CONF"):
         with suppress(SlingshotError):  # Slurm is down, or gone
-            steps += _uses(doomed, conf, show_config())
+            steps += _uses(doomed, show_config())
             steps += _reservations()
     return [printable(step, 1000) for step in dict.fromkeys(steps)]
 
 
-def _uses(doomed: set[str], conf: Path, settings: Mapping[str, str]) -> Iterator[str]:
+def _uses(doomed: set[str], slurm: SlurmConf) -> Iterator[str]:
     def goes(*paths: Path | str) -> bool:
         return not doomed.isdisjoint(map(os.path.realpath, paths))
 
-    name = settings.get("plugstackconfig", "(null)").replace("(null)", "plugstack.conf")
     with suppress(ConfigError):
-        for line in plugin_lines(conf.parent / name):
-            if goes(find_plugin(line.path, settings)):
+        for line in plugin_lines(slurm.plugstack):
+            if goes(line.plugin(slurm)):
                 yield f"take out {line.place}, on every host and on login nodes first"
-    for program in epilog_programs(settings):
+    for program in slurm.epilogs:
         scripts = [Path(program), *_named_in(Path(program), "#")]
         calls = [notify for script in scripts for notify, _ in calls_in(str(script))]
         # Only the shell knows which slingshot-notify a relative path or a variable leads to.
@@ -49,9 +46,9 @@ def _uses(doomed: set[str], conf: Path, settings: Mapping[str, str]) -> Iterator
                 f"take EpilogSlurmctld={program}, which runs {NOTIFY}, out of slurm.conf and run "
                 "`scontrol reconfigure`; from a script of your own, take out only that call"
             )
-    if settings.get("switchtype", "").endswith("slingshot_hwcoll"):
+    if slurm["switchtype"].endswith("slingshot_hwcoll"):
         yield "restore SwitchType on a drained cluster, as docs/switch.md says"
-    script = conf.parent / "job_submit.lua"
+    script = slurm.file.parent / "job_submit.lua"
     if goes(script):
         yield f"take lua out of JobSubmitPlugins, restart slurmctld, and delete {script}"
     else:

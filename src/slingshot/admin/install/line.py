@@ -5,20 +5,23 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from slingshot.admin.install.samples import plain
-from slingshot.admin.install.slurm_files import SlurmFiles, munge_socket_in
-from slingshot.admin.install.stock import split_parameters
 from slingshot.config import Address, Config
 from slingshot.errors import AuthError
 from slingshot.model import Auth
 from slingshot.protocol.auth import try_out
-from slingshot.slurm.auth_type import auth_for
-from slingshot.slurm.plugstack import PluginLine, parse_arguments
+from slingshot.slurm.conf import SlurmConf
+from slingshot.slurm.plugstack import PluginLine, first_line, parse_arguments
+
+
+def line_in_use(slurm: SlurmConf) -> PluginLine | None:
+    """A plugstack.conf with no slurm.conf to go with it may be only what a package put there."""
+    return first_line(slurm.plugstack) if slurm else None
 
 
 def plugin_arguments(
     config_file: Path,
     config: Config,
-    slurm: SlurmFiles,
+    slurm: SlurmConf,
     servers: tuple[Address, ...] = (),
     sample: PluginLine | None = None,
 ) -> tuple[dict[str, str], list[str]]:
@@ -26,7 +29,7 @@ def plugin_arguments(
 
     Those of the line in use are kept, unless `servers` or slingshot.conf says otherwise.
     """
-    words = slurm.line.words if slurm.line else ()
+    words = line.words if (line := line_in_use(slurm)) else ()
     arguments = {"server": ""} | {key: text for key, _, text in (w.partition("=") for w in words)}
     if servers or not arguments["server"]:
         arguments["server"] = ",".join(map(str, servers or _default_servers(config, sample)))
@@ -55,10 +58,10 @@ def _default_servers(config: Config, sample: PluginLine | None) -> tuple[Address
 
 
 def _set_authentication(
-    arguments: dict[str, str], config_file: Path, config: Config, slurm: SlurmFiles
+    arguments: dict[str, str], config_file: Path, config: Config, slurm: SlurmConf
 ) -> Iterator[str]:
     """Goes by Slurm's AuthType, unless that would cut off a daemon that works with the other."""
-    auth = auth_for(slurm.settings.get("authtype", "")) if slurm.conf else config.auth[0]
+    auth = slurm.auth if slurm else config.auth[0]
     if auth not in config.auth and config_file.exists():
         (ours,) = config.auth
         clash = f"Slurm has AuthType=auth/{auth}, but {config_file} has auth={ours}"
@@ -73,7 +76,7 @@ def _set_authentication(
     if auth is Auth.SLURM or "auth" in arguments:
         arguments["auth"] = auth.value
     if auth is Auth.MUNGE:
-        slurms = munge_socket_in(slurm.settings)
+        slurms = slurm.unusual_munge_socket
         if path := config.munge_socket or arguments.get("munge_socket") or slurms:
             arguments["munge_socket"] = plain(path, "munge_socket")
         if slurms and not config.munge_socket and config_file.exists():
@@ -81,16 +84,15 @@ def _set_authentication(
 
 
 def _set_threshold(
-    arguments: dict[str, str], config_file: Path, config: Config, slurm: SlurmFiles
+    arguments: dict[str, str], config_file: Path, config: Config, slurm: SlurmConf
 ) -> Iterator[str]:
     if config.hwcoll_num_nodes:
         arguments["min_nodes"] = str(config.hwcoll_num_nodes)
         return
-    stock, _ = split_parameters(slurm.settings.get("switchparameters", ""))
     if "min_nodes" in arguments:
         result = "keeps its min_nodes"
-    elif threshold := stock.get("hwcoll_num_nodes", "").lstrip("0"):
-        arguments["min_nodes"], result = threshold, "has the threshold of Slurm's own plugin"
+    elif threshold := slurm.stock_threshold:
+        arguments["min_nodes"], result = str(threshold), "has the threshold of Slurm's own plugin"
     else:
         result = "lacks min_nodes, and even the smallest step would call the daemon"
     cause = "sets no hwcoll_num_nodes" if config_file.exists() else "does not exist"

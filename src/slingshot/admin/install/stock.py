@@ -1,36 +1,21 @@
 """Turns the SwitchParameters of Slurm's own plugin into a slingshot.conf."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from slingshot.admin.install.files import make_directory, publish
-from slingshot.admin.install.slurm_files import munge_socket_in
 from slingshot.config import Config, load_config, parse_config
 from slingshot.config.reader import bad_value, config_text
 from slingshot.config.settings import PARSERS, is_in_the_clear
 from slingshot.errors import ConfigError, SlingshotError, on_os_error
 from slingshot.model import Auth
-from slingshot.slurm.auth_type import auth_for
-from slingshot.slurm.conf import read_slurm_conf
-from slingshot.slurm.run import show_config
+from slingshot.slurm.conf import STOCK_KEYS, read_slurm_conf, show_config
 from slingshot.slurm.versions import installed_slurm_release
 from slingshot.text import printable
 
-STOCK_KEYS = (
-    "fm_url",
-    "fm_auth",
-    "fm_authdir",
-    "fm_authdir_ctld",
-    "fm_mtls_ca",
-    "fm_mtls_cert",
-    "fm_mtls_key",
-    "fm_mtls_url",
-    "hwcoll_addrs_per_job",
-    "hwcoll_num_nodes",
-)
 _RELEASES_WITH_BARE_NAMES = "23.11", "24.05"
 # Slurm's default range. With no SwitchParameters at all, some releases' slurmstepd crashes.
 _DEFAULT_VNIS = "vnis=1024-65535"
@@ -53,37 +38,18 @@ class Imported:
         return _HEADER + config_text(self.settings)
 
 
-def read_stock(slurm_conf: Path | None) -> tuple[str, dict[str, str]]:
-    """Where SwitchParameters is, and Slurm's settings: from that file, or else from slurmctld."""
-    if slurm_conf is None:
-        return "scontrol show config", show_config()
-    settings = read_slurm_conf(slurm_conf)
-    for key in settings.keys() & STOCK_KEYS:
+def translate(slurm_conf: Path | None) -> Imported:
+    """From that file, or else from slurmctld."""
+    slurm = read_slurm_conf(slurm_conf) if slurm_conf else show_config()
+    for key in slurm.places.keys() & STOCK_KEYS:
         raise ConfigError(
-            f"{settings[key].place}: {key} stands outside SwitchParameters, where Slurm would "
+            f"{slurm.places[key]}: {key} stands outside SwitchParameters, where Slurm would "
             "refuse it",
             remedy="join it on with a comma and no blank",
         )
-    found = settings.get("switchparameters")
-    place = found.place if found else printable(str(slurm_conf))
-    return place, {key: setting.value for key, setting in settings.items()}
-
-
-def split_parameters(parameters: str) -> tuple[dict[str, str], list[str]]:
-    """The values of STOCK_KEYS in SwitchParameters, and its other tokens."""
-    found: dict[str, str] = {}
-    others = []
-    for token in filter(None, map(str.strip, parameters.split(","))):
-        # Slurm matches only a token's prefix, so fm_urlx=... sets fm_url.
-        if matches := [key for key in STOCK_KEYS if token.lower().startswith(key)]:
-            found[max(matches, key=len)] = token.partition("=")[2].strip()
-        else:
-            others.append(token)
-    return found, others
-
-
-def translate(place: str, slurm_settings: Mapping[str, str]) -> Imported:
-    found, others = split_parameters(slurm_settings.get("switchparameters", ""))
+    source = printable(str(slurm_conf or "scontrol show config"))
+    place = slurm.places.get("switchparameters", source)
+    found, others = slurm.split_switch_parameters()
     if "fm_url" not in found:
         raise SlingshotError(
             f"{place}: SwitchParameters has no fm_url, so there is nothing to import",
@@ -91,9 +57,9 @@ def translate(place: str, slurm_settings: Mapping[str, str]) -> Imported:
         )
     settings = {key: found[key] for key in STOCK_KEYS if key in found}
     warnings = [*_adapt(settings), *_differences(settings), *_leftovers()]
-    if auth_for(slurm_settings.get("authtype", "")) is Auth.SLURM:
+    if slurm.auth is Auth.SLURM:
         settings["auth"] = Auth.SLURM.value
-    elif socket := munge_socket_in(slurm_settings):
+    elif socket := slurm.unusual_munge_socket:
         settings["munge_socket"] = socket
     for key, value in settings.items():
         _check(key, value, place)

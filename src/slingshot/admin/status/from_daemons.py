@@ -13,7 +13,7 @@ from slingshot.protocol.client import Client
 from slingshot.protocol.health import Answer, health_of
 from slingshot.slurm import nodes
 from slingshot.slurm.commands import SlurmCommands
-from slingshot.slurm.run import show_config
+from slingshot.slurm.conf import show_config
 
 
 def gather_from_daemons(client: Client, answers: list[Answer]) -> Status:

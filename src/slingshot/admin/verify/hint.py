@@ -7,21 +7,21 @@ from slingshot.admin.epilog import notify_calls
 from slingshot.admin.findings import Finding, Status, ok, warning
 from slingshot.admin.verify.waiting import wait
 from slingshot.protocol.health import Document
+from slingshot.slurm.conf import SlurmConf
 from slingshot.slurm.plugstack import NOTIFY
-from slingshot.slurm.run import show_config
 
 CHECK = "end_hint"
 # The job has left COMPLETING, so its epilog has run, unless Slurm is slow to start it.
 _PATIENCE_SECONDS = 3
 
 
-def check_hint(explain: Callable[[], list[Document]], plugin: Path) -> Finding:
+def check_hint(explain: Callable[[], list[Document]], plugin: Path, slurm: SlurmConf) -> Finding:
     """`explain` asks every daemon about the job."""
 
     def heard() -> bool:
         return any(document.get("end_hint") for document in explain())
 
-    calls = notify_calls(show_config())
+    calls = notify_calls(slurm)
     if wait(heard, _PATIENCE_SECONDS if calls else 0):
         return ok(CHECK, "EpilogSlurmctld told the daemon of the job's end")
     if not all("end_hint" in document for document in explain()):

@@ -14,16 +14,14 @@ from slingshot.admin.verify.task import Task
 from slingshot.errors import ConfigError
 from slingshot.protocol import discovery
 from slingshot.slurm import hostlists
+from slingshot.slurm.conf import SlurmConf
 from slingshot.slurm.nodes import Node
 from slingshot.slurm.plugstack import (
     PLUGIN,
     PluginSettings,
-    find_plugin,
+    first_line,
     parse_arguments,
-    plugin_lines,
-    plugstack_path,
 )
-from slingshot.slurm.run import show_config
 from slingshot.slurm.versions import release_in, wrong_architecture
 from slingshot.text import counted, printable
 
@@ -57,12 +55,11 @@ class Reference(NamedTuple):
     settings: PluginSettings
 
 
-def find_reference(fallback: PluginSettings) -> Reference:
+def find_reference(slurm: SlurmConf, fallback: PluginSettings) -> Reference:
     """Options such as --server are left out: they say nothing about the nodes."""
-    slurm, path = show_config(), PACKAGED / PLUGIN
+    line = first_line(slurm.plugstack)
+    path = line.plugin(slurm) if line else PACKAGED / PLUGIN
     with suppress(ConfigError):
-        if lines := plugin_lines(plugstack_path(slurm)):
-            path = find_plugin(lines[0].path, slurm)
         return Reference(path, discovery.find(discovery.Overrides()))
     return Reference(path, fallback)
 

@@ -85,6 +85,7 @@ class Verification:
         self._request = request
         self._launch_seconds = max(request.timeout, _MIN_LAUNCH_SECONDS)
         self._overrides = overrides
+        self._slurm = SlurmCommands(own_jobs_only=True)
         self._fabric = Fabric(config)
         self._signals = Signals()
 
@@ -156,10 +157,10 @@ class Verification:
 
     def _set_up(self) -> str:
         """Finds what is plainly broken before any node is taken."""
-        self._cluster = SlurmCommands(own_jobs_only=True).cluster()
+        self._cluster = self._slurm.cluster()
         plugin = discovery.find(self._overrides)
         self._client = Client(plugin)
-        self._reference = plugins.find_reference(plugin)
+        self._reference = plugins.find_reference(self._slurm.known_settings, plugin)
         servers = ",".join(map(str, self._reference.settings.server))
         self._arguments = arguments_for(str(self._reference.path), servers, self._config)
         threshold = max(self._config.hwcoll_num_nodes, plugin.min_nodes)
@@ -277,7 +278,7 @@ class Verification:
             )
             return [ok("record", held), Finding("trial", Status.INFO, detail, remedy)]
         assert self.job
-        listed = SlurmCommands(own_jobs_only=True).job(self.job.id or 0)
+        listed = self._slurm.job(self.job.id or 0)
         quota = choose_quota(config, facts_of(config, listed) if listed else JobFacts(self._nodes))
         if record.limit not in (quota.addrs, quota.covered or quota.addrs):
             source = f"rule {quota.rule}'s Addrs" if quota.rule else "hwcoll_addrs_per_job"
@@ -360,7 +361,7 @@ class Verification:
         return f"{self.name} was gone {time.monotonic() - ended:.1f} s after the job's end"
 
     def _check_hint(self) -> list[Finding]:
-        return [hint.check_hint(self._explain, self._reference.path)]
+        return [hint.check_hint(self._explain, self._reference.path, self._slurm.known_settings)]
 
     def _explain(self) -> list[Document]:
         assert self.job

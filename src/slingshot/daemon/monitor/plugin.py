@@ -3,13 +3,13 @@
 srun skips an `optional` plugin of another release, so the daemon would just hear nothing.
 """
 
-from collections.abc import Mapping
-from contextlib import suppress
+from pathlib import Path
 
 from slingshot.core.service import Service
 from slingshot.errors import ConfigError
 from slingshot.slurm import plugstack, versions
-from slingshot.slurm.plugstack import PluginLine, PluginSettings
+from slingshot.slurm.conf import SlurmConf
+from slingshot.slurm.plugstack import PluginSettings
 
 
 class LocalPlugin:
@@ -17,7 +17,7 @@ class LocalPlugin:
 
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._checked_with: Mapping[str, str] | None = None
+        self._checked_with: SlurmConf | None = None
         self._srun: object = None  # identifies the file that `_release` was read from
         self._release: str | None = None
         self.settings = PluginSettings()
@@ -27,16 +27,15 @@ class LocalPlugin:
         """Looks once after each sweep, and asks slurmctld nothing. Raises ConfigError if stale."""
         slurm_settings = self._service.slurm_settings
         if slurm_settings and slurm_settings is not self._checked_with:
-            self._checked_with, lines = slurm_settings, []
-            with suppress(ConfigError):  # srun itself complains of an unreadable plugstack.conf
-                lines = plugstack.plugin_lines(plugstack.plugstack_path(slurm_settings))
-            self.settings = lines[0].settings if lines else PluginSettings()
-            self.error = self._why_stale(lines[0], slurm_settings) if lines else None
+            self._checked_with = slurm_settings
+            line = plugstack.first_line(slurm_settings.plugstack)
+            self.settings = line.settings if line else PluginSettings()
+            self.error = self._why_stale(line.plugin(slurm_settings)) if line else None
         if self.error:
             raise ConfigError(self.error)
 
-    def _why_stale(self, line: PluginLine, slurm_settings: Mapping[str, str]) -> str | None:
-        built = versions.built_for(plugstack.find_plugin(line.path, slurm_settings))
+    def _why_stale(self, plugin: Path) -> str | None:
+        built = versions.built_for(plugin)
         installed = built and self._installed_release()
         if not installed or built == installed:
             return None
