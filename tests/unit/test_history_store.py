@@ -132,7 +132,7 @@ def test_the_daemon_upgrades_version_1_and_the_manuals_way_back_restores_it(keep
     before = dump(keeper.path)
     keeper.write()
     assert dump(keeper.path)[0] == schema.VERSION
-    manual = (SAMPLES[1].parents[2] / "docs/history.md").read_text()
+    manual = (SAMPLES[1].parents[2] / "docs/api.md").read_text()
     change(keeper.path, manual.partition("sqlite3 history.db <<END")[2].partition("END\n")[0])
     assert dump(keeper.path) == before
 

@@ -7,7 +7,7 @@ release.
 
 --switch adds the optional switch/slingshot_hwcoll, which most sites do not
 need. Slurm loads it only if it was built for the very same version, so it must
-be rebuilt for every update of Slurm. Read docs/switch.md first.
+be rebuilt for every update of Slurm. Read docs/install.md first.
 
 Needs a C compiler and Slurm's headers, but no slingshot.conf.
 Honours CC, AR, CPPFLAGS, CFLAGS and LDFLAGS. Each architecture needs a build of

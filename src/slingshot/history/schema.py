@@ -1,4 +1,4 @@
-"""The tables of history.db, and opening it. docs/history.md describes the format."""
+"""The tables of history.db, and opening it. docs/api.md describes the format."""
 
 import os
 import sqlite3

@@ -47,7 +47,7 @@ def _uses(doomed: set[str], slurm: SlurmConf) -> Iterator[str]:
                 "`scontrol reconfigure`; from a script of your own, take out only that call"
             )
     if slurm["switchtype"].endswith("slingshot_hwcoll"):
-        yield "restore SwitchType on a drained cluster, as docs/switch.md says"
+        yield "restore SwitchType on a drained cluster, as docs/install.md says"
     script = slurm.file.parent / "job_submit.lua"
     if goes(script):
         yield f"take lua out of JobSubmitPlugins, restart slurmctld, and delete {script}"
