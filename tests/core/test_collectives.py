@@ -3,7 +3,9 @@
 import logging
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from itertools import pairwise
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -321,6 +323,28 @@ def test_releases_are_sent_again_after_a_stop_in_an_outage(make):
     with it.hooks:
         it.hooks.release_step("prod-1", 1, uid=OWNER)
     assert "PATCH" in it.methods()
+
+
+def test_stop_closes_the_connections_and_the_copy_of_the_key(make):
+    def copies():
+        inodes = set()
+        for link in Path("/proc/self/fd").iterdir():
+            with suppress(FileNotFoundError):  # it has been closed meanwhile
+                if "slingshot-tls" in str(link.readlink()):
+                    inodes.add(link.stat().st_ino)
+        return inodes
+
+    def stop_leaves_nothing():
+        it.hooks.stop()  # again, in case work that was under way has opened them anew
+        return not (it.sim.stats()["open_connections"] or copies() - before)
+
+    before, it = copies(), make()
+    for job in 1, 2:  # it can be used again
+        it.slurm.set(job)
+        it.grant(0, job)
+        assert it.sim.stats()["open_connections"]
+        assert copies() - before
+        wait_for(stop_leaves_nothing, "the connections and the copies to be closed")
 
 
 def test_hint_for_a_running_or_completing_job_deletes_nothing(it):

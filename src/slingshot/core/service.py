@@ -137,6 +137,7 @@ class Service:
         self.queue.names.stop()
         self.ledger.saves.stop(min(timeout, _SAVE_SECONDS))
         self.releases.stop(max(deadline - self._core.runtime.now(), 0))
+        self._core.fabric.close()
 
     @property
     def cluster(self) -> Cluster | None:

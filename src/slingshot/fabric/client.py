@@ -43,7 +43,7 @@ class Fabric:
         self._runtime = runtime
         self._tls = TlsClient(config, max(config.fm_connections, MAX_REGISTRATIONS))
         self._connections = Connections(rest or self._tls, runtime)
-        self.patience = self._connections.patience
+        self.patience, self.close = self._connections.patience, self._tls.close
         self._auth = make_auth(config, self._connections, runtime)
 
     def reload(self, config: Config) -> None:

@@ -47,6 +47,12 @@ class TlsClient:
             self.pair_error: str | None = None  # why the files on disk are not the ones in use
         self._current()
 
+    def close(self) -> None:
+        """Gives up the connections and the copy of the key. A later request begins afresh."""
+        with self._lock:
+            self._rest.close()
+            self._stamps = self._good_pair = None
+
     def request(self, *arguments: Any, **options: Any) -> Response:
         # libcurl reads the copies for each new connection, so they must outlast the request.
         rest, _copies = self._current()

@@ -160,6 +160,11 @@ class Rest:
         self._put_back(handle)
         return Response(reply.status, content, min(reply.retry_after, MAX_RETRY_AFTER))
 
+    def close(self) -> None:
+        """Closes the idle connections now, and each of the others as its request ends."""
+        idle, self._idle = self._idle, deque(maxlen=0)
+        idle.clear()
+
     def _put_back(self, handle: Any) -> None:
         now = time.monotonic()
         self._idle.append((handle, now))
