@@ -174,6 +174,13 @@ def test_a_new_ca_is_taken_up_while_the_pair_is_half_replaced(make_sim, pki, fil
     assert fabric.names() == []
 
 
+def test_a_python_without_memfd_create_keeps_the_last_good_pair(make_sim, files, monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    fabric = Fabric(config_for(make_sim(), **files))
+    files["fm_mtls_key"].write_bytes(b"")
+    assert fabric.names() == []
+
+
 def test_copies_of_old_pairs_are_closed(make_sim, pki, files):
     def copies():
         links = (f"/proc/self/fd/{name}" for name in os.listdir("/proc/self/fd"))

@@ -1,5 +1,6 @@
 """Takes up a new CA or client certificate, and keeps the last good pair while one is replaced."""
 
+import ctypes
 import math
 import os
 import threading
@@ -18,6 +19,7 @@ from slingshot.native.rest import Response, Rest
 
 # Reading the files can fail for reasons that pass without a change to them.
 _RETRY_SECONDS = 10
+_MFD_CLOEXEC = 1
 
 
 class _Copies:
@@ -112,8 +114,10 @@ def _copy_to_memory(path: Path, copies: ExitStack) -> Path:
     """A name for the file as it is now, on no disk. If there can be none, the file's own."""
     with suppress(OSError):
         content = path.read_bytes()
-        copies.callback(os.close, descriptor := os.memfd_create("slingshot-tls"))
-        copy = Path(f"/proc/self/fd/{descriptor}")
-        copy.write_bytes(content)
-        return copy
+        # A Python that was built for an old glibc, as conda's is, has no os.memfd_create.
+        if (descriptor := ctypes.CDLL(None).memfd_create(b"slingshot-tls", _MFD_CLOEXEC)) >= 0:
+            copies.callback(os.close, descriptor)
+            copy = Path(f"/proc/self/fd/{descriptor}")
+            copy.write_bytes(content)
+            return copy
     return path
