@@ -202,6 +202,58 @@ def test_an_id_that_slurm_gives_out_again_is_another_job(path):
     assert [row.job for row in merge_runs(runs_in(path))] == [1, 1, 2, 2]
 
 
+def submitted_at(second, **options):
+    run = Run(1, **options)
+    run.job = Job([run.job.leader._replace(submitted=START + second)])
+    return run
+
+
+FIRST, SOON, LATER = submitted_at(0), submitted_at(20), submitted_at(500)
+REUSES = {
+    "its record was replaced": [(30, FIRST.deleted("reassigned")), (30, SOON.granted())],
+    "it has just ended": [(10, FIRST.deleted()), (30, SOON.granted())],
+    "it was stuck": [(10, FIRST.deleted("stuck")), (600, LATER.granted())],
+    "its record vanished": [swept(10, {}), (600, LATER.granted())],
+    "its record was adopted": [(600, LATER.granted())],
+    "a sweep came first": [
+        swept(550, {LATER: 0}),
+        (600, FIRST.deleted("reassigned")),
+        (600, LATER.registered()),
+        (601, LATER.granted()),
+    ],
+}
+
+
+@pytest.mark.parametrize("case", REUSES)
+def test_a_job_submitted_after_another_with_its_id_began_has_its_own_row(path, case):
+    for event in (1, FIRST.granted()), *REUSES[case]:
+        write_history(path, event)
+    assert [(run.granted, run.held) for run in merge_runs(runs_in(path))] == [(1, 0), (1, 1)]
+
+
+def test_a_refused_job_does_not_run_on_as_the_next_with_its_id(path):
+    write_history(path, (1, FIRST.refused()), (550, JobsSeen({1: LATER.job})))
+    write_history(path, (600, LATER.granted()))
+    first, second = merge_runs(runs_in(path))
+    assert (first.refusal, first.ran_until, first.deleted_at) == ("pool_full", START + 1, None)
+    assert (second.granted, second.refusals) == (1, None)
+
+
+def test_a_daemon_that_only_sweeps_does_not_join_two_jobs_with_one_id(tmp_path):
+    sweeps = swept(100, {FIRST: 0}), swept(700, {LATER: 0})
+    served = (1, FIRST.granted()), (600, FIRST.deleted("reassigned")), (600, LATER.granted())
+    paths = write_history(tmp_path / "a.db", *served), write_history(tmp_path / "b.db", *sweeps)
+    runs = merge_runs(*map(runs_in, paths))
+    assert [(run.granted, run.samples, run.held) for run in runs] == [(1, 1, 0), (1, 1, 1)]
+
+
+@pytest.mark.parametrize("ahead", [30, DAY])
+def test_a_controller_whose_clock_is_ahead_does_not_split_a_run(path, ahead):
+    run = submitted_at(ahead)
+    write_history(path, (0, run.granted()), swept(100, {run: 0}), (200, run.granted(1)))
+    assert [row.granted for row in runs_in(path)] == [2]
+
+
 def test_a_sighting_without_the_users_name_keeps_the_one_that_is_known(path):
     write_history(path, (0, Run(1).granted()), (1, Run(1, user="").granted(1)))
     assert [run.user for run in runs_in(path)] == ["alice"]

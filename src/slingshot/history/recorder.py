@@ -28,6 +28,7 @@ from slingshot.history.rows import (
     NOT_A_JOB,
     OLD_RUN_FIELDS,
     POOL_SAMPLE_SECONDS,
+    REASSIGNED,
     VANISHED,
     Failure,
     Run,
@@ -43,6 +44,7 @@ _MAX_NAME = 100
 _MAX_STEP_KEY = 24
 # A run that is found gone later than this after it was last seen has ended at an unknown time.
 _PROMPT_SECONDS = 90
+_SKEW_SECONDS = 60  # by which the controller's clock may be ahead of ours
 
 
 @dataclass(slots=True)
@@ -139,6 +141,12 @@ class _Recorder:
     def add_deletion(self, time: float, event: Reclaimed) -> None:
         name = event.name
         named = self._named(name)
+        if event.code == REASSIGNED:
+            named = [row for row in named if row.run.uid == event.owner]
+            # SubmitTime may have told us sooner, and then the row that is held is the new job's.
+            for run in (row.run for row in named[-2:]):
+                if run.deleted_code == REASSIGNED and run.deleted_at and not run.deleted_by:
+                    return
         rows = [row for row in named if row.run.held] or [
             row for row in named[-1:] if row.run.goes_on_at(time)
         ]
@@ -150,6 +158,7 @@ class _Recorder:
                 last_seen=max(run.last_seen, time),
                 reserved_until=run.reserved_at and max(run.reserved_until or 0, time),
                 held=False,
+                followed=run.followed and event.code != REASSIGNED,
                 deleted_at=time,
                 deleted_by=str(event.by),
                 deleted_code=str(event.code),
@@ -163,6 +172,7 @@ class _Recorder:
 
     def add_jobs(self, time: float, event: JobsSeen) -> None:
         for number, job in event.jobs.items():
+            self._end_earlier_jobs(time, RecordName(self._cluster, number), job)
             for row in self._of_job(RecordName(self._cluster, number)):
                 if row.run.followed and not job.unreadable:
                     row.run = _as_slurm_shows(row.run, job, time, self._cluster)
@@ -170,12 +180,15 @@ class _Recorder:
     def add_sweep(self, sweep: Swept) -> None:
         self.save()
         unknown, samples, gone = dict(sweep.records), [], []
-        for row_id, job, run, uid in self._database.execute(
-            "SELECT id, job, run, uid FROM runs WHERE held AND cluster = ?", [sweep.cluster]
+        for row_id, job, run, uid, first_seen in self._database.execute(
+            "SELECT id, job, run, uid, first_seen FROM runs WHERE held AND cluster = ?",
+            [sweep.cluster],
         ).fetchall():
             name = RecordName(sweep.cluster, job, run)
             if not (seen := sweep.records.get(name)):
                 gone.append((sweep.began, VANISHED, row_id))
+            elif _was_submitted_since(first_seen + _SKEW_SECONDS, seen.job, run, sweep.began):
+                continue
             elif not seen.job or seen.job.unreadable or seen.job.leader.owner == uid:
                 unknown.pop(name, None)
                 samples.append((sweep.began, _is_sample(name, seen), seen.in_use or 0, row_id))
@@ -195,6 +208,7 @@ class _Recorder:
         for name, seen in unknown.items():
             listed, limit, in_use = seen
             if listed and not listed.unreadable:
+                self._end_earlier_jobs(sweep.began, name, listed)
                 row = self._of_record(sweep.began, name, listed.leader.owner)
                 run = _seen_held(_with_job(row.run, listed), sweep.began, limit or row.run.quota)
                 row.run = run._replace(
@@ -242,7 +256,19 @@ class _Recorder:
             (slot, sweep.cluster, *sizes),
         )
 
+    def _end_earlier_jobs(self, time: float, name: RecordName, job: Job) -> None:
+        """Rows hold no SubmitTime, but one that began before `job` was submitted is another's."""
+        for row in self._of_job(name):
+            run, began = row.run, row.run.first_seen + _SKEW_SECONDS
+            if run.deleted_code in ENDED:
+                began = min(began, run.last_seen)
+            if _was_submitted_since(began, job, run.run, time) and run.goes_on_at(time):
+                if run.held:
+                    run = run._replace(deleted_at=time, deleted_by=None, deleted_reason=None)
+                row.run = run._replace(held=False, followed=False, deleted_code=REASSIGNED)
+
     def _with_facts(self, time: float, facts: RunFacts) -> _Row:
+        self._end_earlier_jobs(time, facts.name, facts.job)
         row = self._of_record(time, facts.name, facts.job.leader.owner)
         run = _with_job(row.run, facts.job)
         # Settings choose a run's rule and quota once. They may have changed since it was granted.
@@ -293,6 +319,15 @@ class _Recorder:
     def _add(self, run: Run) -> _Row:
         self._rows[run.job].append(row := _Row(None, run))
         return row
+
+
+def _was_submitted_since(began: float, job: Job, run: int, now: float) -> bool:
+    """A requeue sets SubmitTime too, and one that lies in the future shows only a wrong clock."""
+    return (
+        bool(job)
+        and job.leader.restarts == run
+        and (began < job.leader.submitted < now + _SKEW_SECONDS)
+    )
 
 
 def _is_sample(name: RecordName, seen: Sighting) -> bool:

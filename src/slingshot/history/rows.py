@@ -12,14 +12,17 @@ POOL_SAMPLE_SECONDS = 300
 MIN_SAMPLES = 2
 # The `deleted_code` of a record that a sweep found missing, with nobody known to have deleted it.
 VANISHED = "vanished"
+# That of a run whose id Slurm has given to another job, even if the run never had a record.
+REASSIGNED = "reassigned"
 
 # These say that the request was not a running job's, so they are no refusal of a job.
 NOT_A_JOB = frozenset({Code.NOT_OWNER, Code.NOT_RUNNING, Code.BAD_REQUEST, Code.WRONG_CLUSTER})
-# Slurm gives ids out again: after MaxJobId, or when slurmctld starts without its state. The same
-# id is taken for another job after this long a silence, or sooner if Slurm said that it had ended.
+# Slurm gives ids out again: after MaxJobId, or when slurmctld starts without its state. Where no
+# SubmitTime has shown that, the same id is taken for another job after this long a silence, or
+# sooner if Slurm said that it had ended.
 _SILENCE_SECONDS = 7 * 86400
 _SILENCE_AFTER_END_SECONDS = 60
-ENDED = "finished", "absent"
+ENDED = "finished", "absent", REASSIGNED
 
 
 class Use(StrEnum):
@@ -143,6 +146,8 @@ class Run(NamedTuple):
     def goes_on_at(self, time: float) -> bool:
         """Whether news of the same id and uid, at `time`, is still about this job."""
         has_ended = self.deleted_code in ENDED and not self.held
+        if has_ended and self.deleted_code == REASSIGNED:
+            return time < self.last_seen
         silence = _SILENCE_AFTER_END_SECONDS if has_ended else _SILENCE_SECONDS
         return time - self.last_seen < silence
 
