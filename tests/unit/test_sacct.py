@@ -231,8 +231,30 @@ def test_time_zone_is_named_only_if_it_mattered(zone):
 @pytest.mark.parametrize("step", [[], [f"9.batch|1|{TEN}|00:20:00"]])
 def test_longest_elapsed_of_a_job_in_joined_files_counts(step):
     lines = [f"9|4|{TEN}|{length}" for length in ("00:20:00", "00:40:00", "01:00:00")]
-    past = read("\n".join(["JobID|NNodes|Start|Elapsed", *lines, *step]), ())
+    past = read("\n".join([*(f"JobID|NNodes|Start|Elapsed\n{line}" for line in lines), *step]), ())
     assert ([job.end - TEN for job in past.jobs], past.doubts) == ([3600], [])
+
+
+@pytest.mark.parametrize("name", ["Other", "JobName"])
+@pytest.mark.parametrize(
+    ("column", "ends"),
+    [("ElapsedRaw", (60, 90)), ("ElapsedRaw", (60, 60)), ("End", (TEN + 9,) * 2)],
+)
+def test_two_tasks_with_one_id_are_told_apart_by_their_raw_ids_or_else_doubted(column, ends, name):
+    tasks = "".join(f"4|{raw}|x|2|{TEN}|{end}\n" for raw, end in enumerate(ends, 4))
+    text = f"JobID|JobIDRaw|{name}|NNodes|Start|{column}\n{tasks}"
+    past = read(text, ())
+    assert ([job.id for job in past.jobs], past.doubts) == (["4", "5"], [])
+    for files in 1, 2:
+        past = read(text.replace("JobIDRaw", "NCPUS") * files, ())
+        assert len(past.jobs) == 1
+        assert "1 job id had rows so alike that they counted as one job" in past.doubts[0]
+
+
+def test_raw_id_does_not_part_a_heterogeneous_job_or_make_a_job_of_a_step():
+    ids = "5+0|5", "5+1|6", "7_1|8", "7_1.0|8", "9|"
+    text = "JobID|JobIDRaw|Start|End|NNodes\n" + "".join(f"{i}|{TEN}|{TEN + 9}|2\n" for i in ids)
+    assert [(job.id, job.nodes) for job in read(text, ()).jobs] == [("5", 4), ("7_1", 2), ("9", 2)]
 
 
 def rows(*lines):

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import compress, islice
+from itertools import compress, islice, pairwise
 from operator import attrgetter, eq
 from typing import NamedTuple
 
@@ -47,20 +47,38 @@ class PastJobs:
 Resized = Mapping[tuple[str, int], bool]
 
 
-def join_rows(past: PastJobs, resized: Resized, now: int, has_lengths: bool) -> None:
-    """Takes `past.jobs` as rows in the file's order, and leaves one job for each run."""
+def is_part(job_id: str) -> bool:
+    """Whether it names one task of an array, or one component."""
+    return "_" in job_id or "+" in job_id
+
+
+def join_rows(
+    past: PastJobs, joints: list[int], resized: Resized, now: int, has_lengths: bool
+) -> None:
+    """Takes `past.jobs` as rows in the file's order, and leaves one job for each run.
+
+    `joints` are the numbers of rows before each header but the first.
+    """
     ids = sorted(filter(None, map(attrgetter("id"), past.jobs)))
     several = set(compress(ids, map(eq, ids, islice(ids, 1, None))))
     del ids
-    plain, by_id = [], defaultdict(list)
-    for row in past.jobs:
-        if row.id in several or "+" in row.id or row.end == STILL_RUNNING:
-            by_id[row.id].append(row)
-        else:
-            plain.append(row)
+    plain, by_id, alike, rows = [], defaultdict(list), set(), iter(past.jobs)
+    for first, stop in pairwise([0, *joints, len(past.jobs)]):
+        seen = set()  # under one header, where sacct itself repeats no row
+        for row in islice(rows, stop - first):
+            if row.id in several or "+" in row.id or row.end == STILL_RUNNING:
+                by_id[row.id].append(row)
+                if (key := (row.id, row.start, row.nodes, has_lengths or row.end)) in seen:
+                    alike.add(row.id)
+                seen.add(key)
+            else:
+                plain.append(row)
     past.jobs = plain
+    del rows, seen
     runs = by_id.pop("", [])
-    runs += _runs_of_all([_runs_of_one(one, resized, has_lengths) for one in by_id.values()], past)
+    runs += _runs_of_all(
+        [_runs_of_one(one, resized, has_lengths) for one in by_id.values()], alike, past
+    )
     runs = _join_components(runs)
     past.jobs += (run for run in runs if run.end != STILL_RUNNING)
     if running := [run for run in runs if run.end == STILL_RUNNING]:
@@ -80,14 +98,14 @@ class _Runs(NamedTuple):
     inner: list[PastJob]  # rows that start during a run
 
 
-def _runs_of_all(found: list[_Runs], past: PastJobs) -> list[PastJob]:
+def _runs_of_all(found: list[_Runs], alike: set[str], past: PastJobs) -> list[PastJob]:
     """Rows of one id that overlap have two causes, and a file has one or the other.
 
     A spreadsheet takes the step 5001.0 for the number 5001. And exports often give all tasks of
     an array one id, so that even equal rows are different jobs.
     """
     are_steps = past.left_out["steps"] or all(map(_could_be_steps, found))
-    jobs, steps = [], 0
+    jobs, steps, merged = [], 0, 0
     for rows, runs, repeated, inner in found:
         if inner and not are_steps:
             past.shared_ids += 1
@@ -95,12 +113,19 @@ def _runs_of_all(found: list[_Runs], past: PastJobs) -> list[PastJob]:
         else:
             past.left_out["repeated"] += repeated
             steps += len(inner)
+            merged += rows[0].id in alike and not is_part(rows[0].id)
             jobs += runs
     if steps:
         past.left_out["steps"] += steps
         past.doubts.append(
             f"{counted(steps, 'row')} began during a job with the same id, and counted as its "
             "step: a spreadsheet turns 5001.0 into 5001. sacct -X leaves steps out"
+        )
+    if merged:
+        past.doubts.append(
+            f"{counted(merged, 'job id')} had rows so alike that they counted as one job, though "
+            "they may be tasks of an array. sacct -X gives each task its own JobID, and files "
+            "that are joined should keep their headers"
         )
     if past.shared_ids:
         past.doubts.append(

@@ -5,7 +5,7 @@ from operator import itemgetter
 
 from slingshot.errors import SlingshotError
 from slingshot.slurm.node_counts import node_count
-from slingshot.slurm.past_jobs import NAMES, STILL_RUNNING, PastJob, PastJobs, join_rows
+from slingshot.slurm.past_jobs import NAMES, STILL_RUNNING, PastJob, PastJobs, is_part, join_rows
 from slingshot.slurm.sacct_cells import UNCLEAR
 from slingshot.slurm.sacct_lines import BadLine
 from slingshot.slurm.sacct_table import Table
@@ -24,8 +24,11 @@ def read_jobs(table: Table, names: Collection[str], progress: Progress, now: int
     """`now` is when sacct ran, if that is known. Raises BadLine."""
     clock = Clock()
     reader, past = _Reader(table, names, clock), PastJobs()
-    jobs = past.jobs
+    jobs, joints = past.jobs, []
     for line, row in table.rows:
+        if not row:
+            joints.append(len(jobs))
+            continue
         try:
             job = reader.job_in(line, row)
         except ValueError as error:
@@ -42,7 +45,7 @@ def read_jobs(table: Table, names: Collection[str], progress: Progress, now: int
     past.doubts += reader.doubts(len(jobs))
     past.time_zone = clock.zone
     del jobs  # so that its memory is free once the rows are joined
-    join_rows(past, reader.resized, now, reader.end_is_length)
+    join_rows(past, joints, reader.resized, now, reader.end_is_length)
     return past
 
 
@@ -51,7 +54,9 @@ class _Reader:
 
     def __init__(self, table: Table, names: Collection[str], clock: Clock) -> None:
         self._table, self._clock = table, clock
-        self._id = self._find("JobID", "JobIDRaw")
+        self._id, self._raw_id = self._find("JobID"), self._find("JobIDRaw")
+        if self._id is None:
+            self._id, self._raw_id = self._raw_id, None
         self._job_name, self._cluster = self._find("JobName"), self._find("Cluster")
         self._state, self._user = self._find("State"), self._find("User", "UID")
         self._start = self._need("Start")
@@ -91,6 +96,8 @@ class _Reader:
                 return "steps"
             job_id = _clear("JobID", job_id)
             job_id = job_id if job_id.isprintable() else printable(job_id)
+        if self._raw_id is not None and not is_part(job_id):  # an array's tasks may share JobID
+            job_id = raw if (raw := row[self._raw_id].strip()).isdecimal() else job_id
         if self._cluster is not None and row[self._cluster] != UNCLEAR:
             self._clusters.add(row[self._cluster].strip())
             if len(self._clusters) > 1:

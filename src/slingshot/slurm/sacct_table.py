@@ -22,7 +22,8 @@ Rows = Iterator[tuple[int, list[str]]]  # each with its line's number
 class Table(NamedTuple):
     line: int  # of the header
     columns: list[str]  # in lower case
-    rows: Rows  # a cell may be UNCLEAR, or end in that if sacct has cut it short
+    # A cell may be UNCLEAR, or end in that if sacct has cut it short. A later header has no cells.
+    rows: Rows
 
 
 def saved_table(lines: Iterable[str]) -> Table:
@@ -101,6 +102,7 @@ def _plain_rows(lines: Lines, layout: Layout) -> Rows:
             yield number, fields  # the usual row, several times faster
         elif following := _next_layout(number, line, layout):
             layout = following
+            yield number, []
         elif not is_filler(line, layout.delimiter):
             if not (cells := layout.cells(line) or layout.odd_cells(line)):
                 raise BadLine(number, layout.fault(line))
@@ -116,6 +118,7 @@ def _rows_with_text(lines: Lines, layout: Layout) -> Rows:
         elif following := _next_layout(number, line, layout):
             yield from rows.finish()
             rows = BrokenRows(following)
+            yield number, []
         else:
             rows.keep(number, line)
     yield from rows.finish()
@@ -142,6 +145,7 @@ class _Widths:
             if not (is_aligned and ANY_TIME.search(line)):
                 if _is_header(line.split()) and not re.search("[0-9]", line):
                     _check_header(number, _names(line.split()), self.columns)
+                    yield number, []
                     continue
                 if is_filler(line, " "):
                     continue
