@@ -41,6 +41,16 @@ def test_a_release_whose_reply_shows_another_token_ends_it(it):
     assert it.grant(1, 1).token == it.token("prod-1") != it.first.token
 
 
+def test_a_404_to_a_release_ends_it_only_if_the_record_is_gone(it):
+    it.sim.quirks = ["patch-noop-404"]
+    it.release(1)
+    assert [r["status"] for r in it.sim.requests() if r["method"] == "PATCH"] == [404]
+    assert (at_once(it, 1), len(it.service.ledger.entries)) == (True, 1)
+    it.sim.forget()
+    it.release(1, 1)
+    assert (at_once(it, 2), len(it.service.ledger.entries)) == (False, 0)
+
+
 def test_after_a_quiet_spell_the_jobs_steps_share_one_confirmation(it):
     it.clock.time += 4
     answer = it.hold_slurm()

@@ -141,7 +141,10 @@ class Inventory:
 
     def release_step(self, name: RecordName, step: str) -> None:
         asked, sent = next_moment(), self._now()
-        self.note(name, self._fabric.release_step(str(name), step), asked, sent)
+        if (token := self._fabric.release_step(str(name), step)) is None:
+            self.get(name)  # the 404 may be about the step, so only a GET can tell
+        else:
+            self.note(name, token, asked, sent)
         with self._lock:
             if (item := self._items.get(name)) and item.steps and step in item.steps:
                 rest = {key: held for key, held in item.steps.items() if key != step}

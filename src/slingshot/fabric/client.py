@@ -84,7 +84,7 @@ class Fabric:
             )
 
     def release_step(self, name: str, step: str) -> str | None:
-        """Returns None if the record is gone, or else its token if the reply shows that."""
+        """Returns None for a 404, or else the record's token if the reply shows that."""
         with self._reported():
             response = self._call("PATCH", _path(name), {"jobSteps": {step: None}}, also=(304, 404))
         with suppress(FabricError):

@@ -69,7 +69,7 @@ ASSUMPTIONS = {
     ),
     "release.reply": Assumption(
         "the reply to that release does not deny the record",
-        "a job's next step takes longer, and has no lease to fall back on in an outage",
+        "each such release costs a GET more or, if it shows another token, the job's lease",
         "patch-noop-404",
         relied_on=False,
     ),

@@ -263,7 +263,7 @@ class Examination:
 
     def _release_reply(self) -> str:
         if self._released is None:
-            raise _Broken("HTTP 404, which we take to mean that the record is gone")
+            raise _Broken("HTTP 404, as if the record were gone")
         if self._released not in ("", self._present().token):
             raise _Broken("it shows another token")
         return "it shows the token" if self._released else "it shows no token"
