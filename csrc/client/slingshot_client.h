@@ -67,10 +67,14 @@ struct slingshot_client {
     int timeout_ms;           /* for one call, all servers together */
 };
 
+/*
+ * A step of fewer `nodes` than the site's threshold is SLINGSHOT_SKIPPED, and so is one of 0. If
+ * its size is unknown, give UINT32_MAX: the size of its job then decides.
+ */
 struct slingshot_step {
     uint32_t job;     /* the raw job id; the leader's for a heterogeneous job */
     uint32_t id;      /* Slurm's step id */
-    uint32_t nodes;   /* over all components; 0 if unknown */
+    uint32_t nodes;   /* over all components */
     uint32_t restart; /* the job's restart count, or 0 */
     bool require;     /* the step will fail, not run, if it gets no grant */
 };
