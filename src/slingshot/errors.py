@@ -141,7 +141,7 @@ class FabricError(TryAgain):
         self.fault = fault
         self.status = status  # of HTTP, or 0
         self.outage = outage  # other records' requests might fail the same way
-        self.unsent = unsent  # it failed while connecting or logging in, so no record is to blame
+        self.unsent = unsent  # it cannot have arrived, so no record is to blame, or was made
         self.transient = transient  # the same request may well work in a moment
         self.retry_after = retry_after
 

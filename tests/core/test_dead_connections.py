@@ -1,10 +1,13 @@
 """A POST on a connection that may have died."""
 
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
 import pytest
 
 from slingshot import Collectives
 from slingshot.core.service import Service
-from slingshot.errors import DeadConnection
+from slingshot.errors import DeadConnection, FabricError
 from slingshot.fabric import Fabric, connections
 from tests.support.core import OWNER, MemorySlurm, config_for
 
@@ -49,6 +52,45 @@ def test_post_is_not_repeated_and_what_follows_gets_new_connections(sim, fabric)
     assert (posts(sim), sim.stats()["connections"]) == (1, 1)
     assert (fabric.get("prod-1"), sim.stats()["connections"]) == (None, 2)
     assert (fabric.create("prod-1", 4).limit, sim.stats()["connections"]) == (4, 3)
+
+
+def test_post_whose_new_connection_is_closed_without_a_reply_may_have_arrived(sim, fabric):
+    sim.add_fault("drop", method="POST")
+    with pytest.raises(FabricError, match="closed the connection without a reply") as caught:
+        fabric.create("prod-1", 4)
+    assert (posts(sim), caught.value.unsent) == (1, False)
+
+
+def test_post_that_the_fm_dies_on_has_arrived_though_libcurl_is_then_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(connections, "_PROVEN_SECONDS", 600)
+    monkeypatch.setattr(connections, "_MIN_PATIENCE_SECONDS", 600)
+    (tmp_path / "passwd").write_text("word")
+    bodies = []
+
+    class Dying(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def do_GET(self):
+            self.send_response(404)
+            self.send_header("Content-Length", "0")
+            self.end_headers()
+
+        def do_POST(self):
+            bodies.append(self.rfile.read(int(self.headers["Content-Length"])))
+            self.server.server_close()
+            self.close_connection = True
+
+    with HTTPServer(("127.0.0.1", 0), Dying) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}"
+        fabric = Fabric(
+            config_for(fm_url=url, fm_auth="BASIC", fm_authdir=tmp_path, fm_timeout=600)
+        )
+        assert fabric.get("prod-1") is None
+        for is_unsent in False, True:
+            with pytest.raises(FabricError, match="refused the connection") as caught:
+                fabric.create("prod-1", 4)
+            assert (len(bodies), caught.value.unsent) == (1, is_unsent)
 
 
 def test_connection_that_dies_between_the_get_and_the_post_costs_no_grant(

@@ -57,6 +57,10 @@ _FAILURES: dict[FmFault, dict[str, tuple[str, str | None]]] = {
 }
 # Only the handshake itself can fail by chance, as when the server restarts.
 _LASTING = {"too_large", *_FAILURES[FmFault.TLS]} - {"handshake", "closed_after_handshake"}
+_WHILE_CONNECTING = {*_FAILURES[FmFault.NETWORK], *_FAILURES[FmFault.TLS]} - {
+    "dropped",
+    "closed_after_handshake",
+}
 
 
 class Peer(NamedTuple):
@@ -145,15 +149,17 @@ class Rest:
                 remedy = "if that is an https port, write https:// in {}"
             who, mib = f"{peer.role} at {host_of(url)}", MAX_REPLY_BYTES >> 20
             problem = problem.format(who, detail=detail, timeout=timeout, mib=mib)
-            if reused and cause in ("timed_out", "dropped"):
+            if reused:
                 self._idle.clear()  # a firewall that has forgotten one has forgotten them all
+            if reused and cause in ("timed_out", "dropped"):
                 raise DeadConnection(problem, fault, outage=False)
             raise FabricError(
                 problem,
                 fault,
                 remedy=remedy and remedy.format(peer.setting),
                 outage=cause != "too_large",
-                unsent=fault in (FmFault.NETWORK, FmFault.TLS) and cause != "dropped",
+                # libcurl connects again by itself if a reused connection closes after the request.
+                unsent=cause in _WHILE_CONNECTING and not reused,
                 transient=cause not in _LASTING,
             )
         content = ffi.unpack(reply.body, reply.length)

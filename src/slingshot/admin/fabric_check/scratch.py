@@ -78,7 +78,6 @@ class Scratch:
         try:
             record = self._fabric.create(name, QUOTA)
         except FabricError as error:
-            # Even `unsent` is no proof: libcurl may have lost a first try on an older connection.
             if error.fault is FmFault.BAD_REPLY or error.status not in (0, 408, 504):
                 self._unanswered[name] -= 1
             raise
