@@ -1,7 +1,9 @@
 """Our own process: who started it, its limits, and what its children inherit. Internal."""
 
+import gc
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -41,6 +43,17 @@ def limit_thread_memory() -> None:
     libc.pthread_setattr_default_np(attributes)
     # It would also give them up to eight heaps for each core, and each keeps its peak size.
     libc.mallopt(_M_ARENA_MAX, 1)
+
+
+@contextmanager
+def without_garbage_collection() -> Iterator[None]:
+    """For work that makes many objects and keeps them. They are not scanned later either."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def acting_user() -> str:

@@ -61,6 +61,12 @@ CAUSES: dict[str, str] = {
     Code.BAD_REQUEST: "the request was malformed",
     Code.WRONG_CLUSTER: "it asked another cluster's daemon",
 }
+# In place of POOL_FULL's, if the limit is known.
+LIMITS: dict[str | None, str] = {
+    Limit.POOL: "the fabric's pool, which all clusters share, was full",
+    Limit.SHARE: "this cluster's pool_share was used up",
+    Limit.UNLICENSED: "the part of the pool that needs no licence was full",
+}
 
 # What a step that may wait does wait for. csrc/client/message.c has the same list.
 PASSING = frozenset(

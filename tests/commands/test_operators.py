@@ -77,6 +77,8 @@ def test_an_operator_reads_what_root_does_and_changes_nothing(make_site, public_
             assert "operators=" in line
         daemon.config.chmod(0o600)
     assert f"The daemon at {daemon.address} read this " in run(USER, "status").stdout
+    for command in "status", "report":
+        assert "--config is not read" in run(USER, "--config", daemon.config, command).stderr
 
     name, writes = f"prod-{job}", site.writes()
     changes = [

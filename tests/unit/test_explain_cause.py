@@ -152,14 +152,14 @@ def test_why_it_is_pending(facts, code, words):
 def test_a_job_that_reached_its_quota_hears_whether_it_can_have_more(cap, words):
     account = explained(view(), answer(("granted", "auto"), run={"peak_in_use": 4}, cap=cap))
     assert words in account.cause.advice
-    assert (account.runs[0].reached_quota, codes(account)) == (True, ["quota_reached"])
-    assert account.runs[0].use_text.startswith("at least 4")
+    assert (account.runs[0]["reached_quota"], codes(account)) == (True, ["quota_reached"])
+    assert account.runs[0]["use_text"].startswith("at least 4")
 
 
 @pytest.mark.parametrize("samples", [0, 5])
 def test_use_that_was_not_seen_comes_with_its_caveat(samples):
     (run,) = explained(view(), answer(("granted", "auto"), run={"samples": samples})).runs
-    assert "libfabric 2.0 and later may free" in run.use_text
+    assert "libfabric 2.0 and later may free" in run["use_text"]
 
 
 def test_who_ran_release_is_shown(capsys):

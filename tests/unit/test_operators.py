@@ -82,8 +82,7 @@ def test_only_an_administrator_hears_what_is_wrong_with_the_file(
     monkeypatch, uid, told, kind, words
 ):
     monkeypatch.setattr("os.geteuid", lambda: uid)
-    monkeypatch.setattr(cli.discovery, "find", lambda _: None)
-    monkeypatch.setattr(cli, "Client", lambda _: SimpleNamespace(trusted={0, ALICE}))
+    monkeypatch.setattr(cli.options, "daemons", lambda _: SimpleNamespace(trusted={0, ALICE}))
     monkeypatch.setattr(cli, "ask_all", lambda *_: [Answer(Address("host", 1), told)])
     with pytest.raises(kind, match=words), cli.as_operator(None, ConfigError):
         raise ConfigError("the real cause")

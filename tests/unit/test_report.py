@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from slingshot.errors import Limit
+from slingshot.errors import LIMITS, Limit
 from slingshot.events import Deleter, JobsSeen
 from slingshot.history.pages import Page, read_page
 from slingshot.history.reader import read_history
@@ -256,7 +256,7 @@ def test_failed_jobs_are_told_from_those_that_ran_without_by_the_real_limit(repo
         "which. 1 waited, the longest for 3 min. 1 reached their quota."
     ) in output
     assert "pool_share was used up" in output
-    assert "pool was full" not in output
+    assert LIMITS[Limit.POOL] not in output
 
 
 def test_first_table_stays_short_and_leaves_no_cause_out(report):

@@ -4,7 +4,11 @@ import json
 import shutil
 import sqlite3
 from contextlib import closing
+from types import SimpleNamespace
 
+from slingshot.admin.report.sources import RemoteReader, Sources
+from slingshot.admin.report.summary import make_report
+from slingshot.history.pages import Page
 from tests.support.cli import run_main
 from tests.support.history import Run, swept, write_history
 
@@ -35,6 +39,20 @@ def test_an_old_and_a_new_copy_of_one_file_are_merged_in_either_order(tmp_path, 
         for key in "jobs", "refusals", "address_hours":
             assert merged[key] == whole[key]
         assert merged["pool"]["peak_reserved"] == 4
+
+
+def test_a_daemon_without_marks_is_asked_for_its_samples_once():
+    samples, asked = [[600, 50, 1, 9, 9], [900, 50, 1, 4, 2]], []
+
+    def demand(server, op, *, table, until, after, **_):
+        asked.append((table, until, after))
+        return {"page": Page(0, samples if table == "pool" and not after else []).pack()}
+
+    client = SimpleNamespace(demand=demand, document=lambda *_: {"cluster": "prod"})
+    found = make_report(Sources({"old": RemoteReader(client, None)}), 905, 1200, None, id)
+    assert asked.count(("pool", 1200, 0)) == 1
+    assert (found["pool"]["peak_in_use"], found["coverage"]["share"]) == (2, 1)
+    assert "libfabric 2.0 and later may free" in found["use_caveat"]
 
 
 def test_two_clusters_in_one_file_are_kept_apart(tmp_path, capsys):

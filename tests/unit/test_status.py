@@ -2,10 +2,8 @@
 
 import pytest
 
-from slingshot.cli.status import _show_waiting
-from slingshot.cli.status_view import bar_cells
+from slingshot.cli.status import _show_waiting, bar_cells
 from slingshot.config import Address
-from slingshot.core.picture import Pool
 from slingshot.errors import PASSING
 from slingshot.model import cluster_of
 from slingshot.protocol.health import Answer, DaemonHealth, State, WaitingStep, awaited, health_of
@@ -47,7 +45,7 @@ def test_a_node_is_named_by_what_matters_most(words, name):
     [(0, 0, [0, 0, 60]), (4, 1, [1, 1, 58]), (4085, 0, [0, 59, 1]), (9000, 9000, [60, 0, 0])],
 )
 def test_the_bar_keeps_its_width_and_hides_no_part(reserved, in_use, cells):
-    assert bar_cells(Pool(4086, reserved, in_use, max(4086 - reserved, 0), 0), 60) == cells
+    assert bar_cells((in_use, reserved - in_use, max(4086 - reserved, 0)), 60) == cells
 
 
 def test_durations_take_a_readable_unit():

@@ -15,7 +15,7 @@ from slingshot.config.state import state_path
 from slingshot.core.context import Context
 from slingshot.core.ledger import Ledger
 from slingshot.core.reconcile import Reconciler, Report
-from slingshot.errors import ConfigError, SlingshotError, TryAgain, on_os_error
+from slingshot.errors import ConfigError, TryAgain, on_os_error
 from slingshot.events import Deleter, Event, Reclaimed
 from slingshot.logs import log
 from slingshot.slurm import reservation
@@ -58,9 +58,7 @@ def _daemons_need_the_hold(config: Config) -> bool:
     from slingshot.protocol import discovery
     from slingshot.protocol.peers import ask_peers, is_serving
 
-    servers = discovery.local_daemon(config).server
-    with suppress(SlingshotError):
-        servers = discovery.find(discovery.Overrides()).server
+    servers = discovery.find_or_local(discovery.Overrides(), config).server
     answers = ask_peers(config, SlurmCommands().cluster(), servers)
     return any(answer.document for answer in answers) and not any(map(is_serving, answers))
 

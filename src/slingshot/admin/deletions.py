@@ -12,14 +12,13 @@ from typing import TYPE_CHECKING
 
 from slingshot.config import Config
 from slingshot.config.state import state_path
-from slingshot.errors import ConfigError, SlingshotError, SlurmError
+from slingshot.errors import SlingshotError
 from slingshot.events import Acted, Event, Reclaimed
 from slingshot.history import FILE_NAME
 from slingshot.text import printable
 
 if TYPE_CHECKING:
     from slingshot.protocol.client import Client
-    from slingshot.protocol.discovery import Overrides
 
 Deletions = list[tuple[float, Reclaimed]]  # each with its time
 
@@ -51,18 +50,6 @@ def record_deletions(
     return []
 
 
-def find_daemons(config: Config, overrides: "Overrides | None" = None) -> "Client":
-    """Those of --server or the plugin's line, or else this host's."""
-    from slingshot.protocol import discovery
-    from slingshot.protocol.client import Client
-
-    overrides, local = overrides or discovery.Overrides(), discovery.local_daemon(config)
-    try:
-        return Client(discovery.find(overrides, local))
-    except (ConfigError, SlurmError):
-        return Client(overrides.apply(local))
-
-
 def _write(path: Path, events: Sequence[tuple[float, Event]], cluster: str) -> None:
     from slingshot.history.file import HistoryFile
     from slingshot.history.recorder import record
@@ -84,10 +71,12 @@ def _create_for_daemon(path: Path) -> None:
 
 def _tell_a_daemon(config: Config, client: "Client | None", deletions: Deletions) -> bool:
     """Returns whether there are deletions, and each was heard."""
+    from slingshot.protocol import discovery
+    from slingshot.protocol.client import Client
     from slingshot.protocol.wire import ReplyStatus
 
     try:
-        client = client or find_daemons(config)
+        client = client or Client(discovery.find_or_local(discovery.Overrides(), config))
         replies = (client.ask("deleted", persist=False, **_fields(one)) for _, one in deletions)
         return bool(deletions) and all(reply["status"] == ReplyStatus.OK for reply in replies)
     except SlingshotError:
@@ -95,9 +84,6 @@ def _tell_a_daemon(config: Config, client: "Client | None", deletions: Deletions
 
 
 def _fields(deletion: Reclaimed) -> dict[str, object]:
-    fields: dict[str, object] = {"name": deletion.name, "by": deletion.by, "code": deletion.code}
-    if deletion.owner is not None:
-        fields["owner"] = deletion.owner
-    if deletion.user:
-        fields["user"] = deletion.user
-    return fields | {"reason": printable(deletion.reason)}
+    told = {key: getattr(deletion, key) for key in ("name", "by", "code", "owner", "user")}
+    told["reason"] = printable(deletion.reason)
+    return {key: value for key, value in told.items() if value is not None}

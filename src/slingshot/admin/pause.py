@@ -26,7 +26,7 @@ _NO_LICENCES = (
     "hold JOB), or stop their partition (scontrol update PartitionName=NAME State=DOWN), until you "
     "resume. With the licence and job_submit.lua, pause does that for you: see docs/policy.md"
 )
-_CANNOT_CHECK = "0.1.", "0.2."  # these versions resume whatever state the fabric manager is in
+_CANNOT_CHECK = "0.2."  # this release resumes whatever state the fabric manager is in
 _SWEEP_SECONDS = 30
 
 

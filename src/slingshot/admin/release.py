@@ -7,7 +7,7 @@ from enum import StrEnum, auto
 from functools import partial
 
 from slingshot import events
-from slingshot.admin.deletions import Deletions
+from slingshot.admin.deletions import record_deletions
 from slingshot.concurrency.fan_out import Progress
 from slingshot.config import Config
 from slingshot.config.state import state_path
@@ -28,24 +28,12 @@ from slingshot.events import Acted, Deleter, Reclaimed
 from slingshot.model import Cluster, RecordName, cluster_of
 from slingshot.protocol.client import Client
 from slingshot.protocol.health import is_ok, tell_all
-from slingshot.protocol.wire import ReplyStatus
 from slingshot.slurm import Slurm
 from slingshot.slurm.job_ids import WrittenJob, locate, why_not_located
 from slingshot.text import counted, printable
 
-
-@dataclass(frozen=True)
-class OddRecord:
-    """A record whose name shows no cluster, such as the bare job id of Slurm 23.11's plugin."""
-
-    name: str
-
-    def __str__(self) -> str:
-        return printable(self.name)
-
-
 # A job, a record's name, or None for all of our records.
-Target = WrittenJob | OddRecord | str | None
+Target = WrittenJob | str | None
 
 _UNCHECKED = Verdict(Fate.KEEP, Why.UNKNOWN, "Slurm gave no usable answer")
 _ANNOUNCE_SECONDS = 1  # a daemon that is up answers this at once
@@ -89,7 +77,12 @@ def parse_target(text: str) -> Target:
 def parse_record(text: str) -> Target:
     if not (name := text.strip()):
         raise UsageError("--record needs a name", remedy="`slingshot-admin status` lists them")
-    return name if cluster_of(name) else OddRecord(name)
+    return name
+
+
+def odd_record(target: Target) -> str | None:
+    """A name that shows no cluster, such as the bare job id of Slurm 23.11's plugin."""
+    return target if isinstance(target, str) and not cluster_of(target) else None
 
 
 class ManualRelease:
@@ -111,8 +104,8 @@ class ManualRelease:
         """Returns the cluster's name too. `remembered_cluster` stands in for a silent Slurm."""
         try:
             cluster = self._slurm.cluster().name
-            if isinstance(target, OddRecord):
-                return cluster, self._plan_odd(target, self._describe(target))
+            if odd := odd_record(target):
+                return cluster, self._plan_odd(odd, self._describe(odd))
             verdicts = self._judge(target, cluster)
         except SlurmError as error:
             if not self._force or (isinstance(target, WrittenJob) and target.element is not None):
@@ -123,8 +116,8 @@ class ManualRelease:
                     f"nor this host's daemon gave it: {error}"
                 ) from None
             cluster = known.name
-            if isinstance(target, OddRecord):
-                return cluster, self._plan_odd(target, _UNCHECKED.reason)
+            if odd := odd_record(target):
+                return cluster, self._plan_odd(odd, _UNCHECKED.reason)
             is_stocks = partial(self._core.ledger.may_be_stocks, is_trial=known.stock_plugin_active)
             names = self._list_unchecked(target, cluster)
             verdicts = {name: LEFT_TO_STOCK if is_stocks(name) else _UNCHECKED for name in names}
@@ -141,11 +134,8 @@ class ManualRelease:
             if isinstance(outcome, FabricError):
                 chosen[name].error = str(outcome)
 
-    def summary(self, decisions: list[Decision], cluster: str) -> tuple[Acted, Deletions] | None:
-        """What `apply` has just deleted, if anything: in all, and of each of our jobs' records."""
-        done = [one for one in decisions if one.action is Action.DELETE and not one.error]
-        if not done:
-            return None
+    def record(self, done: list[Decision], cluster: str, client: Client) -> list[str]:
+        """Has every daemon log and keep what `apply` has deleted. Returns warnings."""
         user, deletions = acting_user(), []
         for one in done:
             if name := RecordName.parse(one.name, cluster):
@@ -155,26 +145,30 @@ class ManualRelease:
                 deletions.append((time.time(), event))
         forced = sum(one.forced for one in done)
         names = ", ".join(one.name for one in sorted(done, key=lambda one: not one.forced))
-        detail = f"deleted {counted(len(done), 'record')}, {forced:,} by force: {names}"
-        return Acted(events.Action.RELEASE, user, printable(detail)), deletions
+        detail = printable(f"deleted {counted(len(done), 'record')}, {forced:,} by force: {names}")
+        fields = {"cluster": cluster, "user": user, "detail": detail}
+        replies = tell_all(client, client.servers, "released", timeout=_ANNOUNCE_SECONDS, **fields)
+        is_heard = any(map(is_ok, replies.values()))  # never by a daemon of 0.2.0
+        unheard = None if is_heard else Acted(events.Action.RELEASE, user, detail)
+        return record_deletions(self._config, deletions, client, unheard, cluster)
 
-    def _plan_odd(self, record: OddRecord, reason: str) -> list[Decision]:
+    def _plan_odd(self, name: str, reason: str) -> list[Decision]:
         """Any cluster on the fabric may have made it, so only force deletes it."""
-        if record.name not in self._fabric.names():
+        if name not in self._fabric.names():
             return []
         action = Action.DELETE if self._force else Action.REFUSE
-        return [Decision(record.name, None, action, self._force, Why.UNKNOWN, reason)]
+        return [Decision(name, None, action, self._force, Why.UNKNOWN, reason)]
 
-    def _describe(self, record: OddRecord) -> str:
+    def _describe(self, name: str) -> str:
         reason = "its name does not say which cluster made it"
-        written = WrittenJob.parse(record.name)
+        written = WrittenJob.parse(name)
         if not written or written.element is not None:
             return reason
         job = self._slurm.job(written.number)
         here = f"job {written.number} is {job.leader.state}" if job else "Slurm knows no such job"
         return f"{reason}; here, {here}"
 
-    def _judge(self, target: WrittenJob | str | None, cluster: str) -> dict[RecordName, Verdict]:
+    def _judge(self, target: Target, cluster: str) -> dict[RecordName, Verdict]:
         named = _our_name(target, cluster) if isinstance(target, str) else None
         job = self._raw_id(target) if isinstance(target, WrittenJob) else named and named.job
         survey = self._survey = self._reconciler.survey({job} if job else None)
@@ -193,7 +187,7 @@ class ManualRelease:
             return located.job
         raise SlingshotError(why_not_located(written))
 
-    def _list_unchecked(self, target: WrittenJob | str | None, cluster: str) -> list[RecordName]:
+    def _list_unchecked(self, target: Target, cluster: str) -> list[RecordName]:
         wanted = _our_name(target, cluster) if isinstance(target, str) else None
         ours = filter(None, (RecordName.parse(text, cluster) for text in self._fabric.names()))
         if isinstance(target, WrittenJob):
@@ -213,19 +207,10 @@ def drop_leases(client: Client, jobs: Collection[int]) -> list[str]:
     for server in client.servers:
         try:
             for job in jobs:
-                reply = client.ask_server(server, "end", job=job)
-                if reply["status"] != ReplyStatus.OK:
-                    raise SlingshotError(f"the daemon at {server} refused: {reply.get('reason')}")
+                client.demand(server, "end", job=job)
         except SlingshotError as error:
             problems.append(str(error))
     return problems
-
-
-def announce(client: Client, acted: Acted, cluster: str) -> bool:
-    """Has every daemon log and keep it. Returns whether any did; those of 0.2.0 cannot."""
-    fields = {"cluster": cluster, "user": acted.user, "detail": acted.detail}
-    replies = tell_all(client, client.servers, "released", timeout=_ANNOUNCE_SECONDS, **fields)
-    return any(map(is_ok, replies.values()))
 
 
 def _our_name(text: str, cluster: str) -> RecordName:

@@ -6,7 +6,7 @@ from types import ModuleType
 from typing import Any
 
 from slingshot import __version__
-from slingshot.cli.memory import without_garbage_collection
+from slingshot.environment import without_garbage_collection
 
 PROGRAM = "slingshot-admin"
 

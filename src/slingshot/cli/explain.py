@@ -15,14 +15,12 @@ example:
 import argparse
 import time
 from collections.abc import Iterator
-from dataclasses import asdict
 
 from rich.text import Text
 
 from slingshot.admin.explain.account import Account, Topic, account_for
 from slingshot.admin.explain.cause import Kind
 from slingshot.admin.explain.evidence import Attempt, Step, ask_daemons, widest_view
-from slingshot.admin.explain.runs import Deletion, RunAccount
 from slingshot.cli import options
 from slingshot.cli.output import console, print_json, print_table
 from slingshot.concurrency.runtime import SYSTEM
@@ -31,7 +29,7 @@ from slingshot.events import Deleter
 from slingshot.model import MAX_ID, NEXT_STEP
 from slingshot.protocol import discovery
 from slingshot.protocol.client import Client
-from slingshot.protocol.health import awaited
+from slingshot.protocol.health import Document, awaited
 from slingshot.protocol.wire import ReplyStatus
 from slingshot.slurm.commands import SlurmCommands
 from slingshot.slurm.job_ids import WrittenJob
@@ -73,7 +71,7 @@ def run(args: argparse.Namespace) -> int:
     answers = ask_daemons(view, client) if client else []
     account = account_for(view, answers, plugin, plugin_problem)
     if args.json:
-        print_json(asdict(account))
+        print_json(account)
     else:
         _show(account)
     if account.user or account.steps or account.runs or account.waiting:
@@ -96,7 +94,7 @@ def _show(account: Account) -> None:
     out.print(f"{printable(account.cause.advice, 600)}\n")
     if account.record:
         made = any(step.granted for step in account.steps) or any(
-            run.reserved_at or run.deletion for run in account.runs
+            run["reserved_at"] or run["deletion"] for run in account.runs
         )
         out.print(f"Record{'' if made else ', if it has one'}: {printable(account.record)}")
     out.print(account.summary)
@@ -111,9 +109,8 @@ def _show(account: Account) -> None:
         _show_steps(account)
         out.print("Steps below min_nodes or with --hwcoll=off get none, and are not counted.")
     for past in account.runs:
-        out.print(Text(f"\nRun {printable(past.record)}", style="bold"))
-        for label, text in _run_lines(past):
-            out.print(f"  {label:<9}{printable(text, 600)}")
+        out.print(Text(f"\nRun {printable(past['record'])}", style="bold"))
+        print_table(("", ""), _run_lines(past))
     for note in account.notes:
         if note.code not in _IMPLIED and account.cause.advice not in note.text:
             out.print(f"\n{printable(note.text, 2000)}")
@@ -148,34 +145,33 @@ def _result(attempt: Attempt) -> Text:
     return Text.assemble(word, f"{after}: {printable(attempt.reason or '', 600)}")
 
 
-def _run_lines(run: RunAccount) -> Iterator[tuple[str, str]]:
-    names = {"user": run.user, "account": run.account, "partition": run.partition, "QOS": run.qos}
-    if known := [f"{label} {name}" for label, name in names.items() if name]:
+def _run_lines(run: Document) -> Iterator[tuple[str, str]]:
+    names = "user", "account", "partition", "QOS"
+    if known := [f"{label} {name}" for label in names if (name := run[label.lower()])]:
         yield "Job", ", ".join(known)
-    if run.quota is not None:
-        addresses = f"{run.quota} address{'' if run.quota == 1 else 'es'}"
-        yield "Quota", addresses + (f", by rule {run.rule}" if run.rule else "")
-    answers = {"granted": run.steps_granted, "skipped": run.steps_skipped}
-    answers |= {f"refused ({code})": count for code, count in run.steps_refused.items()}
+    if run["quota"] is not None:
+        addresses = f"{run['quota']} address{'' if run['quota'] == 1 else 'es'}"
+        yield "Quota", addresses + (f", by rule {run['rule']}" if run["rule"] else "")
+    answers = {"granted": run["steps_granted"], "skipped": run["steps_skipped"]}
+    answers |= {f"refused ({code})": count for code, count in run["steps_refused"].items()}
     if counts := [f"{count:,} {word}" for word, count in answers.items() if count]:
         yield "Steps", ", ".join(counts)
-    if run.use_text:
-        yield "Use", run.use_text
-    if run.reserved_at:
-        yield "Reserved", _when(run.reserved_at) + (", and still held" if run.held else "")
-    if run.deletion:
-        again = "; registered again since" if run.held else ""
-        yield "Deleted", _deletion(run.deletion) + again
+    if run["use_text"]:
+        yield "Use", run["use_text"]
+    if run["reserved_at"]:
+        yield "Reserved", _when(run["reserved_at"]) + (", and still held" if run["held"] else "")
+    if run["deletion"]:
+        again = "; registered again since" if run["held"] else ""
+        yield "Deleted", _deletion(run["deletion"]) + again
 
 
-def _deletion(deletion: Deletion) -> str:
-    if not deletion.by:
-        return (
-            f"before {_when(deletion.time)}, when a sweep found it missing; who did it is unknown"
-        )
-    who = "the daemon" if deletion.by == Deleter.DAEMON else f"`{deletion.by}`"
-    who += f", run by {deletion.user}" if deletion.user else ""
-    return f"{_when(deletion.time)} by {who}: {deletion.reason}"
+def _deletion(deletion: Document) -> str:
+    when = _when(deletion["time"])
+    if not deletion["by"]:
+        return f"before {when}, when a sweep found it missing; who did it is unknown"
+    who = "the daemon" if deletion["by"] == Deleter.DAEMON else f"`{deletion['by']}`"
+    who += f", run by {deletion['user']}" if deletion["user"] else ""
+    return f"{when} by {who}: {deletion['reason']}"
 
 
 def _when(moment: float) -> str:

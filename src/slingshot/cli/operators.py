@@ -1,12 +1,14 @@
 """Whether `status` and `report` read their sources themselves, or are an operator's."""
 
+import argparse
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
+from slingshot.cli import options
+from slingshot.cli.output import print_warnings
 from slingshot.errors import Code, Refused, SlingshotError, TryAgain
-from slingshot.protocol import discovery
 from slingshot.protocol.client import Client
 from slingshot.protocol.health import Answer, ask_all
 
@@ -17,9 +19,7 @@ class Daemons(NamedTuple):
 
 
 @contextmanager
-def as_operator(
-    overrides: discovery.Overrides, *unreadable: type[Exception]
-) -> Iterator[Daemons | None]:
+def as_operator(args: argparse.Namespace, *unreadable: type[Exception]) -> Iterator[Daemons | None]:
     """Gives the daemons if one takes the caller for an operator.
 
     Otherwise the block reads the files itself. Only an administrator hears of an error of the
@@ -27,11 +27,13 @@ def as_operator(
     """
     daemons = None
     with suppress(SlingshotError):
-        client = Client(discovery.find(overrides)) if os.geteuid() else None
+        client = options.daemons(args) if os.geteuid() else None
         if client and os.geteuid() not in client.trusted:
             daemons = Daemons(client, ask_all(client, "status"))
     documents = [answer.document for answer in daemons.answers] if daemons else []
     if any(document.get("is_operator") for document in documents):
+        if args.config:
+            print_warnings(["--config is not read: operators ask the daemons; see --server"])
         yield daemons
         return
     try:

@@ -3,10 +3,10 @@
 import argparse
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from slingshot.config import Config
-from slingshot.errors import ConfigError, SlurmError
 from slingshot.model import Auth
 from slingshot.protocol import discovery
 from slingshot.protocol.client import Client
@@ -51,12 +51,9 @@ def overrides(args: argparse.Namespace) -> discovery.Overrides:
     return discovery.Overrides(args.server, args.munge_socket, args.daemon_user, args.auth)
 
 
+def daemons(args: argparse.Namespace) -> Client:
+    return Client(discovery.find(overrides(args)))
+
+
 def daemons_or_local(args: argparse.Namespace, config: Config) -> Client:
-    """The daemons of --server or the plugin's line, or else, with a notice, this host's."""
-    local = discovery.local_daemon(config)
-    try:
-        return Client(discovery.find(overrides(args), local))
-    except (ConfigError, SlurmError) as error:
-        why = error if isinstance(error, ConfigError) else "scontrol did not locate plugstack.conf"
-        print(f"asking only the daemon at {local.server[0]}: {why}", file=sys.stderr)
-        return Client(overrides(args).apply(local))
+    return Client(discovery.find_or_local(overrides(args), config, partial(print, file=sys.stderr)))

@@ -4,6 +4,7 @@ import json
 import os
 import sys
 from collections.abc import Iterable, Sequence
+from dataclasses import asdict
 
 from rich import box
 from rich.console import Console
@@ -39,10 +40,12 @@ def print_table(
 ) -> None:
     """A cell may be a `Text`, for colour. Anything else is made safe for a terminal.
 
-    The column at `numbers_from` and those after it are aligned to the right.
+    The column at `numbers_from` and those after it are aligned to the right. If no column has a
+    name, there is no heading.
     """
     out = console()
-    table = Table(box=box.SIMPLE_HEAD if out.is_terminal else None, show_edge=False, pad_edge=False)
+    lines = box.SIMPLE_HEAD if out.is_terminal else None
+    table = Table(box=lines, show_header=any(columns), show_edge=False, pad_edge=False)
     for place, column in enumerate(columns):
         is_number = numbers_from is not None and place >= numbers_from
         table.add_column(column, overflow="fold", justify="right" if is_number else "left")
@@ -54,7 +57,8 @@ def print_table(
 
 
 def print_json(document: object) -> None:
-    print(json.dumps(document, indent=2))
+    """A dataclass anywhere in it becomes an object."""
+    print(json.dumps(document, indent=2, default=asdict))
 
 
 def print_warnings(warnings: Iterable[str]) -> None:

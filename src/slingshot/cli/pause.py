@@ -15,8 +15,6 @@ import argparse
 from slingshot.admin.pause import pause
 from slingshot.cli import options
 from slingshot.cli.pause_view import show_outcome
-from slingshot.protocol import discovery
-from slingshot.protocol.client import Client
 from slingshot.protocol.wire import MAX_PAUSE_REASON
 from slingshot.text import printable
 
@@ -29,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    return show_outcome(pause(Client(discovery.find(options.overrides(args))), args.reason))
+    return show_outcome(pause(options.daemons(args), args.reason))
 
 
 def _reason(text: str) -> str:

@@ -18,13 +18,13 @@ import time
 from slingshot.admin.plan.outlook import make_plan
 from slingshot.admin.plan.replay import columns_needed
 from slingshot.cli import plan_view
-from slingshot.cli.memory import without_garbage_collection
 from slingshot.cli.output import print_json, print_warnings
 from slingshot.cli.page import page_file, write_page
 from slingshot.cli.period import add_period, check_period
 from slingshot.cli.progress import Show, progress_bar
 from slingshot.cli.sections import print_page
 from slingshot.config import Config, config_path, load_config
+from slingshot.environment import without_garbage_collection
 from slingshot.errors import SlingshotError, on_os_error
 from slingshot.slurm import sacct
 from slingshot.slurm.past_jobs import PastJobs

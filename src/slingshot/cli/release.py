@@ -21,18 +21,15 @@ examples:
 
 import argparse
 import sys
-from dataclasses import asdict
 
 from slingshot import slurm
-from slingshot.admin.deletions import find_daemons, record_deletions
 from slingshot.admin.release import (
     Action,
     Decision,
     ManualRelease,
-    OddRecord,
     Target,
-    announce,
     drop_leases,
+    odd_record,
     parse_record,
     parse_target,
 )
@@ -75,16 +72,18 @@ def run(args: argparse.Namespace) -> int:
         if client:
             # Also after a failed DELETE, which may have taken effect all the same.
             warnings = drop_leases(client, {one.job for one in decisions if one.forced and one.job})
-        if summary := release.summary(decisions, cluster):
-            acted, deletions = summary
-            client = client or find_daemons(config, options.overrides(args))
-            unheard = None if announce(client, acted, cluster) else acted
-            unrecorded = record_deletions(config, deletions, client, unheard, cluster)
+        if done := [one for one in decisions if one.action is Action.DELETE and not one.error]:
+            client = client or Client(discovery.find_or_local(options.overrides(args), config))
+            unrecorded = release.record(done, cluster, client)
 
     if args.json:
-        records = [asdict(decision) for decision in decisions]
         print_json(
-            {"cluster": cluster, "dry_run": args.dry_run, "records": records, "warnings": warnings}
+            {
+                "cluster": cluster,
+                "dry_run": args.dry_run,
+                "records": decisions,
+                "warnings": warnings,
+            }
         )
     elif decisions:
         print("\n".join(_line(decision, args.dry_run) for decision in decisions))
@@ -104,8 +103,8 @@ def _target(args: argparse.Namespace) -> Target:
 
 
 def _absence(target: Target, cluster: str) -> str:
-    if isinstance(target, OddRecord):
-        return f"the fabric manager has no record named {target}"
+    if odd := odd_record(target):
+        return f"the fabric manager has no record named {printable(odd)}"
     return f"cluster {cluster} has " + (
         f"no record for {target}" if target else "no records of ours"
     )

@@ -19,9 +19,8 @@ from slingshot.admin.report.sources import Sources, open_all, open_files
 from slingshot.admin.report.summary import make_report
 from slingshot.admin.report.tally import GROUPINGS
 from slingshot.cli import report_view as view
-from slingshot.cli.memory import without_garbage_collection
 from slingshot.cli.operators import as_operator
-from slingshot.cli.options import add_daemon_options, daemons_or_local, overrides
+from slingshot.cli.options import add_daemon_options, daemons_or_local
 from slingshot.cli.output import print_json, print_warnings
 from slingshot.cli.page import page_file, write_page
 from slingshot.cli.period import add_period, check_period
@@ -29,6 +28,7 @@ from slingshot.cli.progress import progress_bar
 from slingshot.cli.sections import print_page
 from slingshot.config import load_config
 from slingshot.config.state import state_path
+from slingshot.environment import without_garbage_collection
 from slingshot.errors import ConfigError
 from slingshot.history import FILE_NAME
 from slingshot.history.schema import HistoryError
@@ -75,7 +75,7 @@ def run(args: argparse.Namespace) -> int:
 def _sources(args: argparse.Namespace, stack: ExitStack) -> Sources:
     if args.history:
         return open_files(args.history, args.cluster, stack)
-    with as_operator(overrides(args), ConfigError, HistoryError) as daemons:
+    with as_operator(args, ConfigError, HistoryError) as daemons:
         if daemons:
             return open_all(daemons.client, None, args.cluster, stack)
         config = load_config(args.config)

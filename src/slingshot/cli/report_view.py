@@ -5,12 +5,12 @@ import re
 import sys
 from collections.abc import Iterator, Sized
 
-from slingshot.admin.report.coverage import Document
 from slingshot.admin.report.tally import FATES
 from slingshot.cli.period import shown
 from slingshot.cli.sections import Band, Listing, Page, Part, Section, TimeChart, percent
-from slingshot.errors import CAUSES, Limit
+from slingshot.errors import CAUSES, LIMITS
 from slingshot.history.rows import POOL_SAMPLE_SECONDS
+from slingshot.protocol.health import Document
 from slingshot.text import capitalised, counted, duration, printable
 
 _LEADING_CAUSES = 3  # more would push the advice off the first screen
@@ -18,15 +18,6 @@ _EVENTS_SHOWN = 20
 _CSV_COUNTS = "asked", "granted", "used", "unused", "too_short", "refused"
 _CSV_LATER_COUNTS = *FATES.values(), "waited", "at_quota"
 _VERDICTS = {"keep": "no pool or quota needs to change", "unknown": "too little to go on"}
-_LIMITS: dict[str, str] = {
-    Limit.POOL: "the fabric's pool was full",
-    Limit.SHARE: "this cluster's pool_share was used up",
-    Limit.UNLICENSED: "the part open to unlicensed jobs was used up",
-}
-_USE_CAVEAT = (
-    "Use is only sampled, and libfabric 2.0 and later may free addresses before they are seen. "
-    "So peaks are lower bounds, and a job that was never seen to use any may have done so."
-)
 
 
 def page(report: Document) -> Page:
@@ -119,7 +110,7 @@ def _sections(report: Document) -> Iterator[Section]:
     if len(report["causes"]) > _LEADING_CAUSES + 1:
         yield Section("All causes", [_causes(report, report["causes"])])
     if report["jobs"]["asked"]:
-        yield _outcomes(report["jobs"])
+        yield _outcomes(report)
     if report["quotas"]:
         yield _quotas(report["quotas"])
     yield from _events(report)
@@ -202,7 +193,7 @@ def _causes(report: Document, causes: list[Document]) -> Listing:
 
 
 def _why(cause: Document) -> str:
-    words = _LIMITS.get(cause["limit"]) or CAUSES.get(cause["code"], "another cause")
+    words = LIMITS.get(cause["limit"]) or CAUSES.get(cause["code"], "another cause")
     return f"{capitalised(words)} ({printable(cause['code'], 40)})"
 
 
@@ -231,7 +222,8 @@ def _pool(report: Document) -> Section:
     return Section("The pool", [words, chart] if pool["peak_reserved"] or bands else [words])
 
 
-def _outcomes(jobs: Document) -> Section:
+def _outcomes(report: Document) -> Section:
+    jobs = report["jobs"]
     labels = {
         "asked": "Asked",
         "granted": "Granted",
@@ -244,7 +236,7 @@ def _outcomes(jobs: Document) -> Section:
         [label, f"{jobs[key]:,}", percent(jobs[key] / jobs["asked"])]
         for key, label in labels.items()
     ]
-    return Section("Jobs", [Listing(["Outcome", "Jobs", "Share"], rows), _USE_CAVEAT])
+    return Section("Jobs", [Listing(["Outcome", "Jobs", "Share"], rows), report["use_caveat"]])
 
 
 def _events(report: Document) -> Iterator[Section]:

@@ -14,8 +14,6 @@ import argparse
 from slingshot.admin.pause import resume
 from slingshot.cli import options
 from slingshot.cli.pause_view import show_outcome
-from slingshot.protocol import discovery
-from slingshot.protocol.client import Client
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,4 +24,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    return show_outcome(resume(Client(discovery.find(options.overrides(args))), args.force))
+    return show_outcome(resume(options.daemons(args), args.force))

@@ -13,24 +13,19 @@ example:
 import argparse
 from collections import Counter
 from contextlib import suppress
-from dataclasses import asdict
 from functools import cache, partial
 
 from rich.text import Text
 
 from slingshot import slurm
-from slingshot.admin.status.from_daemons import gather_from_daemons
-from slingshot.admin.status.gather import Status, gather
+from slingshot.admin.status import Status, gather, gather_from_daemons
 from slingshot.cli import options
 from slingshot.cli.operators import as_operator
 from slingshot.cli.output import console, print_json, print_table
 from slingshot.cli.progress import progress_bar
-from slingshot.cli.status_view import BAR_WIDTH, pool_bar
 from slingshot.config import Config, config_path, load_config
-from slingshot.core.picture import OurRecord, Usage
+from slingshot.core.picture import OurRecord, Pool, Usage
 from slingshot.errors import ConfigError, SlingshotError, TryAgain
-from slingshot.protocol import discovery
-from slingshot.protocol.client import Client
 from slingshot.protocol.health import (
     DaemonHealth,
     State,
@@ -41,6 +36,8 @@ from slingshot.protocol.health import (
 )
 from slingshot.text import counted, duration, printable, user_name
 
+_BAR_WIDTH = 60
+_BAR_KINDS = ("in use", "green"), ("reserved but idle", "cyan"), ("free", "dim")
 _STEPS_SHOWN = 3
 _WAITING_SHOWN = 20
 _DAEMON_STYLES = {
@@ -57,13 +54,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    with as_operator(options.overrides(args), ConfigError) as daemons:
+    with as_operator(args, ConfigError) as daemons:
         status = gather_from_daemons(*daemons) if daemons else _gather(args)
     name_of = cache(user_name)
     for record in status.records or ():
         record.user = None if record.uid is None else name_of(record.uid)
     if args.json:
-        print_json(asdict(status))
+        print_json(status)
     else:
         _show_pool(status)
         _show_clusters(status)
@@ -92,11 +89,11 @@ def _gather(args: argparse.Namespace) -> Status:
 def _show_refused_reloads(args: argparse.Namespace) -> None:
     """A mistake in the file stops this command too, but should not hide how the daemons took it."""
     with suppress(SlingshotError):
-        answers = ask_all(Client(discovery.find(options.overrides(args))), "status")
+        answers = ask_all(options.daemons(args), "status")
         if any(answer.document.get("reload", {}).get("error") for answer in answers):
             status = Status(daemons=[*map(health_of, answers)])
             if args.json:
-                print_json(asdict(status))
+                print_json(status)
             else:
                 _show_daemons(status.daemons)
 
@@ -120,8 +117,7 @@ def _show_pool(status: Status) -> None:
         share = f"{pool.reserved / pool.size:.0%}"
         summary = f"{pool.reserved:,} of {pool.size:,} addresses reserved ({share})"
         _heading("Pool", summary, first=True)
-        blocks = out.is_terminal and out.encoding.startswith("utf")
-        out.print(pool_bar(pool, max(min(BAR_WIDTH, out.width - 2), 10), blocks=blocks))
+        _show_bar(pool)
         if status.source:
             age = duration(status.age_seconds or 0)
             out.print(f"The daemon at {status.source} read this {age} ago, or later.")
@@ -141,6 +137,24 @@ def _show_pool(status: Status) -> None:
     if status.licences and status.licences.total:
         licences = counted(status.licences.total, "hwcoll licence")
         out.print(f"{status.licences.addresses:,} addresses are kept for jobs with the {licences}.")
+
+
+def _show_bar(pool: Pool) -> None:
+    out, parts = console(), (pool.in_use, max(pool.reserved - pool.in_use, 0), pool.free)
+    marks = "█▒·" if out.is_terminal and out.encoding.startswith("utf") else "#=."
+    cells = bar_cells(parts, max(min(_BAR_WIDTH, out.width - 2), 10))
+    bar, legend = Text(), []
+    for mark, count, (meaning, style), part in zip(marks, cells, _BAR_KINDS, parts, strict=True):
+        bar.append(mark * count, style)
+        legend.append(Text.assemble((mark, style), f" {part:,} {meaning}"))
+    out.print(Text.assemble("[", bar, "]\n ", Text("   ").join(legend)))
+
+
+def bar_cells(parts: tuple[int, ...], width: int) -> list[int]:
+    """Each part's share of the width. Whatever is not zero shows."""
+    cells = [max(round(width * part / sum(parts)), 1) if part else 0 for part in parts]
+    cells[cells.index(max(cells))] += width - sum(cells)
+    return cells
 
 
 def _show_clusters(status: Status) -> None:

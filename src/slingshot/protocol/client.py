@@ -97,11 +97,15 @@ class Client:
 
     def document(self, server: Address, op: str, **fields: Any) -> dict[str, Any]:
         """One daemon's answer to `status` or `explain`. Raises TryAgain if it gave none."""
-        reply = self.ask_server(server, op, **fields)
-        if "json" not in reply:
-            raise TryAgain(f"the daemon at {server} refused: {reply.get('reason')}")
-        document: dict[str, Any] = json.loads(reply["json"])
+        document: dict[str, Any] = json.loads(self.demand(server, op, **fields)["json"])
         return document
+
+    def demand(self, server: Address, op: str, **fields: Any) -> Message:
+        """One daemon's reply. Raises TryAgain unless it is `ok`."""
+        reply = self.ask_server(server, op, **fields)
+        if reply["status"] != ReplyStatus.OK:
+            raise TryAgain(f"the daemon at {server} refused: {reply.get('reason')}")
+        return reply
 
     def ask_server(
         self, server: Address, op: str, *, timeout: float | None = None, **fields: object

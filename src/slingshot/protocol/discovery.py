@@ -1,10 +1,11 @@
 """Finds the daemons as srun does: by the plugin's line, unless the user names them."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 from slingshot.config import Address, Config
-from slingshot.errors import ConfigError, SlingshotError, UsageError
+from slingshot.errors import ConfigError, SlingshotError, SlurmError, UsageError
 from slingshot.model import Auth
 from slingshot.slurm import plugstack
 from slingshot.slurm.conf import read_or_ask
@@ -53,6 +54,19 @@ def find(overrides: Overrides, without_line: PluginSettings | None = None) -> Pl
         given = (w.removeprefix("server=") for w in words if w.startswith("server="))
         raise _bad_servers(ConfigError, f"{place}: server", next(given, ""))
     return settings
+
+
+def find_or_local(
+    overrides: Overrides, config: Config, say: Callable[[str], object] = lambda notice: None
+) -> PluginSettings:
+    """The daemons of --server or the plugin's line, or else, with a notice, this host's."""
+    local = local_daemon(config)
+    try:
+        return find(overrides, local)
+    except (ConfigError, SlurmError) as error:
+        why = error if isinstance(error, ConfigError) else "scontrol did not locate plugstack.conf"
+        say(f"asking only the daemon at {local.server[0]}: {why}")
+        return overrides.apply(local)
 
 
 def _plugin_arguments() -> tuple[str, tuple[str, ...]]:

@@ -4,19 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum, auto
 
-from slingshot.admin.explain.cause import Case, Cause, Kind, cause_of, more_addresses
-from slingshot.admin.explain.coverage import Coverage, coverage_of, is_complete
-from slingshot.admin.explain.evidence import Step, merge_steps
-from slingshot.admin.explain.runs import RunAccount, accounts_of, confirmed_runs
+from slingshot.admin.explain.cause import HOW_TO_ASK, Case, Cause, Kind, cause_of, more_addresses
+from slingshot.admin.explain.evidence import Coverage, Step, coverage_of, is_complete, merge_steps
+from slingshot.admin.explain.runs import accounts_of, confirmed_runs
 from slingshot.history.marks import Span
 from slingshot.history.rows import Run
 from slingshot.model import Mode, RecordName
-from slingshot.protocol.health import (
-    Answer,
-    WaitingStep,
-    describe_pause,
-    waiting_in,
-)
+from slingshot.protocol.health import Answer, Document, WaitingStep, describe_pause, waiting_in
 from slingshot.slurm.job_view import SlurmView
 from slingshot.slurm.plugstack import PluginSettings
 from slingshot.text import capitalised, counted, duration, user_name
@@ -70,7 +64,7 @@ class Account:
     summary: str
     steps: list[Step]
     notes: list[Note]
-    runs: list[RunAccount]
+    runs: list[Document]
     waiting: list[WaitingStep]
     cause: Cause
     coverage: Coverage | None
@@ -90,7 +84,7 @@ def account_for(
     named = (answer.document.get("cluster") for answer in answers)
     cluster = view.cluster or next(filter(None, named), None)
     granted = [attempt.record for step in steps for attempt in step.attempts if attempt.record]
-    granted += [run.record for run in accounts if run.reserved_at or run.deletion]
+    granted += [run["record"] for run in accounts if run["reserved_at"] or run["deletion"]]
     record = granted[-1] if granted else None
     if not record and cluster and leader and not view.is_pending:
         record = str(RecordName(cluster, view.job, leader.restarts))
@@ -138,7 +132,7 @@ def account_for(
         view.element,
         cluster,
         record,
-        user_name(view.owner) if view.owner is not None else accounts[-1].user if runs else None,
+        user_name(view.owner) if view.owner is not None else accounts[-1]["user"] if runs else None,
         leader.state if leader else None,
         view.nodes or (latest.nodes if latest else None),
         _summary(own_steps, len(waiting), answers) + (_STOCK if view.trial else ""),
@@ -217,7 +211,7 @@ def _why_no_step_asked(answers: list[Answer], plugin: PluginSettings) -> Iterato
         yield Note(
             Topic.DEFAULT_OFF,
             "Collectives are off here unless a job asks for them (default=off in plugstack.conf). "
-            "Give --hwcoll=auto or --hwcoll=require to sbatch, salloc or srun.",
+            + HOW_TO_ASK,
         )
     size = f"with at least {threshold} nodes ({setting}) and " if threshold > 1 else ""
     yield Note(

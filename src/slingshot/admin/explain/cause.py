@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from slingshot.admin.explain.evidence import Step
 from slingshot.core.deletion import Why
-from slingshot.errors import CAUSES, ELSEWHERE, Code, Limit
+from slingshot.errors import CAUSES, ELSEWHERE, LIMITS, Code, Limit
 from slingshot.events import Deleter
 from slingshot.history.rows import NOT_A_JOB, Failure, Run
 from slingshot.model import LICENCE, Mode
@@ -61,15 +61,10 @@ class Case(NamedTuple):
     is_complete: bool  # the histories cover all of its time
 
 
-_ASK = "Give --hwcoll=auto or --hwcoll=require to sbatch, salloc or srun."
+HOW_TO_ASK = "Give --hwcoll=auto or --hwcoll=require to sbatch, salloc or srun."
 _LATER = "Try again later, or let steps wait: --hwcoll=require, with a long --hwcoll-wait."
 _TELL = "Tell your administrator: no option of the job changes this."
 _OUTPUT = "Look for lines with `slingshot:` in the job's output"
-_LIMITS: dict[str | None, str] = {
-    Limit.POOL: "the fabric's pool, which all clusters share, was full",
-    Limit.SHARE: "this cluster's share of the pool was full",
-    Limit.UNLICENSED: "the part of the pool that needs no licence was full",
-}
 _FOR_LICENCE = "Give --hwcoll=require, and any --hwcoll-addrs, to sbatch or salloc, for a licence."
 _ADVICE: dict[str | None, str] = {
     Limit.UNLICENSED: _FOR_LICENCE,
@@ -192,7 +187,7 @@ def _refusal(case: Case) -> Cause | None:
     else:
         return None
     limit = run.last_limit if run and code == run.last_refusal == Code.POOL_FULL else None
-    why = _LIMITS.get(limit) or CAUSES.get(code) or f"the daemon said {printable(code, 40)}"
+    why = LIMITS.get(limit) or CAUSES.get(code) or f"the daemon said {printable(code, 40)}"
     fate = {
         True: "failed under --hwcoll=require",
         False: "ran without collectives",
@@ -227,7 +222,7 @@ def _never_served(case: Case) -> Cause:
     if large == {Mode.OFF} or (not large and view.mode == Mode.OFF):
         where = "it was submitted" if view.mode == Mode.OFF else "its large steps were started"
         return Cause(
-            Kind.OPTED_OUT, f"It seems to have opted out: {where} with --hwcoll=off.", _ASK
+            Kind.OPTED_OUT, f"It seems to have opted out: {where} with --hwcoll=off.", HOW_TO_ASK
         )
     modes = {view.mode, *view.script_modes, *largest}
     has_asked = skipped or view.listed.licensed or modes & {Mode.AUTO, Mode.REQUIRE}
@@ -238,7 +233,7 @@ def _never_served(case: Case) -> Cause:
         )
     if (case.default is Mode.OFF or view.trial) and not has_asked:
         text = "Collectives are off here unless a job asks, and nothing shows that it did."
-        return Cause(Kind.DEFAULT_OFF, text, _ASK)
+        return Cause(Kind.DEFAULT_OFF, text, HOW_TO_ASK)
     if largest and not large:
         which = "Its steps" if view.shows_ended_steps else "The steps that are known"
         text = f"{which} are too small: the largest has {counted(max(largest.values()), 'node')}."
@@ -249,7 +244,7 @@ def _never_served(case: Case) -> Cause:
         return Cause(Kind.NO_STEP, f"Slurm shows no step of srun's in it{yet}.", advice)
     if view.script_modes == [Mode.OFF] and not view.shows_ended_steps:
         text = "It may have opted out: a command in its script has --hwcoll=off."
-        return Cause(Kind.OPTED_OUT, text, _ASK)
+        return Cause(Kind.OPTED_OUT, text, HOW_TO_ASK)
     return _unknown(case, bool(large))
 
 

@@ -1,8 +1,10 @@
-"""Collects what Slurm shows this user of a job, and what the daemons remember of its steps."""
+"""Collects what Slurm shows this user of a job, and what the daemons remember of its time."""
 
 from dataclasses import dataclass, field
 
 from slingshot.errors import Code, Refused, SlingshotError, SlurmError, TryAgain
+from slingshot.history.marks import Mark, Period, Span, gaps_in, spans_of
+from slingshot.history.rows import Run
 from slingshot.protocol.client import Client
 from slingshot.protocol.health import Answer, ask_all
 from slingshot.protocol.wire import ReplyStatus
@@ -38,6 +40,17 @@ class Step:
     mode: str
     granted: bool = False
     attempts: list[Attempt] = field(default_factory=list)
+
+
+@dataclass
+class Coverage:
+    """What befell the histories and the service. The fields are keys of `explain --json`."""
+
+    since: float
+    until: float
+    gaps: list[Span]
+    outages: list[Span]
+    pauses: list[Span]
 
 
 def widest_view(own: SlurmView, written: WrittenJob, client: Client | None) -> SlurmView:
@@ -114,3 +127,31 @@ def _continues(step: Step, daemon: str, time: float) -> bool:
         return True
     asked_before = any(attempt.daemon == daemon for attempt in step.attempts)
     return not asked_before and time - step.attempts[-1].time < _SAME_STEP_SECONDS
+
+
+def coverage_of(view: SlurmView, run: Run | None, answers: list[Answer]) -> Coverage | None:
+    """For a job that nobody knows, of the whole history. None if no daemon tells, as in 0.2.0."""
+    documents = [answer.document for answer in answers if "marks" in answer.document]
+    if not documents or view.is_pending:
+        return None
+    marks = [Mark(*row[:3]) for document in documents for row in document["marks"]]
+    now = max(document["now"] for document in documents)
+    since, until = min(document["history_since"] for document in documents), now
+    if view.started:
+        since, until = view.started + 1, view.ended or now  # Slurm rounds the start down
+    elif run:
+        since, until = run.first_seen, run.ran_until or run.last_seen
+    until = max(since, until)
+    return Coverage(
+        since,
+        until,
+        gaps_in(marks, since, until, now),
+        spans_of(marks, Period.OUTAGE, since, until),
+        spans_of(marks, Period.PAUSED, since, until),
+    )
+
+
+def is_complete(coverage: Coverage | None, answers: list[Answer]) -> bool:
+    """Whether a step that was answered in that time is sure to be in one of the answers."""
+    are_recording = all(answer.document.get("is_recording") for answer in answers)
+    return coverage is not None and not coverage.gaps and are_recording

@@ -1,54 +1,19 @@
 """What the daemons' histories say of a job's runs, joined into one account of each."""
 
 from collections import Counter
-from dataclasses import dataclass
 
 from slingshot.admin.explain.evidence import Step
 from slingshot.history.merge import merge_job
 from slingshot.history.rows import Run, Use
 from slingshot.model import RecordName
-from slingshot.protocol.health import Answer
+from slingshot.protocol.health import Answer, Document
 from slingshot.text import counted, user_name
 
-
-@dataclass
-class Deletion:
-    """The fields are keys of `explain --json`."""
-
-    time: float
-    by: str | None  # None if a sweep found the record missing
-    code: str
-    reason: str | None
-    user: str | None  # who ran `release`
-
-
-@dataclass
-class RunAccount:
-    """The fields are keys of `explain --json`."""
-
-    record: str
-    uid: int | None
-    user: str | None
-    account: str | None
-    partition: str | None
-    qos: str | None
-    nodes: int | None
-    rule: str | None
-    quota: int | None
-    steps_granted: int
-    steps_skipped: int
-    steps_refused: dict[str, int]
-    reserved_at: float | None
-    held: bool
-    use: Use | None
-    samples: int
-    peak_in_use: int
-    deletion: Deletion | None
-    use_text: str | None
-    reached_quota: bool
-    failed: bool | None
-    last_limit: str | None
-    longest_wait: float
+# The keys of `explain --json` that a Run has under the same name.
+_AS_STORED = (
+    *("uid", "account", "partition", "qos", "nodes", "quota", "reserved_at"),
+    *("use", "samples", "peak_in_use", "reached_quota", "last_limit", "longest_wait"),
+)
 
 
 def confirmed_runs(answers: list[Answer]) -> list[Run]:
@@ -62,7 +27,7 @@ def confirmed_runs(answers: list[Answer]) -> list[Run]:
     return [run for run in merge_job(rows) if run.confirmed]
 
 
-def accounts_of(runs: list[Run], steps: list[Step]) -> list[RunAccount]:
+def accounts_of(runs: list[Run], steps: list[Step]) -> list[Document]:
     """Each daemon counts its own answer to a step. Here only the last one counts."""
     pairs = [(run, _account_of(run)) for run in runs]
     for step in steps:
@@ -71,41 +36,31 @@ def accounts_of(runs: list[Run], steps: list[Step]) -> list[RunAccount]:
                 a for run, a in pairs if run.uid == step.uid and run.first_seen <= attempt.time
             ]
             for one in begun[-1:]:
-                one.steps_refused = dict(Counter(one.steps_refused) - Counter([attempt.outcome]))
-    return [account for _, account in pairs]
+                one["steps_refused"] -= Counter([attempt.outcome])
+    return [one | {"steps_refused": dict(one["steps_refused"])} for _, one in pairs]
 
 
-def _account_of(run: Run) -> RunAccount:
-    deletion = None
-    if run.deleted_at and run.deleted_code:
-        deletion = Deletion(
-            run.deleted_at, run.deleted_by, run.deleted_code, run.deleted_reason, run.deleted_user
-        )
-    return RunAccount(
-        str(RecordName(run.cluster, run.job, run.run)),
-        run.uid,
-        run.user or (None if run.uid is None else user_name(run.uid)),
-        run.account,
-        run.partition,
-        run.qos,
-        run.nodes,
-        run.rule or None,
-        run.quota,
-        run.granted,
-        run.skipped,
-        run.refusal_counts,
-        run.reserved_at,
-        bool(run.held),
-        run.use,
-        run.samples,
-        run.peak_in_use,
-        deletion,
-        _use_text(run),
-        run.reached_quota,
-        run.has_failed,
-        run.last_limit,
-        run.longest_wait,
-    )
+def _account_of(run: Run) -> Document:
+    deletion = {
+        "time": run.deleted_at,
+        "by": run.deleted_by,  # None if a sweep found the record missing
+        "code": run.deleted_code,
+        "reason": run.deleted_reason,
+        "user": run.deleted_user,
+    }
+    return {
+        "record": str(RecordName(run.cluster, run.job, run.run)),
+        "user": run.user or (None if run.uid is None else user_name(run.uid)),
+        **{key: getattr(run, key) for key in _AS_STORED},
+        "rule": run.rule or None,
+        "steps_granted": run.granted,
+        "steps_skipped": run.skipped,
+        "steps_refused": Counter(run.refusal_counts),
+        "held": bool(run.held),
+        "deletion": deletion if run.deleted_at and run.deleted_code else None,
+        "use_text": _use_text(run),
+        "failed": run.has_failed,
+    }
 
 
 def _use_text(run: Run) -> str | None:

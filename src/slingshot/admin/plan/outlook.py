@@ -103,8 +103,8 @@ def _by_rule(config: Config, outcome: Replay) -> list[Document]:
         {
             "rule": name,
             "addresses": addrs,
-            "served": outcome.served_by_rule[name].jobs,
-            "refused": outcome.refused_by_rule[name].jobs,
+            "served": outcome.served_by_rule[name],
+            "refused": outcome.refused_by_rule[name],
         }
         for name, addrs in [*quotas.items(), (None, config.hwcoll_addrs_per_job)]
     ]

@@ -39,8 +39,8 @@ class Replay:
     refused: Tally = field(default_factory=Tally)
     too_small: Tally = field(default_factory=Tally)
     no_quota: Tally = field(default_factory=Tally)
-    served_by_rule: dict[str | None, Tally] = field(default_factory=lambda: defaultdict(Tally))
-    refused_by_rule: dict[str | None, Tally] = field(default_factory=lambda: defaultdict(Tally))
+    served_by_rule: dict[str | None, int] = field(default_factory=lambda: defaultdict(int))
+    refused_by_rule: dict[str | None, int] = field(default_factory=lambda: defaultdict(int))
     refusals: list[Refusal] = field(default_factory=list)  # the first MAX_REFUSALS_LISTED
     peak: int = 0
     peak_time: int | None = None
@@ -101,14 +101,14 @@ def _reserved(
                 yield end, reserved
         if reserved + quota.addrs > pool:
             result.refused.add(job)
-            result.refused_by_rule[quota.rule].add(job)
+            result.refused_by_rule[quota.rule] += 1
             if len(result.refusals) < MAX_REFUSALS_LISTED:
                 result.refusals.append(Refusal(job, quota, pool - reserved))
             continue
         heapq.heappush(running, (job.end, quota.addrs))
         reserved += quota.addrs
         result.served.add(job)
-        result.served_by_rule[quota.rule].add(job)
+        result.served_by_rule[quota.rule] += 1
         if reserved > result.peak:
             result.peak, result.peak_time = reserved, job.start
         yield job.start, reserved

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from slingshot.admin.report.coverage import Document
 from slingshot.admin.report.tally import FATES
 from slingshot.admin.sizing import SPARE_SHARE, TYPICAL_MAX_ADDRS
 from slingshot.errors import Code, Limit
+from slingshot.protocol.health import Document
 from slingshot.text import counted
 
 _ENOUGH_JOBS = 20

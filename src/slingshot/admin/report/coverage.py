@@ -1,12 +1,10 @@
 """How much of a period was recorded, and what happened to the service in it."""
 
 from collections import defaultdict
-from typing import Any
 
 from slingshot.events import Action
 from slingshot.history.marks import Mark, Period, Span, gaps_in, spans_of
-
-Document = dict[str, Any]
+from slingshot.protocol.health import Document
 
 # Gaps that are no longer than a restart, and leave this much recorded, are not worth a warning.
 _RESTART_SECONDS = 10

@@ -13,7 +13,7 @@ from slingshot.errors import SlingshotError, TryAgain, UsageError
 from slingshot.history.marks import Mark, recording_shown_by
 from slingshot.history.pages import Page
 from slingshot.history.reader import Reader, identity_of, read_history
-from slingshot.history.rows import PoolSample, Run
+from slingshot.history.rows import POOL_SAMPLE_SECONDS, PoolSample, Run
 from slingshot.history.schema import HistoryError
 from slingshot.protocol.client import Client
 from slingshot.protocol.wire import Message
@@ -29,6 +29,7 @@ class RemoteReader:
     def __init__(self, client: Client, server: Address) -> None:
         self._client = client
         self._server = server
+        self._samples: list[PoolSample] | None = None
         # This also has the daemon write what it has just heard.
         reply = self._ask("pool", 0, 0, 0, timeout=None)
         self.created = Page.unpack(reply["page"]).created
@@ -42,6 +43,8 @@ class RemoteReader:
         return (run for run in runs if run.cluster in (self.cluster or run.cluster, ""))
 
     def pool(self, since: int, until: int) -> Iterator[PoolSample]:
+        if self._samples is not None:  # `marks` has fetched them, from a little earlier
+            return (one for one in self._samples if one.time > since - POOL_SAMPLE_SECONDS)
         width = len(PoolSample._fields)
         return (PoolSample._make(row[:width]) for row in self._rows("pool", since, until))
 
@@ -49,7 +52,8 @@ class RemoteReader:
         if self.file:
             width = len(Mark._fields)
             return [Mark._make(row[1 : width + 1]) for row in self._rows("marks", since, until)]
-        slots = (sample.time for sample in self.pool(since, until))
+        self._samples = list(self.pool(since, until))
+        slots = (sample.time for sample in self._samples)
         return list(recording_shown_by(slots, self.created, time.time()))
 
     def _rows(self, table: str, since: int, until: int) -> Iterator[list[Any]]:
@@ -62,10 +66,7 @@ class RemoteReader:
         self, table: str, since: int, until: int, after: int, timeout: float | None = _PAGE_SECONDS
     ) -> Message:
         fields = {"table": table, "since": since, "until": until, "after": after}
-        reply = self._client.ask_server(self._server, "history", timeout=timeout, **fields)
-        if "page" not in reply:
-            raise TryAgain(f"the daemon at {self._server} refused: {reply.get('reason')}")
-        return reply
+        return self._client.demand(self._server, "history", timeout=timeout, **fields)
 
 
 @dataclass

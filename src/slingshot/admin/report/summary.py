@@ -1,18 +1,26 @@
 """Puts a report together, as the document that `report --json` prints."""
 
+import math
 import time
-from collections import Counter, defaultdict
-from collections.abc import Callable
-from itertools import accumulate
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from itertools import groupby
+from operator import itemgetter
 
 from slingshot.admin.report.advice import advise, jobs_of
-from slingshot.admin.report.coverage import Document, coverage
+from slingshot.admin.report.coverage import coverage
 from slingshot.admin.report.sources import Sources
 from slingshot.admin.report.tally import FATES, Counts, Tally
 from slingshot.admin.timeline import peaks_over_time
 from slingshot.history.marks import MAX_LAG_SECONDS, Period
 from slingshot.history.merge import merge_pools, merge_runs
 from slingshot.history.rows import Use
+from slingshot.protocol.health import Document
+
+_USE_CAVEAT = (
+    "Use is only sampled, and libfabric 2.0 and later may free addresses before they are seen. "
+    "So peaks are lower bounds, and a job that was never seen to use any may have done so."
+)
 
 
 def make_report(
@@ -54,7 +62,8 @@ def make_report(
             "peak_in_use": max((sample.in_use for sample in samples), default=0),
             "reserved_over_time": [[round(moment, 3), level] for moment, level in timeline],
         },
-        "quotas": _quotas(tally),
+        "quotas": list(_quotas(tally)),
+        "use_caveat": _USE_CAVEAT,
         "by": by,
         "groups": groups,
     }
@@ -108,30 +117,18 @@ def _causes(counts: Counts) -> list[Document]:
     return sorted(rows, key=lambda row: (jobs_of(row), row["node_hours"]), reverse=True)
 
 
-def _quotas(tally: Tally) -> list[Document]:
-    peaks: dict[int, Counter[int]] = defaultdict(Counter)
-    rules: dict[int, set[str | None]] = defaultdict(set)
-    for (quota, rule, peak), jobs in tally.peaks.items():
-        peaks[quota][peak] += jobs
-        rules[quota].add(rule)
-    return [
-        _use_of_quota(quota, peaks[quota]) | {"rules": sorted(rules[quota], key=str)}
-        for quota in sorted(peaks)
-    ]
-
-
-def _use_of_quota(quota: int, jobs_by_peak: Counter[int]) -> Document:
-    peaks, jobs = sorted(jobs_by_peak), jobs_by_peak.total()
-    up_to = list(accumulate(jobs_by_peak[peak] for peak in peaks))
-
-    def percentile(share: float) -> int:
-        return next(peak for peak, count in zip(peaks, up_to, strict=True) if count >= share * jobs)
-
-    return {
-        "quota": quota,
-        "jobs": jobs,
-        "median_peak": percentile(0.5),
-        "p95_peak": percentile(0.95),
-        "highest_peak": peaks[-1],
-        "jobs_at_quota": sum(jobs_by_peak[peak] for peak in peaks if peak >= quota),
-    }
+def _quotas(tally: Tally) -> Iterator[Document]:
+    for quota, group in groupby(sorted(tally.peaks, key=itemgetter(0, 2)), itemgetter(0)):
+        rules, peaks = set(), list[int]()
+        for _, rule, peak in group:
+            rules.add(rule)
+            peaks += [peak] * tally.peaks[quota, rule, peak]
+        yield {
+            "quota": quota,
+            "jobs": len(peaks),
+            "median_peak": peaks[math.ceil(0.5 * len(peaks)) - 1],
+            "p95_peak": peaks[math.ceil(0.95 * len(peaks)) - 1],
+            "highest_peak": peaks[-1],
+            "jobs_at_quota": len(peaks) - bisect_left(peaks, quota),
+            "rules": sorted(rules, key=str),
+        }

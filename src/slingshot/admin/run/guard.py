@@ -42,17 +42,11 @@ def _watch(reader: int, writer: int, afterwards: Callable[[], None]) -> NoReturn
         os.close(writer)
         with open(reader, "rb") as pipe:
             command = pipe.read()  # returns when our parent has died
-        while command and _exists(int(command)):
-            time.sleep(_POLL_SECONDS)
+        with suppress(ProcessLookupError):
+            while command:
+                with suppress(PermissionError):  # it has changed its user
+                    os.kill(int(command), 0)
+                time.sleep(_POLL_SECONDS)
         afterwards()
     finally:
         os._exit(0)
-
-
-def _exists(pid: int) -> bool:
-    try:
-        with suppress(PermissionError):  # it has changed its user
-            os.kill(pid, 0)
-    except ProcessLookupError:
-        return False
-    return True

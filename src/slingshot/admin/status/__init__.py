@@ -1,1 +1,0 @@
-"""What `slingshot-admin status` finds out. It changes nothing. Internal."""
