@@ -22,7 +22,7 @@ endif
 
 .PHONY: help demo check test lint format test-releases test-libcurl test-stock fuzz soak bench deb rpm \
 	test-ansible test-outage test-systemd venv clean build-packages check-packages demo-packages stock-packages \
-	test-packages always
+	test-hosts hosts-packages test-packages always
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -70,6 +70,10 @@ test-systemd: test-packages venv ## Test the .deb packages under a live systemd,
 	$(AS_ROOT) TREE_CACHE=$(TREE_CACHE) $(BIN)/python -m pytest --timeout=1800 tests/systemd \
 		$(PYTEST_ARGS)
 
+test-hosts: test-packages hosts-packages venv ## Test separate hosts, configless Slurm and partitions
+	$(AS_ROOT) $(BIN)/python scripts/releases.py --cache $(TREE_CACHE) --packages hosts \
+		$(or $(RELEASES),host trixie) -- --timeout=900 tests/platforms/test_hosts.py $(PYTEST_ARGS)
+
 # Ansible has an environment of its own, so that `make venv` does not fetch it.
 $(VENV)/ansible/installed: tests/ansible_role/requirements.txt | $(BIN)/pip
 	$(SYSTEM_PYTHON) -m venv $(@D)
@@ -106,7 +110,7 @@ clean: ## Remove what was built, but not the virtual environment or the Debian t
 		.hypothesis .mypy_cache .pytest_cache .ruff_cache
 	find $(wildcard src tests scripts bench packaging csrc) -name __pycache__ -prune -exec rm -r {} +
 
-build-packages check-packages demo-packages stock-packages:
+build-packages hosts-packages check-packages demo-packages stock-packages:
 	@$(INSTALL_PACKAGES) $(@:-packages=)
 
 test-packages:

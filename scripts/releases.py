@@ -29,6 +29,9 @@ def main() -> int:
     )
     parser.add_argument("systems", nargs="*", metavar="SYSTEM", help=f"default: all of {SYSTEMS}")
     parser.add_argument("--cache", type=Path, default="/var/cache/slurm-slingshot")
+    parser.add_argument(
+        "--packages", default="slurm-tests", help="the group of install-packages that a tree needs"
+    )
     words = sys.argv[1:]
     split = words.index("--") if "--" in words else len(words)
     args, pytest_args = parser.parse_args(words[:split]), words[split + 1 :]
@@ -42,7 +45,7 @@ def main() -> int:
     rows: list[Row] = []
     for system in args.systems or SYSTEMS:
         try:
-            rows.extend(_test_system(system, args.cache.resolve(), pytest_args))
+            rows.extend(_test_system(system, args.cache.resolve(), args.packages, pytest_args))
         except (OSError, subprocess.CalledProcessError) as error:
             print(f"cannot set up {system}: {error}", file=sys.stderr)
             rows.append((system, "-", "-", "FAILED to set up"))
@@ -54,12 +57,12 @@ def main() -> int:
     return 0 if "passed" in results and results <= set(RESULTS.values()) else 1
 
 
-def _test_system(system: str, cache: Path, pytest_args: list[str]) -> Iterator[Row]:
+def _test_system(system: str, cache: Path, packages: str, pytest_args: list[str]) -> Iterator[Row]:
     if system == "host":
         yield from _test(system, sys.executable, lambda *argv: list(argv), None, pytest_args)
         return
     tree = Tree(cache, system)
-    with tree.workspace() as copy:
+    with tree.workspace(packages) as copy:
         yield from _test(
             system,
             ".venv/bin/python",

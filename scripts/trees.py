@@ -39,7 +39,7 @@ class Tree:
         return [str(CHECKOUT / "scripts/enter-tree"), str(self.root), "env", f"-C{inside}", *argv]
 
     @contextlib.contextmanager
-    def workspace(self) -> Iterator[Path]:
+    def workspace(self, packages: str = "slurm-tests") -> Iterator[Path]:
         """A copy of the checkout with its .venv, which no other run uses meanwhile."""
         self.root.parent.mkdir(parents=True, exist_ok=True)
         with contextlib.ExitStack() as held:
@@ -52,7 +52,7 @@ class Tree:
                 self.share_network_files()
                 copy = self._claim_folder(held)
                 _copy_checkout(copy)
-                self._run(copy, "scripts/install-packages", "slurm-tests")
+                self._run(copy, "scripts/install-packages", packages)
             self._run(copy, "make", "venv")
             yield copy
 
