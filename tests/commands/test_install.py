@@ -5,6 +5,7 @@ import os
 import re
 import socket
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -171,7 +172,9 @@ def test_the_line_follows_the_files(admin, prefix, slurm_dir, config, slurm, arg
         Path(os.environ["SLINGSHOT_CONF"]).write_text(config)
     report = json.loads(admin("install", "--json").out)
     assert report["plugstack_line"] == f"optional {prefix}/{LIB}/{build.PLUGIN} server={arguments}"
-    assert [warning in text for text in report["warnings"]] == ([True] if warning else [])
+    # This checkout may be in a private folder.
+    warnings = [text for text in report["warnings"] if "closed to some users" not in text]
+    assert [warning in text for text in warnings] == ([True] if warning else [])
     named = load_config(prefix / SHARE / "slingshot.conf").munge_socket
     assert re.findall("munge_socket=(/.)", arguments) == ([str(named)] if named else [])
 
@@ -333,6 +336,19 @@ def test_bad_arguments_write_nothing(admin, public_dir):
     assert "such as ctl1:6825" in admin("install", "--server", "host", status=2).err
     assert "cannot write under" in admin("install", "--prefix", "/dev/null/x", status=1).err
     assert list(public_dir.iterdir()) == []
+
+
+@pytest.mark.parametrize("closed", ["venv", "python", "python/python3"])
+def test_warns_of_a_python_that_users_cannot_run(admin, public_dir, monkeypatch, closed):
+    for name in "venv", "python":
+        (public_dir / name).mkdir()
+        (public_dir / name).chmod(0o755)
+    write_script(public_dir / "python/python3", f'#!/bin/sh\nexec {sys.executable} "$@"\n')
+    (public_dir / "venv/python").symlink_to(public_dir / "python/python3")
+    monkeypatch.setattr(sys, "executable", str(public_dir / "venv/python"))
+    assert not re.search(f"{public_dir}\\S* is closed", admin("install").err)
+    (public_dir / closed).chmod(0o700)
+    assert f"{public_dir / closed} is closed to some users" in admin("install").err
 
 
 def test_warns_of_a_folder_that_users_cannot_enter(admin, public_dir):

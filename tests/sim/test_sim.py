@@ -451,8 +451,12 @@ def test_a_configuration_of_the_users_own_is_not_overwritten(tmp_path):
     assert (tmp_path / "slingshot.conf").read_text() == "listen=here:1\n"
 
 
-def test_a_missing_extra_names_the_remedy(tmp_path):
-    script = "import sys, runpy; sys.modules['aiohttp'] = None; runpy.run_module('slingshot', "
+@pytest.mark.parametrize(
+    ("module", "command", "remedy"),
+    [("aiohttp", "sim", b'pip install ".[sim]"'), ("_sqlite3", "report", b"part of Python")],
+)
+def test_a_missing_module_names_the_remedy(tmp_path, module, command, remedy):
+    script = f"import sys, runpy; sys.modules[{module!r}] = None; runpy.run_module('slingshot', "
     script += "run_name='__main__')"
-    result = subprocess.run([sys.executable, "-c", script, "sim", tmp_path], capture_output=True)
-    assert (result.returncode, b'pip install ".[sim]"' in result.stderr) == (1, True)
+    result = subprocess.run([sys.executable, "-c", script, command, tmp_path], capture_output=True)
+    assert (result.returncode, remedy in result.stderr) == (1, True)

@@ -115,14 +115,16 @@ def test_ten_thousand_nodes_take_few_jobs_one_at_a_time_even_if_slurm_falters(mo
 def test_each_kind_of_installation_gets_its_own_remedy(tmp_path, monkeypatch):
     plugin = tmp_path / "lib/slurm-slingshot" / PLUGIN
     assert f"build-plugin {plugin.parent}" in remedies.how_to_get_plugin(plugin)
-    assert "pip install" in remedies.how_to_get_module()
+    assert "pip install" in remedies.how_to_get_module("aiohttp")
 
     monkeypatch.setattr(remedies, "PACKAGED", plugin.parent)
     monkeypatch.setattr(remedies, "_OUR_LIBRARY", plugin.parent / "python/slingshot")
     for path in plugin, Path("/nonexistent", PLUGIN):
         assert remedies.how_to_get_plugin(path).startswith("install the package")
     assert "slingshot-admin" not in remedies.how_to_list_plugin()
-    assert "the packages leave out" in remedies.how_to_get_module()
+    assert "the packages leave out" in remedies.how_to_get_module("aiohttp")
+    assert "slurm-slingshot again" in remedies.how_to_get_module("rich.table")
+    assert "on SLES, the package python3" in remedies.how_to_get_module("sqlite3")
 
     (tmp_path / MANIFEST).parent.mkdir(parents=True)
     (tmp_path / MANIFEST).touch()

@@ -1,5 +1,6 @@
 """Remedies that depend on how this was installed: by the packages, or with pip. Internal."""
 
+import sys
 from pathlib import Path
 
 # The packages' folder. `install --prefix /usr` uses it too, but leaves a list of its files.
@@ -12,10 +13,18 @@ BUILD_FOR_EACH = (
 _OUR_LIBRARY = Path(__file__).parents[1]
 
 
-def how_to_get_module() -> str:
-    if _is_packaged():
+def how_to_get_module(name: str) -> str:
+    top = name.partition(".")[0]
+    if top in sys.stdlib_module_names:
+        return (
+            f"it is part of Python, so install the rest of {sys.executable} (on SLES, the package "
+            f"python3{sys.version_info.minor}), or use a Python that was built with it"
+        )
+    if not _is_packaged():
+        return 'in the source directory, run: pip install ".[sim]"'
+    if top == "aiohttp":
         return "the packages leave out the simulator; install from source with pip to get it"
-    return 'in the source directory, run: pip install ".[sim]"'
+    return "install the package slurm-slingshot again"
 
 
 def how_to_list_plugin() -> str:

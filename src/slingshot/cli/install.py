@@ -17,6 +17,7 @@ example:
 import argparse
 import os
 import stat
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -129,10 +130,21 @@ def _warnings(prefix: Path, outcomes: list[Outcome]) -> Iterator[str]:
             ours = Path(f"{path}.new")
             state = f"compare it with {ours.name}" if ours in paths else "it is no longer needed"
             yield f"{path} is not as install wrote it, and was kept; {state}"
-    library = (prefix / LIB).resolve()
-    for folder in library, *library.parents:
-        if not folder.stat().st_mode & stat.S_IXOTH:
-            yield f"not every user may enter {folder}, so their srun cannot load the plugin"
+    for folder in _closed_to_others(prefix / LIB):
+        yield f"not every user may enter {folder}, so their srun cannot load the plugin"
+    # The interpreter, its standard library and our own modules may be in three places.
+    needed = Path(sys.executable), Path(os.__file__).parent, Path(__file__).parent
+    if closed := next((one for path in needed for one in _closed_to_others(path)), None):
+        yield (
+            f"{closed} is closed to some users, so they cannot run {prefix / COMMAND}; open it "
+            "with chmod o+rX, or install with a Python that they may run, under umask 022"
+        )
+
+
+def _closed_to_others(path: Path) -> list[Path]:
+    """Which of a folder or program, and of the folders on the way to it, others may not use."""
+    steps = {step.resolve() for way in (path, path.resolve()) for step in (way, *way.parents)}
+    return sorted(step for step in steps if not step.stat().st_mode & stat.S_IXOTH)
 
 
 def _epilog(prefix: Path, slurm: SlurmConf, release: str | None, moved: Path | None) -> str:

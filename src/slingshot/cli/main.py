@@ -44,7 +44,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except ModuleNotFoundError as error:
         from slingshot.admin.remedies import how_to_get_module
 
-        problem, status = f"this needs the Python package {error.name}; {how_to_get_module()}", 1
+        remedy = how_to_get_module(error.name or "")
+        problem, status = f"this needs the Python module {error.name}; {remedy}", 1
     except (SlingshotError, OSError) as error:
         problem = str(error)
         status = next((code for kind, code in _EXIT_CODES.items() if isinstance(error, kind)), 1)
