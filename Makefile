@@ -23,6 +23,7 @@ endif
 .PHONY: help demo check test lint format test-releases test-libcurl test-stock fuzz soak bench deb rpm \
 	test-ansible test-outage test-systemd venv clean build-packages check-packages demo-packages stock-packages \
 	test-hosts hosts-packages test-packages always
+.PHONY: pins test-rpm rpm-tests-packages
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -74,6 +75,10 @@ test-hosts: test-packages hosts-packages venv ## Test separate hosts, configless
 	$(AS_ROOT) $(BIN)/python scripts/releases.py --cache $(TREE_CACHE) --packages hosts \
 		$(or $(RELEASES),host trixie) -- --timeout=900 tests/platforms/test_hosts.py $(PYTEST_ARGS)
 
+test-rpm: rpm-tests-packages venv ## Install, upgrade and erase the RPMs with dnf and zypper, in a Debian tree
+	$(AS_ROOT) TREE_CACHE=$(TREE_CACHE) $(BIN)/python -m pytest --timeout=1800 tests/platforms/rpm \
+		$(PYTEST_ARGS)
+
 # Ansible has an environment of its own, so that `make venv` does not fetch it.
 $(VENV)/ansible/installed: tests/ansible_role/requirements.txt | $(BIN)/pip
 	$(SYSTEM_PYTHON) -m venv $(@D)
@@ -103,6 +108,13 @@ deb: ## Build the Debian packages (ONLY=plugin REVISION=2; docs/install.md says 
 rpm: ## Build the RPM packages (SYSTEM_PYTHON=python3.11)
 	$(PACKAGING_PYTHON) packaging/build.py rpm $(PACKAGING_OPTIONS)
 
+# The hashes are those of every file of a release, so they hold for any Python and architecture.
+pins: venv ## Pin and hash the libraries that the packages bundle (UPGRADE="cryptography rich==15.0.0")
+	$(BIN)/pip install --quiet uv
+	echo setuptools | $(BIN)/uv pip compile --quiet --universal --python-version=3.11 \
+		--generate-hashes --no-annotate --custom-compile-command='make pins UPGRADE=NAME' \
+		$(UPGRADE:%=--upgrade-package='%') --output-file=packaging/requirements.txt pyproject.toml -
+
 venv: $(INSTALLED).dev ## Install the package and the developers' tools in .venv (VENV=...)
 
 clean: ## Remove what was built, but not the virtual environment or the Debian trees
@@ -110,7 +122,7 @@ clean: ## Remove what was built, but not the virtual environment or the Debian t
 		.hypothesis .mypy_cache .pytest_cache .ruff_cache
 	find $(wildcard src tests scripts bench packaging csrc) -name __pycache__ -prune -exec rm -r {} +
 
-build-packages hosts-packages check-packages demo-packages stock-packages:
+build-packages hosts-packages check-packages demo-packages stock-packages rpm-tests-packages:
 	@$(INSTALL_PACKAGES) $(@:-packages=)
 
 test-packages:

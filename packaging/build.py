@@ -4,7 +4,8 @@
   slurm-slingshot-plugin  the plugin and slingshot-notify, for every other host; no Python
 
 Building slurm-slingshot needs pip and a package index. Building the plugin's
-package alone, and installing either, need neither.
+package alone, and installing either, need neither. With a cross compiler in CC,
+the plugin's package is for that compiler's architecture.
 
 example:
   python3 packaging/build.py deb
@@ -17,9 +18,16 @@ import sys
 import tempfile
 from pathlib import Path
 
+# RHEL's and SLES's python3 is as old as 3.6, which can read this file but not the imports below.
+if sys.version_info < (3, 11):  # noqa: UP036
+    sys.exit(
+        f"build.py: this is Python {sys.version.split()[0]}, but the packages need 3.11 or later; "
+        "install that and name it, as in `make rpm SYSTEM_PYTHON=python3.11`"
+    )
+
 import deb
 import rpm
-from contents import CHECKOUT, PYTHON, PackagingError, stage_daemon, stage_plugin
+from contents import CHECKOUT, PackagingError, stage_daemon, stage_plugin
 
 FORMATS = {"deb": deb, "rpm": rpm}
 
@@ -61,8 +69,6 @@ def main() -> int:
 def _build(
     formats: list[str], only: str | None, revision: int, output: Path, slurm_prefix: Path | None
 ) -> None:
-    if sys.version_info < (3, 11):  # noqa: UP036 - the system's default is older on RHEL and SLES
-        raise PackagingError(f"this is {PYTHON}; run it with Python 3.11 or later")
     for name in formats:
         for tool, package in FORMATS[name].TOOLS.items():
             if not shutil.which(tool):

@@ -1,5 +1,6 @@
 """What the two packages hold, whatever their format."""
 
+import os
 import shlex
 import shutil
 import subprocess
@@ -7,7 +8,9 @@ import sys
 import sysconfig
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
+import inventory
 from documents import add_manual
 
 CHECKOUT = Path(__file__).resolve().parents[1]
@@ -76,6 +79,18 @@ class PackagingError(Exception):
     """The message says what failed and the remedy."""
 
 
+class Architecture(NamedTuple):
+    rpm: str
+    deb: str
+
+
+# By an ELF header's word size, byte order and machine.
+_ARCHITECTURES = {
+    (2, 1, 62): Architecture("x86_64", "amd64"),
+    (2, 1, 183): Architecture("aarch64", "arm64"),
+}
+
+
 @dataclass(frozen=True)
 class Package:
     name: str
@@ -86,6 +101,12 @@ class Package:
     binaries: list[Path]  # ours, whose shared libraries the system must provide
     slurm_release: str | None = None
     slurm_conf: Path | None = None  # where that Slurm was built to look
+    cross: Architecture | None = None  # if it is not for this machine's
+
+    @property
+    def full_version(self) -> str:
+        """Slurm's release precedes the revision, so that a build for a newer one is an upgrade."""
+        return f"{self.version}+slurm{self.slurm_release}" if self.slurm_release else self.version
 
     @property
     def has_daemon(self) -> bool:
@@ -99,11 +120,14 @@ class Package:
         return f"{major}.{minor}~", f"{major}.{int(minor) + 1:02}~"
 
 
-def run(*argv: object, cwd: Path | None = None) -> str:
+def run(
+    *argv: object, cwd: Path | None = None, env: dict[str, str] | None = None, remedy: str = ""
+) -> str:
     words = [str(word) for word in argv]
-    result = subprocess.run(words, cwd=cwd, capture_output=True, text=True, errors="replace")
+    result = subprocess.run(words, cwd=cwd, env=env, capture_output=True, errors="replace")
     if result.returncode:
-        raise PackagingError(f"{shlex.join(words)} failed:\n{result.stderr or result.stdout}")
+        said = result.stderr or result.stdout
+        raise PackagingError(f"{shlex.join(words)} failed:\n{said}{remedy}")
     return result.stdout
 
 
@@ -116,7 +140,7 @@ def stage_plugin(work: Path, slurm_prefix: Path | None) -> Package:
     for name in _PLUGIN_SAMPLES:
         _copy(CHECKOUT / "slurm-conf" / name, plugin / SHARE)
     _add_manual_pages(plugin, "slurm-slingshot.7")
-    _copy(CHECKOUT / "LICENSE", plugin / "usr/share/doc/slurm-slingshot-plugin")
+    _add_notices(plugin / "usr/share/doc/slurm-slingshot-plugin", inventory.NOTHING)
     return Package(
         "slurm-slingshot-plugin",
         version,
@@ -127,15 +151,23 @@ def stage_plugin(work: Path, slurm_prefix: Path | None) -> Package:
         [plugin / LIB / _PLUGIN, plugin / LIB / "slingshot-notify"],
         release,
         Path(conf),
+        _cross_target(plugin / LIB / _PLUGIN),
     )
 
 
 def stage_daemon(work: Path) -> Package:
-    """Lays out the package's files under `work`. It fetches the libraries of constraints.txt."""
+    """Lays out the package's files under `work`. It fetches the libraries of requirements.txt."""
     daemon = work / "daemon"
     bundle = daemon / BUNDLE
+    launcher = daemon / "usr/bin/slingshot-admin"
+    _compile_launcher(launcher)
+    if cross := _cross_target(launcher):
+        raise PackagingError(
+            f"the compiler builds for {cross.rpm}, but the daemon's package cannot be cross-built; "
+            "build it on such a machine, and here give ONLY=plugin, or unset CC"
+        )
     print("Building slingshot-admin and fetching its libraries", file=sys.stderr)
-    _bundle(work / "source", bundle)
+    _bundle(work / "source", work / "wheels", bundle)
     # This also proves that the bundle runs.
     version = _run_ours(bundle, "-c", "import slingshot._native; print(slingshot.__version__)")
 
@@ -148,16 +180,16 @@ def stage_daemon(work: Path) -> Package:
     shipped = {CHECKOUT / "slurm-conf" / path.name: path for path in daemon.glob(f"{SHARE}/*")}
     shipped |= {CHECKOUT / "docs" / path.stem: path for path in daemon.glob("usr/share/man/*/*")}
     add_manual(CHECKOUT, daemon / "usr/share/doc/slurm-slingshot", shipped)
-    _copy(CHECKOUT / "LICENSE", daemon / "usr/share/doc/slurm-slingshot")
-    launcher = daemon / "usr/bin/slingshot-admin"
-    _compile_launcher(bundle, launcher)
+    reports = {"pycurl": _run_ours(bundle, "-c", "import pycurl; print(pycurl.version)").strip()}
+    listing = inventory.describe(bundle, f"/{BUNDLE}", reports)
+    _add_notices(daemon / "usr/share/doc/slurm-slingshot", listing)
     return Package(
         "slurm-slingshot",
         version.strip(),
         "Slingshot hardware collectives for Slurm: daemon and commands",
         "slingshot-admin reserves multicast addresses at the fabric manager for Slurm's\n"
-        "jobs, and frees them again. Its Python libraries are bundled, each with its\n"
-        f"licence, in /{BUNDLE}. The system's updates do not reach them.",
+        "jobs, and frees them again. Its Python libraries are bundled, so the system's\n"
+        f"updates do not reach them. {inventory.FILE_NAME}, among its documents, lists them.",
         daemon,
         [launcher, *bundle.glob(_NATIVE)],
     )
@@ -168,7 +200,22 @@ def _run_ours(folder: Path, *arguments: object) -> str:
     return run(sys.executable, "-ESB", *arguments, cwd=folder)
 
 
-def _bundle(source: Path, bundle: Path) -> None:
+def _cross_target(binary: Path) -> Architecture | None:
+    """Read from what the compiler made, since CFLAGS can change its target as well as CC."""
+    headers = binary.read_bytes(), Path(sys.executable).read_bytes()
+    built, own = ((h[4], h[5], int.from_bytes(h[18:20], "little")) for h in headers)
+    if built == own:
+        return None
+    if built not in _ARCHITECTURES:
+        known = " nor ".join(architecture.rpm for architecture in _ARCHITECTURES.values())
+        raise PackagingError(
+            f"the compiler builds for another architecture, which is neither {known}; "
+            "check CC and CFLAGS, or build on a machine of that architecture"
+        )
+    return _ARCHITECTURES[built]
+
+
+def _bundle(source: Path, wheels: Path, bundle: Path) -> None:
     # From a copy, because pip builds in place, and would pick up what an earlier build left.
     source.mkdir()
     leftovers = shutil.ignore_patterns("*.so", "*.o", "*.egg-info", "__pycache__")
@@ -177,8 +224,15 @@ def _bundle(source: Path, bundle: Path) -> None:
             shutil.copytree(CHECKOUT / name, source / name, ignore=leftovers)
         else:
             _copy(CHECKOUT / name, source)
-    pins = "--constraint", CHECKOUT / "packaging/constraints.txt"
-    run(sys.executable, "-m", "pip", "install", *pins, "--no-compile", "--target", bundle, source)
+    pip = sys.executable, "-m", "pip"
+    remedy = "If a dependency has changed, `make pins` writes packaging/requirements.txt again."
+    pins = "--require-hashes", "--requirement", CHECKOUT / "packaging/requirements.txt"
+    run(*pip, "wheel", *pins, "--wheel-dir", wheels)
+    # From here on pip sees only the checked files, for setuptools too, whatever the site has set.
+    env = {name: value for name, value in os.environ.items() if not name.startswith("PIP_")}
+    env["PIP_CONFIG_FILE"] = os.devnull
+    install = "install", "--no-index", "--find-links", wheels, "--no-compile", "--target", bundle
+    run(*pip, *install, source, env=env, remedy=remedy)
     # These name the folders of this build.
     shutil.rmtree(bundle / "bin")
     for origin in bundle.glob("*.dist-info/direct_url.json"):
@@ -193,16 +247,21 @@ def _bundle(source: Path, bundle: Path) -> None:
     run(sys.executable, "-m", "compileall", *options, bundle)
 
 
-def _compile_launcher(bundle: Path, target: Path) -> None:
+def _compile_launcher(target: Path) -> None:
     # The flags keep the system's and the user's Python libraries away from the bundled ones.
     write = (
         "import pathlib, sys, slingshot.admin.install.launcher as launcher\n"
         "pathlib.Path(sys.argv[1]).write_bytes(launcher.compile_launcher(*sys.argv[2:]))"
     )
-    target.parent.mkdir()
+    target.parent.mkdir(parents=True)
     settings = f"/usr/bin/{PYTHON}", "-ISB", f"/{BUNDLE}"
-    _run_ours(bundle, "-c", write, target, *settings)
+    _run_ours(CHECKOUT / "src", "-c", write, target, *settings)
     target.chmod(0o755)
+
+
+def _add_notices(folder: Path, bundled: str) -> None:
+    _copy(CHECKOUT / "LICENSE", folder)
+    (folder / inventory.FILE_NAME).write_text(bundled, encoding="utf-8")
 
 
 def _add_manual_pages(root: Path, *names: str) -> None:

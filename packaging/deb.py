@@ -1,6 +1,7 @@
 """Packs a staged package as a .deb."""
 
 import hashlib
+import os
 import shutil
 import textwrap
 from pathlib import Path
@@ -32,11 +33,13 @@ def pack(package: Package, revision: int, work: Path) -> Path:
     documents = root / "usr/share/doc" / package.name
     (documents / "LICENSE").rename(documents / "copyright")
     files = sorted(path for path in root.rglob("*") if path.is_file())
-    slurm = f"+slurm{package.slurm_release}" if package.slurm_release else ""
+    architecture = (
+        package.cross.deb if package.cross else run("dpkg", "--print-architecture").strip()
+    )
     fields = {
         "Package": package.name,
-        "Version": f"{package.version}-{revision}{slurm}",
-        "Architecture": run("dpkg", "--print-architecture").strip(),
+        "Version": f"{package.full_version}-{revision}",
+        "Architecture": architecture,
         "Maintainer": "slurm-slingshot <root@localhost>",
         "Section": "admin",
         "Priority": "optional",
@@ -71,7 +74,8 @@ def _libraries(package: Package, work: Path) -> str:
     # dpkg-shlibdeps runs only in a folder that looks like a source package.
     (work / "debian").mkdir()
     (work / "debian/control").write_text(f"Source: {package.name}\n")
-    answer = run("dpkg-shlibdeps", "-O", *package.binaries, cwd=work)
+    env = os.environ | ({"DEB_HOST_ARCH": package.cross.deb} if package.cross else {})
+    answer = run("dpkg-shlibdeps", "-O", *package.binaries, cwd=work, env=env)
     return answer.strip().removeprefix("shlibs:Depends=")
 
 

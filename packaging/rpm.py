@@ -28,8 +28,8 @@ _SPEC = """\
 %global __requires_exclude ^python
 
 Name: {package.name}
-Version: {package.version}
-Release: {revision}{slurm}%{{?dist}}
+Version: {package.full_version}
+Release: {revision}%{{?dist}}
 Summary: {package.summary}
 License: GPL-2.0-or-later
 AutoProv: no
@@ -51,8 +51,13 @@ cp -a {root}/. %{{buildroot}}
 /usr/share/man/man*/*
 %doc /usr/share/doc/{package.name}
 """
+_SLES_PYTHON = PYTHON.replace(".", "")
+_DAEMON_NEEDS = f"""\
+Requires: /usr/bin/{PYTHON}
+# On SLES that file is in the base package, which lacks sqlite3.
+Requires: ({_SLES_PYTHON} if {_SLES_PYTHON}-base)
 # The library of MUNGE, by its names on RHEL and SLES, which a cluster on auth/slurm does without.
-_DAEMON_NEEDS = f"Requires: /usr/bin/{PYTHON}\nRecommends: munge-libs, libmunge2"
+Recommends: munge-libs, libmunge2"""
 # What every package of Slurm depends on, in SchedMD's packaging and in OpenHPC's.
 _SLURM_PACKAGES = "slurm", "slurm-ohpc"
 _DAEMON_PART = f"""\
@@ -81,7 +86,6 @@ def pack(package: Package, revision: int, work: Path) -> Path:
     spec = _SPEC.format(
         package=package,
         revision=revision,
-        slurm=f".slurm{package.slurm_release}" if package.slurm_release else "",
         requires=_DAEMON_NEEDS if package.has_daemon else _other_slurms(package),
         root=shlex.quote(str(package.root)),
         bundle=BUNDLE,
@@ -93,7 +97,8 @@ def pack(package: Package, revision: int, work: Path) -> Path:
     plugin_part = f'\n%preun\n[ "$1" = 0 ] || exit 0\n{guard}\n'
     (work / "package.spec").write_text(spec + (_DAEMON_PART if package.has_daemon else plugin_part))
     folders = f"--define=_topdir {work}", f"--define=_tmppath {work}"
-    run("rpmbuild", "-bb", *folders, work / "package.spec")
+    target = [f"--target={package.cross.rpm}"] if package.cross else []
+    run("rpmbuild", "-bb", *target, *folders, work / "package.spec")
     return next(work.glob("RPMS/*/*.rpm"))
 
 

@@ -233,7 +233,7 @@ def newer_packages(folder, plugin=None):
     for deb in current_debs().iterdir():
         root = folder / deb.stem
         run("dpkg-deb", "--raw-extract", deb, root)
-        run("sed", "-i", "/^Version:/s/-1/-2/", root / "DEBIAN/control")
+        run("sed", "-i", "/^Version:/s/-1$/-2/", root / "DEBIAN/control")
         if plugin and "plugin" in deb.name:
             (root / PLUGIN.lstrip("/")).write_bytes(plugin)
         run("dpkg-deb", "-Znone", "--build", root, folder)
@@ -259,7 +259,7 @@ def test_an_upgrade_goes_from_daemons_to_compute_to_login_nodes(fleet, tmp_path)
     changed = [re.findall(r"changed: \[(\w+)", task.partition("TASK [")[0]) for task in tasks]
     assert changed == [["main"], ["main"], ["login"]]
     (version,) = plugin_versions(fleet)
-    assert "-2+slurm" in version
+    assert version.endswith("-2")
     assert fleet.daemon_pid() not in (pid, "0")
 
 

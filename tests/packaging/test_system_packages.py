@@ -1,72 +1,33 @@
-"""The .deb packages are installed in a clean Debian tree and run. The RPMs are only inspected."""
+"""The .deb packages are installed in a clean Debian tree and run. The RPMs are only inspected:
+`make test-rpm` installs them.
+"""
 
-import fcntl
-import os
-import platform
 import re
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from scripts.trees import Tree
 from slingshot import __version__
 from slingshot.slurm.versions import installed_slurm_release
-from tests.support.installed import CHECKOUT, check_serve_and_cleanup, run, run_online
+from tests.support.clean_tree import CleanTree
+from tests.support.installed import CHECKOUT, CLUTTER, check_serve_and_cleanup, run
+from tests.support.network import outside_network
+from tests.support.packages import build_packages
 from tests.support.site import write_script
 
 DAEMON, PLUGIN = "slurm-slingshot", "slurm-slingshot-plugin"
-CACHE = Path(os.environ.get("TREE_CACHE", "/var/cache/slurm-slingshot"), "clean")
-SUITE = platform.freedesktop_os_release()["VERSION_CODENAME"]
+PINS = "packaging/requirements.txt"
 
 # The first run makes the tree.
 pytestmark = pytest.mark.timeout(1800)
 
 
-class CleanTree(Tree):
-    """A copy of a minimal tree of this machine's release, in which nothing was ever installed."""
-
-    def __init__(self, folder):
-        super().__init__(folder, SUITE)
-        CACHE.mkdir(parents=True, exist_ok=True)
-        with (CACHE / "lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if not (CACHE / SUITE).exists():
-                make = f"import trees as t; t.Tree(t.Path({str(CACHE)!r}), {SUITE!r}).bootstrap()"
-                run_online(sys.executable, "-c", make, cwd=CHECKOUT / "scripts", umask=0o022)
-        run("cp", "-a", CACHE / SUITE, self.root)
-        self.share_network_files()
-        write_script(self.root / "usr/sbin/policy-rc.d", "#!/bin/sh\nexit 101\n")
-        self.enter = self.command(self.root)
-        self.env["DEBIAN_FRONTEND"] = "noninteractive"
-        self.apt("update")
-
-    def run(self, *argv):
-        return run(*self.enter, *argv, env=self.env)
-
-    def apt(self, *arguments):
-        apt = "apt-get", "-y", "--no-install-recommends", "-oDPkg::Options::=--force-unsafe-io"
-        run_online(*self.enter, *apt, *arguments, env=self.env)
-
-    def install(self, deb):
-        """Only the system's packages come from the network."""
-        self.apt("satisfy", run("dpkg-deb", "--field", deb, "Depends").strip())
-        self.run("dpkg", "--force-unsafe-io", "--install", f"/host{deb}")
-
-    def show(self, folder):
-        """Gives a folder of this machine the same path inside."""
-        link = self.root / folder.relative_to("/")
-        link.parent.mkdir(parents=True, exist_ok=True)
-        link.symlink_to(f"/host{folder}")
-
-
 @pytest.fixture(scope="module")
 def dist(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("dist")
-    script = CHECKOUT / "packaging/build.py"
-    run_online(sys.executable, script, "deb", "rpm", "--output", folder, umask=0o077)
-    return folder
+    return build_packages(tmp_path_factory.mktemp("dist"), "deb", "rpm", umask=0o077)
 
 
 @pytest.fixture
@@ -77,7 +38,7 @@ def tree(make_public_dir):
 
 
 def test_debs_install_without_a_network_and_work(dist, tree, site, tmp_path_factory):
-    (plugin,) = dist.glob(f"{PLUGIN}_{__version__}-1+slurm{installed_slurm_release()}_*.deb")
+    (plugin,) = dist.glob(f"{PLUGIN}_{__version__}+slurm{installed_slurm_release()}-1_*.deb")
     tree.install(plugin)
     assert "python" not in tree.run("dpkg-query", "--show")
     assert "usage:" in tree.run("/usr/lib/slurm-slingshot/slingshot-notify", "--help")
@@ -155,11 +116,53 @@ def test_the_deb_and_the_rpm_hold_the_same_files(dist, name):
     assert deb ^ rpm == {f"/usr/share/doc/{name}/{file}" for file in ("copyright", "LICENSE")}
 
 
+def bundled_pins():
+    pins = re.findall(r"(?m)^([\w-]+)==(\S+)", (CHECKOUT / PINS).read_text())
+    return {(name.replace("-", "_"), version) for name, version in pins if name != "setuptools"}
+
+
 def test_every_bundled_library_is_at_its_pinned_version(unpacked):
-    lines = (CHECKOUT / "packaging/constraints.txt").read_text().lower().splitlines()
-    pinned = {line.replace("-", "_").replace("==", "-") for line in lines}
+    pinned = {f"{name}-{version}" for name, version in bundled_pins()}
     folders = unpacked.glob("usr/lib/slurm-slingshot/python/*.dist-info")
     assert {path.stem.lower() for path in folders} - pinned == {f"slurm_slingshot-{__version__}"}
+
+
+def test_a_library_with_another_hash_fails_the_build(tmp_path):
+    source = shutil.copytree(CHECKOUT, tmp_path / "source", ignore=CLUTTER, symlinks=True)
+    # One small library with its wheel's and its sdist's hash changed, so that little is fetched.
+    (pin,) = re.findall(r"(?m)^mdurl==.*\n(?: .*\n)+", (source / PINS).read_text())
+    (source / PINS).write_text(re.sub(r"sha256:\w{8}", "sha256:00000000", pin))
+    build = sys.executable, source / "packaging/build.py", "deb", "--only=daemon"
+    result = subprocess.run(build, capture_output=True, text=True, preexec_fn=outside_network)
+    assert result.returncode == 1
+    assert "DO NOT MATCH THE HASHES" in result.stderr
+    assert not list(source.glob("dist/*"))
+
+
+def test_the_daemons_package_lists_what_it_bundles_with_each_licence(unpacked):
+    bundle = unpacked / "usr/lib/slurm-slingshot/python"
+    listing = (unpacked / f"usr/share/doc/{DAEMON}/BUNDLED.txt").read_text()
+    entries = re.findall(r"(?m)^(\S+) (\d\S*): (.+)\n((?: .*\n)*)", listing)
+    listed = {(name.lower().replace("-", "_"), version) for name, version, *_ in entries}
+    assert listed == bundled_pins()
+    for name, _, licence, details in entries:
+        assert re.search("MIT|BSD|Apache|MPL", licence), name
+        texts = re.findall(r"licence text: (.+)", details)
+        assert texts, name
+        assert all((bundle / text).stat().st_size for text in texts)
+    native = {
+        path for path in bundle.rglob("*.so*") if not path.is_relative_to(bundle / "slingshot")
+    }
+    assert {bundle / path for path in re.findall(r"(?:library|file): ([^:\n]+)", listing)} == native
+    details = {name: details for name, _, _, details in entries}
+    assert re.search(r"libcurl/\d.* OpenSSL/\d", details["pycurl"])
+    assert re.search(r"component: openssl \d", details["cryptography"])
+    assert re.search(r"Rust crate: pyo3 \S+: MIT OR Apache-2.0", details["cryptography"])
+
+
+def test_the_plugins_package_says_that_it_bundles_nothing(dist, tmp_path):
+    run("dpkg-deb", "--extract", *dist.glob(f"{PLUGIN}_*.deb"), tmp_path)
+    assert "bundles no library" in (tmp_path / f"usr/share/doc/{PLUGIN}/BUNDLED.txt").read_text()
 
 
 def test_no_link_of_the_installed_manual_is_broken(unpacked):
@@ -177,12 +180,12 @@ def test_the_plugin_builds_alone_without_a_network_or_a_python_library(tmp_path)
     build = sys.executable, "-S", CHECKOUT / "packaging/build.py", "deb", "--only=plugin"
     run(*build, "--revision=2", "--output", tmp_path)
     (deb,) = tmp_path.iterdir()
-    assert f"_{__version__}-2+slurm" in deb.name
+    assert f"_{__version__}+slurm{installed_slurm_release()}-2_" in deb.name
     assert "spank_slingshot.so" in run("dpkg-deb", "--contents", deb)
 
 
 def rpm_query(dist, name, *options):
-    (package,) = dist.glob(f"{name}-{__version__}-*.rpm")
+    (package,) = dist.glob(f"{name}-{__version__}*.rpm")
     return run("rpm", "--query", "--package", *options, package).splitlines()
 
 
@@ -214,7 +217,7 @@ def test_rpms_hold_the_programs_and_every_sample_with_safe_modes(dist):
 
 def test_rpms_ask_only_for_system_libraries_and_start_nothing(dist):
     def needs(name):
-        return {line.split("(")[0] for line in rpm_query(dist, name, "--requires")}
+        return {re.sub(r"\b\(.*", "", line) for line in rpm_query(dist, name, "--requires")}
 
     def beyond_libc(names):
         return {
@@ -224,10 +227,11 @@ def test_rpms_ask_only_for_system_libraries_and_start_nothing(dist):
         }
 
     python = f"/usr/bin/python3.{sys.version_info.minor}"
-    assert beyond_libc(needs(DAEMON)) == {"/bin/sh", python, "libcurl.so.4"}
+    on_sles = f"(python3{sys.version_info.minor} if python3{sys.version_info.minor}-base)"
+    assert beyond_libc(needs(DAEMON)) == {"/bin/sh", python, on_sles, "libcurl.so.4"}
     assert beyond_libc(needs(PLUGIN)) <= {"/bin/sh"}
-    release = rpm_query(dist, PLUGIN, "--queryformat=%{RELEASE}")[0]
-    assert release.startswith(f"1.slurm{installed_slurm_release()}")
+    version = rpm_query(dist, PLUGIN, "--queryformat=%{VERSION}-%{RELEASE}")
+    assert version == [f"{__version__}+slurm{installed_slurm_release()}-1"]
     assert f"slurm < {installed_slurm_release()}~" in rpm_query(dist, PLUGIN, "--conflicts")
     before_removal = "\n".join(rpm_query(dist, PLUGIN, "--scripts"))
     assert re.findall(r"(\w+) scriptlet", before_removal) == ["preuninstall"]

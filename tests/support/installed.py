@@ -1,5 +1,6 @@
 """Running an installed copy of the product, for the tests of pip, .deb and RPM packages."""
 
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -8,6 +9,8 @@ from tests.support.network import outside_network
 from tests.support.site import tasks_in
 
 CHECKOUT = Path(__file__).parents[2]
+# What a copy of the checkout leaves out.
+CLUTTER = shutil.ignore_patterns(".*", "build", "dist", "*.egg-info", "__pycache__")
 
 
 def run(*argv, **options):

@@ -1,4 +1,4 @@
-"""Built .deb packages, kept between runs and built again only when their sources change."""
+"""Built packages, kept between runs and built again only when their sources change."""
 
 import fcntl
 import hashlib
@@ -20,29 +20,39 @@ _KEPT_BUILDS = 12
 
 
 def current_debs():
-    """A folder with both packages of this checkout, uncommitted changes included."""
-    listing = run("git", "ls-files", "-zco", "--exclude-standard", *_SOURCES.split(), cwd=CHECKOUT)
-    digest = hashlib.sha256()
-    for name in sorted(listing.split("\0")):
-        if (CHECKOUT / name).is_file():
-            digest.update(repr((name, (CHECKOUT / name).read_bytes())).encode())
-    return _cached(digest.hexdigest()[:16], lambda output: _build(CHECKOUT, output))
+    return current_packages("deb")
 
 
 def released_debs():
-    """A folder with both packages of the released commit, built by that commit's own script."""
+    return released_packages("deb")
+
+
+def current_packages(*arguments):
+    """A folder with what build.py makes of this checkout, uncommitted changes included."""
+    listing = run("git", "ls-files", "-zco", "--exclude-standard", *_SOURCES.split(), cwd=CHECKOUT)
+    digest = hashlib.sha256(repr(arguments).encode())
+    for name in sorted(listing.split("\0")):
+        if (CHECKOUT / name).is_file():
+            digest.update(repr((name, (CHECKOUT / name).read_bytes())).encode())
+    return _cached(digest.hexdigest()[:16], lambda output: build_packages(output, *arguments))
+
+
+def released_packages(*arguments):
+    """A folder with packages of the released commit, built by that commit's own script."""
 
     def build(output):
         with tempfile.TemporaryDirectory() as source:
             archive = subprocess.check_output(["git", "-C", CHECKOUT, "archive", RELEASE])
             subprocess.run(["tar", "-x", "-C", source], input=archive, check=True)
-            _build(Path(source), output)
+            build_packages(output, *arguments, source=Path(source))
 
-    return _cached(RELEASE, build)
+    return _cached("-".join([RELEASE, *arguments]), build)
 
 
-def _build(source, output):
-    run_online(sys.executable, source / "packaging/build.py", "deb", "--output", output)
+def build_packages(output, *arguments, source=CHECKOUT, **options):
+    script = source / "packaging/build.py"
+    run_online(sys.executable, script, *arguments, "--output", output, **options)
+    return output
 
 
 def _cached(key, build):

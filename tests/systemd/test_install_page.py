@@ -6,7 +6,6 @@ Slurm's own plugin is only a line of slurm.conf here. tests/stock has the real o
 import json
 import re
 import sys
-import tomllib
 
 import pytest
 
@@ -85,10 +84,8 @@ def supplies(tmp_path_factory):
     (folder / "source").mkdir()
     listing = "git ls-files -zco --exclude-standard"
     run("sh", "-c", f"{listing} | tar -c --null -T- | tar -xC {folder}/source", cwd=CHECKOUT)
-    project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
-    needed = *project["build-system"]["requires"], *project["project"]["dependencies"]
-    pins = f"--constraint={CHECKOUT}/packaging/constraints.txt"
-    run_online(sys.executable, "-m", "pip", "wheel", "-w", folder / "wheels", pins, *needed)
+    pins = f"--requirement={CHECKOUT}/packaging/requirements.txt"
+    run_online(sys.executable, "-m", "pip", "wheel", "-w", folder / "wheels", pins)
     return folder
 
 
