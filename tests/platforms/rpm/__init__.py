@@ -1,0 +1,1 @@
+"""The RPMs under dnf and zypper, and the packages' build on other platforms: `make test-rpm`."""
