@@ -13,12 +13,12 @@ import pytest
 from slingshot.native import sealed
 from slingshot.protocol import wire
 from slingshot.protocol.auth import REPLY_LABEL, REQUEST_LABEL
-from slingshot.sandbox.sackd import private_mount
 from slingshot.slurm.sack import Sack
 from tests.c.driver import GRANTED, SOON_MS
 from tests.c.fake_daemon import GRANT, frame, lines
 from tests.c.toolchain import CLIENT, HERE
 from tests.support.fake_sackd import claims_of, deaf_socket, token_of
+from tests.support.sackd import private_mount
 
 SLURM = {"munge_socket": "auth=slurm"}
 # What a user could put in the claim that use_client_ids adds.

@@ -22,13 +22,13 @@ from slingshot.protocol.auth import SlurmAuth
 from slingshot.protocol.client import Client
 from slingshot.sandbox.network import free_port
 from slingshot.sandbox.processes import find_program
-from slingshot.sandbox.sackd import Sackd, private_mount
 from slingshot.slurm.plugstack import PluginSettings
 from slingshot.slurm.sack import Sack
 from tests.support.daemon import Daemon
 from tests.support.doctor import Report
 from tests.support.freezing import stopped
 from tests.support.metrics import get
+from tests.support.sackd import Sackd, private_mount
 from tests.support.site import PluggedCluster, Site, reasons_in, tasks_in
 from tests.support.switch import SwitchCluster
 from tests.support.users import OTHER_USER, USER, uid_of

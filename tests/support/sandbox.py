@@ -12,6 +12,7 @@ from slingshot.errors import SlingshotError
 from slingshot.sandbox import cluster
 from slingshot.sandbox.network import free_port
 from slingshot.sandbox.processes import account, find_program, tail, wait_for
+from tests.support.sackd import Sackd
 
 FIRST_WITH_STEPMGR = (24, 5)
 ISSUED_IDS = 1_000_000
@@ -27,7 +28,10 @@ def slurm_release():
 
 
 class Cluster(cluster.Cluster):
-    """A line of `extra_conf` replaces slurm.conf's value, or adds to it where that is a list."""
+    """A line of `extra_conf` replaces slurm.conf's value, or adds to it where that is a list.
+
+    With a `Sackd` as `munged`, it runs on auth/slurm.
+    """
 
     def __init__(self, directory, munged, *, stepmgr=False, extra_conf=(), **options):
         super().__init__(directory, munged, **options)
@@ -132,11 +136,18 @@ class Cluster(cluster.Cluster):
 
     def _check_preconditions(self):
         super()._check_preconditions()
+        if isinstance(self.munged, Sackd) and not self.munged.serves_this_host():
+            raise SlingshotError(
+                "the cluster would use the machine's own /run/slurm",
+                remedy="start it inside Sackd.on_this_host()",
+            )
         if self.stepmgr and self.release < FIRST_WITH_STEPMGR:
             raise SlingshotError("stepmgr needs Slurm 24.05 or later")
 
     def _write_files(self):
         super()._write_files()
+        if isinstance(self.munged, Sackd):
+            self.munged.write_key(self.directory)
         jwt_key = self.directory / "state/jwt_hs256.key"
         jwt_key.touch(mode=0o600)
         jwt_key.write_bytes(os.urandom(32))

@@ -13,9 +13,14 @@ from slingshot.errors import SlingshotError
 from slingshot.sandbox import slurm_conf
 from slingshot.sandbox.munged import Munged
 from slingshot.sandbox.network import only_loopback_is_up
-from slingshot.sandbox.processes import Daemons, Startable, account, as_user, find_program
-from slingshot.sandbox.sackd import Sackd
-from slingshot.sandbox.signer import check_socket_fits
+from slingshot.sandbox.processes import (
+    Daemons,
+    Startable,
+    account,
+    as_user,
+    check_socket_fits,
+    find_program,
+)
 from slingshot.slurm.versions import installed_slurm_release
 
 _SLURM_VARIABLE = re.compile(
@@ -26,14 +31,13 @@ _SLURM_VARIABLE = re.compile(
 class Cluster(Startable):
     """Nodes n1, n2, ... in the partition `main`. Use it in a `with` block.
 
-    With a `Sackd` as `munged`, it runs on auth/slurm. `epilog` is the EpilogSlurmctld program.
-    Commands run in `workdir`, where every user may write.
+    `epilog` is the EpilogSlurmctld program. Commands run in `workdir`, where every user may write.
     """
 
     def __init__(
         self,
         directory: Path,
-        munged: Munged | Sackd,
+        munged: Munged,
         *,
         name: str = "prod",
         nodes: int = 4,
@@ -56,18 +60,13 @@ class Cluster(Startable):
         self._daemons: dict[str, Daemons] = {}
         self._commands: list[subprocess.Popen[str]] = []
 
-    def start(self) -> None:
-        """Returns once every node is idle."""
+    def _begin(self) -> None:
         self._check_preconditions()
         self._write_files()
-        try:
-            self.start_controller()
-            commands = [[find_program("slurmd"), "-D", "-N", node] for node in self.nodes]
-            # slurmd has nothing to save, and would linger to retry a controller that has gone.
-            self._start("slurmd", commands, grace=0).wait_until(self._all_idle)
-        except BaseException:
-            self.stop()
-            raise
+        self.start_controller()
+        commands = [[find_program("slurmd"), "-D", "-N", node] for node in self.nodes]
+        # slurmd has nothing to save, and would linger to retry a controller that has gone.
+        self._start("slurmd", commands, grace=0).wait_until(self._all_idle)
 
     def stop(self) -> None:
         """Ends the daemons, their steps and tasks, and what `popen` started."""
@@ -134,11 +133,6 @@ class Cluster(Startable):
                 "the cluster would be open to the network",
                 remedy="call enter_private_network() first",
             )
-        if isinstance(self.munged, Sackd) and not self.munged.serves_this_host():
-            raise SlingshotError(
-                "the cluster would use the machine's own /run/slurm",
-                remedy="start it inside Sackd.on_this_host()",
-            )
         last = self.nodes[-1]
         longest_step_socket = f"{last}/{last}_67108863.4294967295.127"
         check_socket_fits(self.directory, longest_step_socket)
@@ -151,8 +145,6 @@ class Cluster(Startable):
             folder.mkdir(parents=True, exist_ok=True)
             folder.chmod(mode)
         os.chown(state, account(self.slurm_user).pw_uid, -1)
-        if isinstance(self.munged, Sackd):
-            self.munged.write_key(self.directory)
         recent = (installed_slurm_release() or "") >= "24.05"
         files = {
             self.conf: self._conf_lines(),

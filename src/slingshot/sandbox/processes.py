@@ -17,6 +17,7 @@ from slingshot.errors import SlingshotError
 T = TypeVar("T")
 
 _DEBIAN_PACKAGES = {"munged": "munge", "scontrol": "slurm-client", "setpriv": "util-linux"}
+_LONGEST_SOCKET_PATH = 107
 
 
 class WaitTimeout(SlingshotError):
@@ -63,6 +64,11 @@ def as_user(user: str | None, argv: Sequence[str]) -> list[str]:
     return [*wrapper, "--", *argv]
 
 
+def check_socket_fits(directory: Path, name: str) -> None:
+    if len(bytes(directory / name)) > _LONGEST_SOCKET_PATH:
+        raise SlingshotError(f"{directory} is too long to hold sockets", remedy="use a shorter one")
+
+
 def tail(path: Path, lines: int = 30) -> str:
     last = path.read_text(errors="replace").splitlines()[-lines:]
     return "\n".join([f"--- {path}", *last])
@@ -78,8 +84,16 @@ class Startable(ABC):
     def __exit__(self, *_: object) -> None:
         self.stop()
 
+    def start(self) -> None:
+        """Returns once it is ready, or else leaves nothing running."""
+        try:
+            self._begin()
+        except BaseException:
+            self.stop()
+            raise
+
     @abstractmethod
-    def start(self) -> None: ...
+    def _begin(self) -> None: ...
 
     @abstractmethod
     def stop(self) -> None: ...

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from slingshot.errors import SlingshotError, on_os_error
 from slingshot.model import Auth
+from slingshot.sandbox.munged import Munged
 from slingshot.sandbox.processes import Daemons, account, as_user, find_program
-from slingshot.sandbox.signer import Signer
 
 _CLONE_NEWNS = 0x20000
 _MS_BIND, _MS_REC, _MS_SLAVE = 0x1000, 0x4000, 0x80000
@@ -17,14 +17,16 @@ _MNT_DETACH = 2
 _SLURM_USER = "slurm"
 
 
-class Sackd(Signer):
+class Sackd(Munged):
     """Stands in for `Munged`. Give it another's `key` to make a second host of the same cluster.
 
     Programs reach it through SLURM_SACK_SOCKET, or at Slurm's usual path inside `on_this_host`.
     """
 
+    SOCKET = "run/slurm/sack.socket"
+
     def __init__(self, directory: Path, key: bytes | None = None, *, auth_info: str = "") -> None:
-        super().__init__(directory, "run/slurm/sack.socket")
+        super().__init__(directory)
         self.key = key or os.urandom(64)
         self.settings = {"auth": Auth.SLURM}  # for slingshot.conf and plugstack.conf alike
         # disable_sack keeps slurmctld and each slurmd from taking over sackd's socket.
