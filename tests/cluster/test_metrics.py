@@ -117,12 +117,12 @@ def test_every_alert_fires_when_it_should_and_only_then():
 
 def test_a_rotated_or_lost_certificate_shows_without_a_restart(start_daemon, port, tmp_path):
     pki = Pki(tmp_path / "pki")
-    pki.rotate_client(days=3)
+    pki.issue_client("client", days=3)
     files = {"fm_mtls_cert": pki.client_cert, "fm_mtls_key": pki.client_key}
     start_daemon(metrics_listen=f"127.0.0.1:{port}", **files)
     first = scrape(port)
     assert first[CLIENT_EXPIRY.replace("client", "ca")] > first[CLIENT_EXPIRY]
-    pki.rotate_client(days=33)
+    pki.issue_client("client", days=33)
     assert round((scrape(port)[CLIENT_EXPIRY] - first[CLIENT_EXPIRY]) / 86400) == 30
     pki.client_cert.unlink()
     assert scrape(port)[CLIENT_EXPIRY] == 0

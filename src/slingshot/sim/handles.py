@@ -1,30 +1,78 @@
 """The Python interface: one set of methods, for a simulator in a thread or in a child process."""
 
 import asyncio
+import inspect
 import json
 import os
 import subprocess
 import sys
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict
+from functools import wraps
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from slingshot.sim import process
 from slingshot.sim.controls import Controls, perform
 from slingshot.sim.likeness import quirks_of
 from slingshot.sim.listener import new_loop
-from slingshot.sim.manager import Manager
 from slingshot.sim.options import Options, SimulatorError
 from slingshot.sim.pki import Identity, Pki
 
 Steps = Mapping[str, Sequence[int]]
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _operation(
+    method: Callable[Concatenate[Controls, P], T],
+) -> Callable[Concatenate["Handle", P], T]:
+    """A method of Handle that has the simulator run this one."""
+
+    @wraps(method)
+    def call(handle: "Handle", /, *args: Any, **keywords: Any) -> Any:
+        _, *arguments = inspect.signature(method).bind(handle, *args, **keywords).arguments.items()
+        return handle._call(method.__name__, **dict(arguments))
+
+    return call
+
+
+def _setting(
+    name: str, read: Callable[[Any], object], plain: Callable[[Any], object] = lambda value: value
+) -> Any:
+    """A property of Handle. `read` and `plain` convert from and to JSON."""
+    return property(
+        lambda handle: read(handle._call("info")[name]),
+        lambda handle, value: handle._call("set", **{name: plain(value)}),
+    )
+
+
+def _paths(identity: Identity) -> list[str]:
+    return [str(path) for path in identity]
 
 
 class Handle(ABC):
     """Takes the fields of Options as keywords. Listens from start(), or inside `with`."""
+
+    delay_ms: float = _setting("delay_ms", float)
+    pool: int = _setting("pool", int)
+    quirks: frozenset[str] = _setting("quirks", frozenset, list)
+    # A new one is served after stop() and start().
+    server_cert: Identity = _setting("server_cert", lambda pair: Identity(*map(Path, pair)), _paths)
+
+    settings = _operation(Controls.settings)
+    jobs = _operation(Controls.jobs)
+    forget = _operation(Controls.forget)
+    silence_connections = _operation(Controls.silence_connections)
+    expire_tokens = _operation(Controls.expire_tokens)
+    rotate_secret = _operation(Controls.rotate_secret)
+    clear_faults = _operation(Controls.clear_faults)
+    requests = _operation(Controls.requests)
+    clear_requests = _operation(Controls.clear_requests)
+    stats = _operation(Controls.stats)
+    reset_stats = _operation(Controls.reset_stats)
 
     def __init__(
         self,
@@ -41,7 +89,7 @@ class Handle(ABC):
         self._create(
             Options(
                 pki=str(pki.directory) if pki else None,
-                server_cert=[str(path) for path in server_cert] if server_cert else None,
+                server_cert=_paths(server_cert) if server_cert else None,
                 quirks=[*quirks, *([] if like is None else quirks_of(like))],
                 **options,
             )
@@ -80,46 +128,6 @@ class Handle(ABC):
         """An outage: drop all connections and refuse new ones. Ports and records are kept."""
         self._call("stop")
 
-    def settings(self) -> dict[str, str]:
-        """The slingshot.conf keys that reach this simulator."""
-        return dict(self._call("settings"))
-
-    @property
-    def delay_ms(self) -> float:
-        return float(self._call("info")["delay_ms"])
-
-    @delay_ms.setter
-    def delay_ms(self, value: float) -> None:
-        self._call("set", delay_ms=value)
-
-    @property
-    def pool(self) -> int:
-        return int(self._call("info")["pool"])
-
-    @pool.setter
-    def pool(self, value: int) -> None:
-        self._call("set", pool=value)
-
-    @property
-    def quirks(self) -> frozenset[str]:
-        return frozenset(self._call("info")["quirks"])
-
-    @quirks.setter
-    def quirks(self, names: Iterable[str]) -> None:
-        self._call("set", quirks=list(names))
-
-    @property
-    def server_cert(self) -> Identity:
-        """A new one is served after stop() and start()."""
-        return Identity(*map(Path, self._call("info")["server_cert"]))
-
-    @server_cert.setter
-    def server_cert(self, identity: Identity) -> None:
-        self._call("set", server_cert=[str(path) for path in identity])
-
-    def jobs(self) -> dict[str, dict[str, Any]]:
-        return dict(self._call("jobs"))
-
     def plant(self, name: str, limit: int = 4, steps: Steps | None = None) -> dict[str, Any]:
         """Make or replace a record, even beyond the pool, and return its job object."""
         return self.plant_many([name], limit, steps)[0]
@@ -130,100 +138,48 @@ class Handle(ABC):
         plain = {str(step): list(addresses) for step, addresses in (steps or {}).items()}
         return list(self._call("plant", names=list(names), limit=limit, steps=plain))
 
-    def forget(self, name: str | None = None) -> None:
-        """Lose one record, or all, as if it had never been made."""
-        self._call("forget", name=name)
-
-    def silence_connections(self) -> None:
-        """Never answer again on the connections that are open now, as if a firewall forgot them."""
-        self._call("silence_connections")
-
-    def expire_tokens(self) -> None:
-        """End every OAuth access token. Session tokens last as long as their records."""
-        self._call("expire_tokens")
-
-    def rotate_secret(self, new: str, *, write: bool = True) -> None:
-        """Accept only this password or client secret; write=False leaves the file stale."""
-        self._call("rotate_secret", new=new, write=write)
-
     def add_fault(self, kind: str, **settings: Any) -> None:
         """Narrow it by method, route, times and probability. faults.KINDS has the rest."""
         if isinstance(settings.get("body"), bytes):
             settings["body"] = settings["body"].decode("utf-8", "surrogateescape")
         self._call("add_fault", kind=kind, **settings)
 
-    def clear_faults(self) -> None:
-        self._call("clear_faults")
-
-    def requests(self) -> list[dict[str, Any]]:
-        """In order of arrival. The status is None until a reply is sent."""
-        return list(self._call("requests"))
-
-    def clear_requests(self) -> None:
-        self._call("clear_requests")
-
-    def stats(self) -> dict[str, Any]:
-        return dict(self._call("stats"))
-
-    def reset_stats(self) -> None:
-        self._call("reset_stats")
-
 
 class Simulator(Handle):
     """Runs in a thread of this process, which exists only while it listens."""
 
     def _create(self, options: Options) -> None:
-        self._manager = Manager(self.directory, options)
-        self._controls = Controls(self._manager)
-        self._lock = threading.RLock()
+        self._controls = Controls(self.directory, options)
+        self._lock = threading.Lock()
         self._running: tuple[asyncio.AbstractEventLoop, threading.Thread] | None = None
 
     def _call(self, operation: str, /, **arguments: Any) -> Any:
         with self._lock:
-            if self._running:
+            loop, thread = self._running = self._running or _loop_in_thread()
+            try:
                 work = perform(self._controls, operation, arguments)
-                return asyncio.run_coroutine_threadsafe(work, self._running[0]).result()
-            self._start_thread()
-            try:
-                return self._call(operation, **arguments)
+                return asyncio.run_coroutine_threadsafe(work, loop).result()
             finally:
-                self._end_thread()
-
-    def start(self) -> Self:
-        with self._lock:
-            if not self._running:
-                self._start_thread()
-            try:
-                return super().start()
-            except BaseException:
-                self.stop()
-                raise
-
-    def stop(self) -> None:
-        with self._lock:
-            super().stop()
-            self._end_thread()
+                if not self._controls.is_listening:
+                    self._running = None
+                    loop.call_soon_threadsafe(loop.stop)
+                    thread.join()
 
     def close(self) -> None:
         self.stop()
-        self._manager.release_ports()
+        self._controls.release_ports()
 
-    def _start_thread(self) -> None:
-        loop = new_loop()
 
-        def run() -> None:
-            with asyncio.Runner(loop_factory=lambda: loop):  # cancels what is left at the end
-                loop.run_forever()
+def _loop_in_thread() -> tuple[asyncio.AbstractEventLoop, threading.Thread]:
+    loop = new_loop()
 
-        thread = threading.Thread(target=run, name="fm-simulator", daemon=True)
-        thread.start()
-        self._running = loop, thread
+    def run() -> None:
+        with asyncio.Runner(loop_factory=lambda: loop):  # cancels what is left at the end
+            loop.run_forever()
 
-    def _end_thread(self) -> None:
-        if self._running:
-            (loop, thread), self._running = self._running, None
-            loop.call_soon_threadsafe(loop.stop)
-            thread.join()
+    thread = threading.Thread(target=run, name="fm-simulator", daemon=True)
+    thread.start()
+    return loop, thread
 
 
 class SimulatorProcess(Handle):

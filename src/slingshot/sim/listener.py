@@ -126,6 +126,10 @@ class Listener:
             )
             self._serving = server, http
 
+    @property
+    def is_open(self) -> bool:
+        return self._serving is not None
+
     def transports(self) -> set[asyncio.Transport]:
         return set(self._serving[1].transports.values()) if self._serving else set()
 

@@ -57,8 +57,9 @@ class Manager:
         await self._listener.shut()
         await self._task_listener.shut()
 
-    def silence_connections(self) -> None:
-        self._silenced = self._listener.transports()
+    @property
+    def is_listening(self) -> bool:
+        return self._listener.is_open
 
     def release_ports(self) -> None:
         self._listener.release()

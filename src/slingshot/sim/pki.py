@@ -3,6 +3,7 @@
 import ipaddress
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from typing import NamedTuple
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from slingshot.sim.files import replace_file
@@ -35,76 +37,57 @@ class Pki:
         self.directory = Path(directory).absolute()
         self.directory.mkdir(parents=True, exist_ok=True)
         self.ca, self.ca_key = authority = self._paths("ca")
-        self.server_cert, self.server_key = self.server = self._paths("server")
+        self.server = self._paths("server")
         self.client_cert, self.client_key = self.client = self._paths("client")
-        new_authority = not _exists(authority)
-        if new_authority:
-            self._make_authority()
-        if new_authority or not _exists(self.server):
-            self.rotate_server()
-        if new_authority or not _exists(self.client):
-            self.rotate_client()
+        if is_new := not _exists(authority):
+            self._issue("ca", _DAYS)
+        if is_new or not _exists(self.server):
+            self.issue_server("server")
+        if is_new or not _exists(self.client):
+            self.issue_client("client")
 
     def issue_server(
         self, name: str, *, hosts: Sequence[str] = LOOPBACK, days: float = _DAYS
     ) -> Identity:
+        usage = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH])
         names = x509.SubjectAlternativeName([_general_name(host) for host in hosts])
-        return self._issue(name, days, ExtendedKeyUsageOID.SERVER_AUTH, names)
+        return self._issue(name, days, usage, names)
 
     def issue_client(self, name: str, *, days: float = _DAYS) -> Identity:
-        return self._issue(name, days, ExtendedKeyUsageOID.CLIENT_AUTH)
-
-    def rotate_server(self, *, days: float = _DAYS) -> Identity:
-        """Replace the default server pair. A simulator reads it at its next start()."""
-        return self.issue_server("server", days=days)
-
-    def rotate_client(self, *, days: float = _DAYS) -> Identity:
-        """Replace the default client pair, under the same paths."""
-        return self.issue_client("client", days=days)
+        return self._issue(name, days, x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH]))
 
     def _paths(self, name: str) -> Identity:
         return Identity(self.directory / f"{name}.crt", self.directory / f"{name}.key")
 
-    def _make_authority(self) -> None:
-        key = _new_key()
+    def _issue(self, name: str, days: float, *uses: x509.ExtensionType) -> Identity:
+        """Without `uses` it makes the CA, which signs itself."""
+        key = rsa.generate_private_key(public_exponent=65537, key_size=2048)
         # Two CAs of one name would turn "unknown issuer" into "bad signature".
-        subject = _subject(f"slingshot simulator CA {os.urandom(4).hex()}")
-        _sign(self._paths("ca"), _draft(subject, key, _DAYS, is_ca=True), key, subject, key)
-
-    def _issue(
-        self, name: str, days: float, purpose: x509.ObjectIdentifier, *more: x509.ExtensionType
-    ) -> Identity:
-        authority, authority_key = self._load_authority()
-        key = _new_key()
-        draft = _draft(_subject(name), key, days, is_ca=False)
-        for extension in (x509.ExtendedKeyUsage([purpose]), *more):
+        title = name if uses else f"slingshot simulator CA {os.urandom(4).hex()}"
+        subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, title)])
+        issuer, signer = self._load_authority() if uses else (subject, key)
+        draft = _draft(subject, key, days, is_ca=not uses).issuer_name(issuer)
+        signer_id = x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key())
+        for extension in *uses, signer_id:
             draft = draft.add_extension(extension, critical=False)
-        _sign(self._paths(name), draft, key, authority.subject, authority_key)
-        return self._paths(name)
+        files, pem = self._paths(name), Encoding.PEM
+        replace_file(files.key, key.private_bytes(pem, PrivateFormat.PKCS8, NoEncryption()))
+        replace_file(files.cert, draft.sign(signer, hashes.SHA256()).public_bytes(pem), 0o644)
+        return files
 
-    def _load_authority(self) -> tuple[x509.Certificate, _Key]:
-        try:
+    def _load_authority(self) -> tuple[x509.Name, _Key]:
+        with suppress(TypeError, ValueError):
             certificate = x509.load_pem_x509_certificate(self.ca.read_bytes())
             key = serialization.load_pem_private_key(self.ca_key.read_bytes(), None)
-        except (TypeError, ValueError):
-            key = None
-        if not isinstance(key, _Key):
-            raise SimulatorError(
-                f"the CA in {self.directory} is unusable; remove that directory to get a new one"
-            )
-        return certificate, key
+            if isinstance(key, _Key):
+                return certificate.subject, key
+        raise SimulatorError(
+            f"the CA in {self.directory} is unusable; remove that directory to get a new one"
+        )
 
 
 def _exists(identity: Identity) -> bool:
     return identity.cert.exists() and identity.key.exists()
-
-
-def _new_key() -> _Key:
-    return rsa.generate_private_key(public_exponent=65537, key_size=2048)
-
-
-def _subject(name: str) -> x509.Name:
-    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)])
 
 
 def _general_name(host: str) -> x509.GeneralName:
@@ -140,15 +123,3 @@ def _draft(subject: x509.Name, key: _Key, days: float, *, is_ca: bool) -> x509.C
         .add_extension(usage, critical=True)
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
     )
-
-
-def _sign(
-    identity: Identity, draft: x509.CertificateBuilder, key: _Key, issuer: x509.Name, signer: _Key
-) -> None:
-    """Saves the certificate, and its `key`, as the files of `identity`."""
-    signer_id = x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key())
-    draft = draft.issuer_name(issuer).add_extension(signer_id, critical=False)
-    pem = serialization.Encoding.PEM
-    plain = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    replace_file(identity.key, plain)
-    replace_file(identity.cert, draft.sign(signer, hashes.SHA256()).public_bytes(pem), 0o644)

@@ -18,7 +18,6 @@ from aiohttp import web
 
 from slingshot.sim.controls import Controls, perform
 from slingshot.sim.listener import new_loop
-from slingshot.sim.manager import Manager
 from slingshot.sim.options import Options, SimulatorError
 from slingshot.sim.replies import json_reply
 
@@ -39,8 +38,7 @@ def serve(directory: Path, options: Options, prepare: Prepare) -> None:
             raise SimulatorError(
                 f"another simulator is running in {directory}; stop it or name another directory"
             ) from None
-        controls = Controls(Manager(directory, options))
-        runner.run(_run(controls, _socket_path(descriptor), prepare))
+        runner.run(_run(Controls(directory, options), _socket_path(descriptor), prepare))
 
 
 async def _run(controls: Controls, path: Path, prepare: Prepare) -> None:
