@@ -4,13 +4,13 @@ slurmrestd lists no steps, so addresses of a step whose srun was killed wait for
 """
 
 import base64
-import contextlib
 import json
 import math
 import pwd
 import re
 import ssl
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -76,25 +76,21 @@ class SlurmRestd(Slurm):
 
     def start_time(self, job: int) -> int | None:
         route = f"job/{job}" if job < FIRST_FEDERATED_ID else "jobs"
-        try:
+        with self._reading():
             rows = self.get(route, unknown_job_is_empty=True)["jobs"]
             starts = [_number(row["start_time"]) for row in rows if unsigned(row["job_id"]) == job]
-        except _MALFORMED:
-            raise self._unreadable() from None
         return max(starts, default=0) or None
 
     def _read_cluster(self) -> Cluster:
-        try:
+        with self._reading():
             # Unlike ping, diag makes slurmctld check the token.
             name = self.get("diag").get("meta", {}).get("slurm", {}).get("cluster")
             if not name:
                 name = self._cluster_named_in(self.get("jobs")["jobs"])
-        except (AttributeError, KeyError, TypeError):
-            raise self._unreadable() from None
         if not isinstance(name, str):
             raise SlurmError(f"{self._peer} will not name its cluster until it has a job to list")
         admins = {0}
-        with contextlib.suppress(KeyError):
+        with suppress(KeyError):
             admins.add(pwd.getpwnam(self._slurm_user).pw_uid)
         self._controllers = self._controllers or self._read_controllers()
         return Cluster(
@@ -107,10 +103,8 @@ class SlurmRestd(Slurm):
 
     def _read_controllers(self) -> dict[str, str]:
         """It does not show their port, so its own stands in."""
-        try:
+        with self._reading():
             hosts = [str(ping["hostname"]) for ping in self.get("ping")["pings"]]
-        except _MALFORMED:
-            raise self._unreadable() from None
         return locate_controllers(hosts, urlsplit(self._url).port or "")
 
     def _cluster_named_in(self, jobs: list[Any]) -> str | None:
@@ -126,11 +120,9 @@ class SlurmRestd(Slurm):
         return names.pop()
 
     def _read_licences(self) -> int:
-        try:
+        with self._reading():
             totals = {one["LicenseName"]: one["Total"] for one in self.get("licenses")["licenses"]}
             return sum(int(total) for name, total in totals.items() if is_our_licence(name))
-        except _MALFORMED:
-            raise self._unreadable() from None
 
     def _read_components(self, ids: Collection[int]) -> list[Component | BadRow]:
         cluster = self.cluster().name
@@ -138,10 +130,8 @@ class SlurmRestd(Slurm):
             document = self.get(f"job/{max(ids)}", unknown_job_is_empty=True)
         else:
             document = self.get("jobs")
-        try:
+        with self._reading():
             home = (document.get("meta", {}).get("slurm", {}).get("cluster") or cluster).lower()
-        except AttributeError:
-            raise self._unreadable() from None
         if home != cluster:
             raise other_cluster(home, cluster)
         if not isinstance(document.get("jobs"), list):
@@ -155,7 +145,7 @@ class SlurmRestd(Slurm):
             row = BadRow(other_cluster(job["cluster"], cluster))
         except _MALFORMED:
             row = BadRow(self._unreadable("a job"))
-        with contextlib.suppress(*_MALFORMED):
+        with suppress(*_MALFORMED):
             row = row._replace(id=unsigned(job["job_id"]))
             row = row._replace(leader=_leader(job))
         return row
@@ -230,6 +220,13 @@ class SlurmRestd(Slurm):
             remedy=f"put a new one from `scontrol token` in {self._token_file}",
         )
 
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except _MALFORMED:
+            raise self._unreadable() from None
+
     def _unreadable(self, what: str = "a reply") -> SlurmError:
         return SlurmError(f"{self._peer} sent {what} of API {self._version} that we cannot read")
 
@@ -300,10 +297,7 @@ def _state(value: str | list[str]) -> str:
 
 
 def _is(code: int, error: Any) -> bool:
-    return isinstance(error, dict) and code in (
-        error.get("error_number"),
-        error.get("error_code"),
-    )
+    return isinstance(error, dict) and code in map(error.get, ("error_number", "error_code"))
 
 
 def _words(errors: list[Any]) -> str:
