@@ -76,7 +76,7 @@ PASSING = frozenset(
 # Another daemon in the client's list could do better with these.
 ELSEWHERE = frozenset(
     {Code.BUSY, Code.WRONG_CLUSTER, Code.NAMESAKE, Code.INTERNAL, Code.PAUSED}
-    | {Code.FM_ERROR, Code.SLURM_ERROR, Code.TOO_SLOW}
+    | {Code.FM_ERROR, Code.SLURM_ERROR, Code.TOO_SLOW, Code.VERSION}
 )
 
 
@@ -168,10 +168,6 @@ class DeadConnection(FabricError):
 
 class AuthError(SlingshotError):
     """A message could not be signed, or its sender could not be established."""
-
-
-class MungeError(AuthError):
-    """MUNGE could not make or read a credential."""
 
 
 class ProtocolError(SlingshotError):

@@ -40,7 +40,8 @@ class EventLog:
 
     def _log_answer(self, event: StepAnswered) -> None:
         asked, outcome, detail, facts = event.request, event.outcome, event.detail, event.facts
-        if outcome not in ("granted", "skipped") and self._may_log_refusal(event):
+        is_refusal, alike = outcome not in ("granted", "skipped"), (asked.uid, asked.job, outcome)
+        if is_refusal and self._may_log((asked.uid, "refusal"), MAX_REFUSALS, alike):
             step, user = printable(asked.step, 24), _user(asked.uid, facts and facts.job)
             log.info("refused step %d.%s of %s: %s: %s", asked.job, step, user, outcome, detail)
         words = asked.job, asked.step[:24], asked.uid, outcome, detail
@@ -53,7 +54,7 @@ class EventLog:
             self._owners[name] = uid, user
             if len(self._owners) > _MAX_OWNERS:
                 self._owners.popitem(last=False)
-        if self._may_log_record(uid):
+        if self._may_log((uid, "record"), MAX_RECORD_LINES):
             by_rule = f", by rule {event.rule}" if event.rule else ""
             words = name, event.limit, by_rule, name.job, user
             log.info("registered %s with %d addresses%s, for job %d of %s", *words)
@@ -64,18 +65,10 @@ class EventLog:
             if not event.step:
                 self._owners.pop(event.name, None)
         uid, user = known or (event.owner, "")
-        if uid is None or self._may_log_record(uid):
+        if uid is None or self._may_log((uid, "record"), MAX_RECORD_LINES):
             what = f"released step {event.step} of" if event.step else "deleted"
             whose = "" if uid is None else f"; the job of {user or _user(uid)}"
             log.info("%s %s: %s%s", what, event.name, event.reason, whose)
-
-    def _may_log_refusal(self, event: StepAnswered) -> bool:
-        uid = event.request.uid
-        alike = uid, event.request.job, event.outcome
-        return self._may_log((uid, "refusal"), MAX_REFUSALS, alike)
-
-    def _may_log_record(self, uid: int) -> bool:
-        return self._may_log((uid, "record"), MAX_RECORD_LINES)
 
     def _may_log(self, share: tuple[int, str], limit: int, alike: object = None) -> bool:
         with self._lock:

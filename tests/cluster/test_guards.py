@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from slingshot.core.grant import MAX_REQUESTS_PER_USER
-from slingshot.errors import MungeError, TryAgain
+from slingshot.errors import AuthError, TryAgain
 from slingshot.native.munge import Munge
 from slingshot.protocol import wire
 from slingshot.sandbox.munged import Munged
@@ -70,7 +70,7 @@ def test_token_goes_only_to_the_owner(site, ask, munge):
             reply = ask(stranger, "grant", job=job, step=step, nodes=2, uid=uid_of(USER))
             assert (reply["code"], "token" in reply) == ("not_owner", False)
         assert ask(USER, "grant", job=job, step=step, nodes=2)["status"] == "granted"
-    with pytest.raises(MungeError, match="Unauthorized"):
+    with pytest.raises(AuthError, match="Unauthorized"):
         munge.decode(ask.credential)
 
 

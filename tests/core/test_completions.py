@@ -6,6 +6,7 @@ from slingshot.concurrency.runtime import SYSTEM
 from slingshot.core import queue
 from slingshot.core.service import Service
 from slingshot.daemon.handler import Handler
+from slingshot.errors import ProtocolError, Refused
 from slingshot.model import StepRequest
 from tests.support.core import OWNER, MemorySlurm, config_for, refuse_thread
 from tests.support.waiting import wait_for
@@ -139,12 +140,15 @@ def test_ended_job_is_only_a_hint(daemon):
 
 def test_only_an_administrator_is_believed(daemon):
     daemon.run_job()
-    assert daemon.hear(f"{JOB}.0@{START}", uid=54321)["code"] == "not_admin"
+    with pytest.raises(Refused) as caught:
+        daemon.hear(f"{JOB}.0@{START}", uid=54321)
+    assert caught.value.code == "not_admin"
     assert daemon.held() == {"0", "1"}
 
 
 @pytest.mark.parametrize("tail", ["", "7.0", "7@1", "7.batch@1", "7.0@-1", "٣", "7" * 11])
 def test_malformed_list_is_refused_whole(daemon, tail):
     daemon.run_job()
-    assert daemon.hear(f"{JOB}.0@{START},{tail}")["code"] == "bad_request"
+    with pytest.raises(ProtocolError):
+        daemon.hear(f"{JOB}.0@{START},{tail}")
     assert daemon.held() == {"0", "1"}

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from slingshot.daemon.exchange import Deferred, Exchange
+from slingshot.errors import Code, ProtocolError, Refused
 from slingshot.logs import Trouble
 from slingshot.protocol import wire
 
@@ -64,3 +65,30 @@ def test_a_request_that_was_turned_away_keeps_no_place_in_line():
         exchange.decode(b"")
         exchange.serve(lambda *_: Deferred(Future(), lambda: 60, dict, lambda: left.append(True)))
     assert (left, unfinished) == ([True], {})
+
+
+@pytest.mark.parametrize("is_deferred", [False, True])
+@pytest.mark.parametrize(
+    ("error", "status", "code"),
+    [
+        (Refused(Code.NOT_ADMIN, "no"), "refused", "not_admin"),
+        (Refused(Code.VERSION, "no"), "unavailable", "version"),
+        (ProtocolError("no"), "refused", "bad_request"),
+        (KeyError("a bug"), "unavailable", "internal"),
+    ],
+)
+def test_what_is_raised_becomes_a_refusal(error, status, code, is_deferred, caplog):
+    auth = SimpleNamespace(accept=lambda _: (0, wire.encode({"op": "end"}), bytes))
+    (failed := Future()).set_exception(error)
+    with (
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        socket.create_connection(listener.getsockname(), 30) as client,
+        client.makefile("rb") as received,
+    ):
+        exchange = Exchange(listener.accept()[0], auth, Trouble("it"), {})
+        exchange.decode(b"")
+        deferred = Deferred(failed, lambda: 60, failed.result)
+        exchange.serve(lambda *_: deferred if is_deferred else failed.result())
+        reply = wire.decode(received.read()[wire.HEADER_BYTES :])
+    assert (reply["status"], reply["code"]) == (status, code)
+    assert ("it failed" in caplog.text) == (code == "internal")

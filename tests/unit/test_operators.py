@@ -181,7 +181,9 @@ def test_what_follows_the_lookup_may_wait_or_refuse(desk):
     deferred = desk.ask(ALICE, lambda *_: Deferred(page, lambda: 1, page.result))
     refused = desk.ask(BOB, lambda uid, request, sees_all: operators.require_operator(sees_all))
     desk.database_answers.set()
-    assert reply_of(refused)["code"] == "not_admin"
+    with pytest.raises(Refused) as caught:
+        reply_of(refused)
+    assert caught.value.code == "not_admin"
     assert not deferred.ready.done()
     page.set_result({"page": "1"})
     assert reply_of(deferred) == {"page": "1"}

@@ -2,11 +2,14 @@
 
 from collections import Counter, OrderedDict, deque
 from collections.abc import Callable, Hashable
+from concurrent.futures import Future
+from typing import TypeVar
 
 from slingshot.concurrency.coroutines import suspend
-from slingshot.concurrency.runtime import Runtime
+from slingshot.concurrency.runtime import Runtime, settle
 from slingshot.logs import Trouble
 
+T = TypeVar("T")
 Work = Callable[[], object]
 
 _IDLE_SECONDS = 60
@@ -46,6 +49,11 @@ class Workers:
             if self._admit():
                 self._changed.notify()
         self._add_thread_if_needed()
+
+    def run(self, work: Callable[[], T], user: Hashable = None) -> Future[T]:
+        outcome: Future[T] = Future()
+        self.submit(lambda: settle(outcome, work), user)
+        return outcome
 
     async def turn(self, user: Hashable = None, lane: Hashable = None) -> None:
         """The coroutine goes on in one of these threads, and keeps it until it next waits."""

@@ -36,7 +36,6 @@ from slingshot.model import (
     step_number,
 )
 from slingshot.slurm import Slurm
-from slingshot.slurm.conf import SlurmConf
 from slingshot.text import printable
 
 _SAVE_SECONDS = 1
@@ -145,9 +144,8 @@ class Service:
         return self._core.slurm.known_cluster
 
     @property
-    def slurm_settings(self) -> SlurmConf:
-        """As of the last sweep. Empty until then, and under slurmrestd."""
-        return self._core.slurm.known_settings
+    def cluster_name(self) -> str:
+        return cluster.name if (cluster := self.cluster) else ""
 
     @property
     def certificate_error(self) -> str | None:

@@ -1,12 +1,9 @@
 """Reads a record before a step's release wipes out the only sign that the step used addresses."""
 
-from concurrent.futures import Future
-
-from slingshot.concurrency.runtime import settle
 from slingshot.concurrency.workers import Workers
 from slingshot.core.context import Context
 from slingshot.core.run import Run
-from slingshot.model import Record, RecordName
+from slingshot.model import RecordName
 
 # The job's next step may need the addresses, so a slow reading only gets a head start.
 HEAD_START_SECONDS = 0.05
@@ -28,6 +25,5 @@ class UseReader:
         is_in_vain = self._workers.busy >= self._threads or core.bulk.breaker.error
         if not (run.peak_in_use or is_too_soon or is_in_vain):
             run.readings, run.read_at = run.readings + 1, now
-            record: Future[Record | None] = Future()
-            self._workers.submit(lambda: settle(record, lambda: core.inventory.get(name)))
+            record = self._workers.run(lambda: core.inventory.get(name))
             core.runtime.wait(record, HEAD_START_SECONDS)

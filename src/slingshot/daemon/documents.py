@@ -48,10 +48,10 @@ def from_history(
 
     def reply_or_refusal() -> Message:
         if not found.done():
-            return refusal("unavailable", Code.TOO_SLOW, f"{what} did not answer in time")
+            return refusal(Code.TOO_SLOW, f"{what} did not answer in time")
         try:
             return reply(found.result())
         except HistoryError as error:
-            return refusal("unavailable", Code.INTERNAL, error.problem)
+            return refusal(Code.INTERNAL, error.problem)
 
     return Deferred(found, lambda: deadline.remaining, reply_or_refusal)

@@ -16,6 +16,7 @@ from slingshot.errors import (
     AuthError,
     Code,
     ProtocolError,
+    Refused,
     SlingshotError,
     code_of,
     is_passing,
@@ -49,17 +50,19 @@ class Deferred(NamedTuple):
 
 
 # Takes the sender's uid, the request, and the seconds since that arrived. It must not wait.
+# It and a deferred reply may raise Refused or ProtocolError, which the client is then told.
 Handler = Callable[[int, Message, float], Message | Deferred]
 
 
-def refusal(status: str, code: str, reason: str) -> Message:
+def refusal(code: str, reason: str) -> Message:
+    status = "unavailable" if code in ELSEWHERE else "refused"
     shown = printable(reason, wire.MAX_REASON_BYTES).encode()[: wire.MAX_REASON_BYTES]
     return {"status": status, "code": code, "reason": shown.decode(errors="ignore")}
 
 
 def refusal_for(error: SlingshotError) -> Message:
     code = code_of(error)
-    reply = refusal("unavailable" if code in ELSEWHERE else "refused", code, str(error))
+    reply = refusal(code, str(error))
     return reply | {"final": "1"} if code in PASSING and not is_passing(error) else reply
 
 
@@ -137,7 +140,7 @@ class Exchange:
         try:
             answer = handler(self._uid, self._request, time.monotonic() - self._arrived)
         except Exception as error:
-            answer = self._bug(error)
+            answer = self._refusal(error)
         if isinstance(answer, Deferred):
             self.acknowledge()
         if not self._right_to_reply.acquire(blocking=False):
@@ -178,12 +181,16 @@ class Exchange:
             try:
                 reply = deferred.reply()
             except Exception as error:
-                reply = self._bug(error)
+                reply = self._refusal(error)
             self._send(reply)
 
-    def _bug(self, error: Exception) -> Message:
+    def _refusal(self, error: Exception) -> Message:
+        if isinstance(error, Refused):
+            return refusal_for(error)
+        if isinstance(error, ProtocolError):
+            return refusal(Code.BAD_REQUEST, str(error))
         self._trouble.report(error)
-        return refusal("unavailable", Code.INTERNAL, "the daemon met an error; see its log")
+        return refusal(Code.INTERNAL, "the daemon met an error; see its log")
 
     def _frame(self, reply: Message) -> bytes:
         message = {"v": wire.VERSION, "nonce": self._request.get("nonce", ""), **reply}

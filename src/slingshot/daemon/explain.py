@@ -34,8 +34,9 @@ class Explanations:
         self._lookups: list[tuple[int, Future[SlurmView]]] = []
         self._lock = threading.Lock()
 
-    def answer(self, uid: int, request: Message, sees_all: bool) -> Deferred:
+    def answer(self, uid: int, request: Message, sees_all: bool | None) -> Deferred:
         """Never waits. Unless `sees_all`, `uid` hears only of its own jobs."""
+        sees_all = bool(sees_all)
         prospect, job = self._prospect(uid, request, sees_all), wire.number(request, "job")
 
         def reply(story: Story) -> Message:

@@ -6,11 +6,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from slingshot.config import Config
 from slingshot.config.shared import shared_settings
 from slingshot.core.service import Service
 from slingshot.daemon.documents import WAITING_SHOWN, from_history, settings_of, with_document
-from slingshot.daemon.exchange import Deferred, refusal, refusal_for, time_to_answer
+from slingshot.daemon.exchange import Deferred, time_to_answer
 from slingshot.daemon.explain import Explanations
 from slingshot.daemon.history import History
 from slingshot.daemon.operators import Operators, require_operator
@@ -18,11 +17,7 @@ from slingshot.daemon.overview import Overviews
 from slingshot.daemon.pause import Pauses
 from slingshot.daemon.reload import Reloader
 from slingshot.daemon.steps import STEP_OPS, Steps
-from slingshot.errors import (
-    Code,
-    ProtocolError,
-    Refused,
-)
+from slingshot.errors import Code, ProtocolError, Refused
 from slingshot.events import Acted, Action, Deleter, Reclaimed
 from slingshot.logs import log
 from slingshot.model import RecordName, cluster_of
@@ -44,7 +39,7 @@ class Handler:
         self._started = time.time()
         self._steps = Steps(service)
         self._hinted = deque[int](maxlen=_HINTS_KEPT)  # jobs, so that `verify` can test the epilog
-        self._explanations = Explanations(service, history, self._hinted, self._started)
+        explanations = Explanations(service, history, self._hinted, self._started)
         pauses = Pauses(service)
         reading = Operators(service).serve
         self._operations: dict[str, Callable[[int, Message], Message | Deferred]] = {
@@ -54,8 +49,8 @@ class Handler:
             "check": self._check,
             "deleted": self._deleted,
             "released": self._released,
-            "explain": partial(reading, self._explain),
-            "look_up": partial(reading, self._explanations.look_up),
+            "explain": partial(reading, explanations.answer),
+            "look_up": partial(reading, explanations.look_up),
             "history": partial(reading, self._history_page),
             "overview": partial(reading, Overviews(service).page),
             "status": partial(reading, self._status),
@@ -63,26 +58,17 @@ class Handler:
             "resume": lambda uid, request: pauses.resume(uid, request, time_to_answer(request)),
         }
 
-    @property
-    def _config(self) -> Config:
-        return self._service.config
-
     def __call__(self, uid: int, request: Message, age: float) -> Message | Deferred:
-        try:
-            if request.get("v") != wire.VERSION:
-                reason = f"the daemon speaks protocol version {wire.VERSION} only; upgrade it"
-                return refusal("unavailable", Code.VERSION, reason)
-            op = request.get("op", "")
-            if op not in STEP_OPS and op not in self._operations:
-                return refusal("unavailable", Code.VERSION, "the daemon does not know this request")
-            self._service.check_cluster(request.get("cluster", ""))
-            if op in STEP_OPS:
-                return self._steps.answer(uid, request, age)
-            return self._operations[op](uid, request)
-        except ProtocolError as error:
-            return refusal("refused", Code.BAD_REQUEST, str(error))
-        except Refused as error:
-            return refusal_for(error)
+        if request.get("v") != wire.VERSION:
+            reason = f"the daemon speaks protocol version {wire.VERSION} only; upgrade it"
+            raise Refused(Code.VERSION, reason)
+        op = request.get("op", "")
+        if op not in STEP_OPS and op not in self._operations:
+            raise Refused(Code.VERSION, "the daemon does not know this request")
+        self._service.check_cluster(request.get("cluster", ""))
+        if op in STEP_OPS:
+            return self._steps.answer(uid, request, age)
+        return self._operations[op](uid, request)
 
     def is_costly(self, request: Message) -> bool:
         """Whether it asks for the first grant of a job, which will probably be registered."""
@@ -142,19 +128,16 @@ class Handler:
         page = self._history.ask_for_page(request.get("table", ""), *bounds)
         return from_history(request, page, lambda fields: _OK | fields)
 
-    def _explain(self, uid: int, request: Message, sees_all: bool | None) -> Deferred:
-        return self._explanations.answer(uid, request, bool(sees_all))
-
     def _status(self, uid: int, request: Message, sees_all: bool | None) -> Message:
         document = settings_of(self._service, self._started) | {"sees_all": sees_all}
         if sees_all:
             document["is_operator"], reload = not self._service.is_admin(uid), self._reloader.state
             if reload.error and document["is_operator"]:  # it may quote the file
                 reload = reload._replace(error="root can see why")
-            document["settings"] = shared_settings(self._config)
+            document["settings"] = shared_settings(self._service.config)
             document["reload"] = reload._asdict()
             document["certificate_error"] = self._service.certificate_error
-        if self._config.fm_url and sees_all:
+        if self._service.config.fm_url and sees_all:
             health = self._service.health()
             document |= health._asdict() | {"sweep": health.sweep._asdict()}
             document["history"] = self._history.health()._asdict()

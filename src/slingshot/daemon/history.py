@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from slingshot.concurrency.runtime import SYSTEM, settle
+from slingshot.concurrency.runtime import SYSTEM
 from slingshot.concurrency.workers import Workers
 from slingshot.core.service import Service
 from slingshot.errors import Code, Refused, SlurmError
@@ -87,14 +87,12 @@ class History:
                 with self._store_lock:
                     self._write()  # a step that has been answered is in the answer
                     whose = None if sees_all else uid
-                    return self._store.story(job, whose, self._cluster or None, since)
+                    return self._store.story(job, whose, self._service.cluster_name or None, since)
             finally:
                 with self._questions_lock:
                     self._questions[uid] -= 1
 
-        story: Future[Story] = Future()
-        self._readers.submit(lambda: settle(story, read), uid)
-        return story
+        return self._readers.run(read, uid)
 
     def ask_for_page(
         self, table: str, since: int, until: int, after: int
@@ -111,13 +109,11 @@ class History:
             if problem and not path.exists():
                 raise HistoryError(f"it has no history: {problem}")
             # A connection of its own, so that a long search holds up no write.
-            with read_history(path, self._cluster or None) as reader:
+            with read_history(path, self._service.cluster_name or None) as reader:
                 page = read_page(reader, table, since, until, after).pack()
             return {"page": page, "file": identity_of(path), "problem": printable(problem or "")}
 
-        page: Future[dict[str, str]] = Future()
-        self._readers.submit(lambda: settle(page, read), "report")
-        return page
+        return self._readers.run(read, "report")
 
     def add(self, event: Event) -> None:
         """Never waits."""
@@ -142,7 +138,7 @@ class History:
             self._stopping.wait(WRITE_SECONDS)
         with self._store_lock:
             self._write()
-            self._store.close(self._cluster)
+            self._store.close(self._service.cluster_name)
 
     def _write(self, at_once: bool = False) -> None:
         self._clock.adjust()
@@ -151,7 +147,7 @@ class History:
         if events and self._dropped > self._dropped_before:
             store.periods.note_loss(events[-1][0], self._clock(), "its disk was too slow")
         try:
-            store.write(events, self._cluster, days, self._states(), at_once)
+            store.write(events, self._service.cluster_name, days, self._states(), at_once)
         except Exception as error:
             self._dropped += len(events)
             self._fault = printable(f"it met an error: {error!r}; see its log")
@@ -174,7 +170,8 @@ class History:
         """So that the node-hours of a job that was refused are known too."""
         swept_lately = self._clock() - 2 * self._service.config.cleanup_period
         with self._store_lock:
-            ids = self._store.followed_jobs(self._cluster, swept_lately) if self._cluster else []
+            cluster = self._service.cluster_name
+            ids = self._store.followed_jobs(cluster, swept_lately) if cluster else []
         if ids:
             with suppress(SlurmError):  # the sweep reports Slurm's failures
                 self.add(JobsSeen(self._service.slurm.some_jobs(ids)))
@@ -182,8 +179,3 @@ class History:
     @property
     def _is_stuck(self) -> bool:
         return time.monotonic() - self._written_at > _STUCK_SECONDS
-
-    @property
-    def _cluster(self) -> str:
-        cluster = self._service.cluster
-        return cluster.name if cluster else ""

@@ -11,8 +11,8 @@ from slingshot.concurrency.runtime import SYSTEM, Runtime, settle
 from slingshot.concurrency.workers import Workers
 from slingshot.config.operators import is_named
 from slingshot.core.service import Service
-from slingshot.daemon.exchange import Deferred, refusal, refusal_for, time_to_answer
-from slingshot.errors import Code, ProtocolError, Refused
+from slingshot.daemon.exchange import Deferred, refusal, time_to_answer
+from slingshot.errors import Code, Refused
 from slingshot.protocol.wire import Message
 
 # How long the user database's word holds. It is asked again after half of that.
@@ -98,13 +98,8 @@ def _after(
 
     def reply() -> Message:
         if not answer.done():
-            return refusal("unavailable", Code.TOO_SLOW, _SLOW)
-        try:
-            inner = answer.result()
-        except ProtocolError as error:
-            return refusal("refused", Code.BAD_REQUEST, str(error))
-        except Refused as error:
-            return refusal_for(error)
+            return refusal(Code.TOO_SLOW, _SLOW)
+        inner = answer.result()
         return inner.reply() if isinstance(inner, Deferred) else inner
 
     wait.add_done_callback(go_on)

@@ -2,11 +2,10 @@
 
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import suppress
 
 from slingshot.concurrency.deadline import Deadline
-from slingshot.concurrency.runtime import SYSTEM, settle
+from slingshot.concurrency.runtime import SYSTEM
 from slingshot.concurrency.workers import Workers
 from slingshot.config.pause_file import FILE_NAME, StoredPause, read_pauses, store_pause
 from slingshot.config.state import state_path
@@ -69,9 +68,9 @@ class Pauses:
                 try:
                     checked.result(deadline.remaining * _CHECK_SHARE)
                 except TimeoutError:
-                    return refusal("unavailable", Code.FM_ERROR, "the fabric manager is too slow")
+                    return refusal(Code.FM_ERROR, "the fabric manager is too slow")
                 except TryAgain as error:
-                    return refusal("unavailable", code_of(error), str(error))
+                    return refusal(code_of(error), str(error))
             if service.pause:
                 user, how = user_of(request, uid), "without a check" if is_forced else ""
                 log.info("resumed by %s%s", user, how and f", {how}")
@@ -85,20 +84,15 @@ class Pauses:
     def _switch(self, uid: int, change: Callable[[Deadline], Message], seconds: float) -> Deferred:
         """One thread does it all, so that memory and disk agree on which request came last."""
         self._service.require_admin(uid, "pause and resume")
-        done: Future[Message] = Future()
         deadline = Deadline(seconds, SYSTEM)
-        self._writer.submit(lambda: settle(done, lambda: change(deadline)))
-        late = refusal("unavailable", Code.TOO_SLOW, f"writing {self._file} takes too long")
+        done = self._writer.run(lambda: change(deadline))
+        late = refusal(Code.TOO_SLOW, f"writing {self._file} takes too long")
         return Deferred(
             done, lambda: deadline.remaining, lambda: done.result() if done.done() else late
         )
 
-    @property
-    def _cluster(self) -> str:
-        return cluster.name if (cluster := self._service.cluster) else ""
-
     def _found_for_us(self) -> StoredPause | None:
-        config, cluster = self._service.config, self._cluster
+        config, cluster = self._service.config, self._service.cluster_name
         return next((one for one in self._found if one.is_for(config, cluster)), None)
 
     def _catch_up(self) -> None:
@@ -130,7 +124,7 @@ class Pauses:
         self._may_have_missed_resume = False
         self._service.set_pause(_in_force(pause))
         try:
-            store_pause(self._service.config, self._cluster, pause)
+            store_pause(self._service.config, self._service.cluster_name, pause)
         except OSError as error:
             problem = printable(f"cannot update {self._file}: {error.strerror}")
             log.error("a restart would undo the %s: %s", "pause" if pause else "resume", problem)

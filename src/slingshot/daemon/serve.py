@@ -48,7 +48,7 @@ def serve(file: Path) -> None:
     if config.metrics_listen:
         from slingshot.daemon.prometheus import Metrics  # slow to import
 
-        Metrics().serve(config.metrics_listen, service, reloader, history, readiness, auth)
+        Metrics(service, reloader, history, readiness, auth).serve(config.metrics_listen)
     history.start()
     Comments(service).start()
     service.start()

@@ -89,15 +89,11 @@ class OAuth(Auth):
             log.warning("cannot renew the login, though its token is still valid: %s", error)
 
     def _log_in(self) -> str:
-        endpoint = _read_secret(self._directory / "endpoint").strip()
+        endpoint = _read_secret(file := self._directory / "endpoint").strip()
         if not re.fullmatch(r"https?://[!-~]+", endpoint):
-            message = f"{self._directory / 'endpoint'} must hold the token endpoint's https:// URL"
-            raise FabricError(message, FmFault.AUTH, unsent=True, transient=False)
+            raise _bad_file(f"{file} must hold the token endpoint's https:// URL")
         if is_in_the_clear(endpoint) and not self._allows_http:  # the file may have changed
-            message = f"{self._directory / 'endpoint'}: {HTTP_PROBLEM}"
-            raise FabricError(
-                message, FmFault.AUTH, remedy=HTTP_REMEDY, unsent=True, transient=False
-            )
+            raise _bad_file(f"{file}: {HTTP_PROBLEM}", HTTP_REMEDY)
         self._client_secret = _read_secret(self._directory / "client-secret")
         form = {
             "grant_type": "client_credentials",
@@ -155,9 +151,10 @@ def _read_secret(path: Path) -> str:
         with open(path, "rb", buffering=0) as file:
             text = file.read(65536).decode(errors="surrogateescape")
     except OSError as error:
-        message = f"cannot read {path}: {error.strerror}"
-        remedy = "check fm_auth and fm_authdir"
-        raise FabricError(
-            message, FmFault.AUTH, remedy=remedy, unsent=True, transient=False
-        ) from None
+        problem = f"cannot read {path}: {error.strerror}"
+        raise _bad_file(problem, "check fm_auth and fm_authdir") from None
     return text.removeprefix("\ufeff").rstrip("\r\n")
+
+
+def _bad_file(problem: str, remedy: str | None = None) -> FabricError:
+    return FabricError(problem, FmFault.AUTH, remedy=remedy, unsent=True, transient=False)

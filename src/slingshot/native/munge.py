@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from slingshot._native import ffi, lib
-from slingshot.errors import MungeError
+from slingshot.errors import AuthError
 
 
 class Munge:
@@ -28,7 +28,7 @@ class Munge:
 
 def _take(succeeded: bool, result: Any) -> bytes:
     if not succeeded:
-        raise MungeError(f"MUNGE: {ffi.string(result.error).decode(errors='replace')}")
+        raise AuthError(f"MUNGE: {ffi.string(result.error).decode(errors='replace')}")
     data: bytes = ffi.unpack(result.data, result.length) if result.length else b""
     lib.credential_release(result)
     return data

@@ -125,13 +125,12 @@ class Authenticator:
             auth = Auth.MUNGE
         else:
             auth = Auth.SLURM if credential.startswith(_JWT_START) else self._first
-        if auth not in self._methods:
-            self.rejected += 1
-            raise AuthError(
-                f"it uses auth={auth}, and the daemon auth={self._first}",
-                remedy="make plugstack.conf, the epilog and slingshot.conf agree",
-            )
         try:
+            if auth not in self._methods:
+                raise AuthError(
+                    f"it uses auth={auth}, and the daemon auth={self._first}",
+                    remedy="make plugstack.conf, the epilog and slingshot.conf agree",
+                )
             return self._methods[auth].accept(credential)
         except AuthError:
             self.rejected += 1

@@ -25,7 +25,7 @@ class LocalPlugin:
 
     def check(self) -> None:
         """Looks once after each sweep, and asks slurmctld nothing. Raises ConfigError if stale."""
-        slurm_settings = self._service.slurm_settings
+        slurm_settings = self._service.slurm.known_settings
         if slurm_settings and slurm_settings is not self._checked_with:
             self._checked_with = slurm_settings
             line = plugstack.first_line(slurm_settings.plugstack)

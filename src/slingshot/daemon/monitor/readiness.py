@@ -60,21 +60,13 @@ class Readiness:
         """Empty if the daemon is ready."""
         found = {
             Check.ALIVE: self.why_not_alive(),
-            Check.AUTH: self._auth_problem(),
+            Check.AUTH: self.signers.error,
             Check.SETTINGS: self._settings_problem(),
             Check.PLUGIN: self.plugin.error,
         }
         if self._service.config.fm_url:
             found |= self._outages()
         return {check: problem for check, problem in found.items() if problem}
-
-    def _auth_problem(self) -> str | None:
-        errors = self.signers.errors
-        return (
-            "; ".join(filter(None, errors.values()))
-            if errors
-            else "authentication has not been checked yet"
-        )
 
     def _settings_problem(self) -> str | None:
         if (ledger := self._service.ledger).strangers and not ledger.is_established:

@@ -20,14 +20,13 @@ class Signers:
     def __init__(self, config: Config) -> None:
         self._config = config
         self._trials: dict[Auth, Future[None]] = {}
-        # By method, why it does not work, or None if it does. Empty before the first check.
-        self.errors: dict[Auth, str | None] = {}
+        self.error = "authentication has not been checked yet"  # empty if every method works
 
     def check(self) -> None:
         """Raises AuthError if a method does not work."""
-        self.errors = {auth: self._try(auth) for auth in self._config.auth}
-        if errors := list(filter(None, self.errors.values())):
-            raise AuthError("; ".join(errors))
+        self.error = "; ".join(filter(None, map(self._try, self._config.auth)))
+        if self.error:
+            raise AuthError(self.error)
 
     def _try(self, auth: Auth) -> str | None:
         socket, trial = self._config.munge_socket, self._trials.get(auth)
