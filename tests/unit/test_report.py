@@ -13,10 +13,10 @@ import pytest
 
 from slingshot.errors import LIMITS, Limit
 from slingshot.events import Deleter, JobsSeen
-from slingshot.history.pages import Page, read_page
 from slingshot.history.reader import read_history
 from slingshot.model import Job
 from slingshot.protocol import wire
+from slingshot.protocol.pages import Page, read_page
 from tests.support.cli import run_main
 from tests.support.history import (
     BOB,
@@ -403,9 +403,7 @@ def test_pages_fit_a_reply_and_together_hold_every_run(tmp_path):
     path = write_history(tmp_path / "history.db", *((0, run.granted()) for run in runs))
     rows, after = [], 0
     with read_history(path) as reader:
-        while page := Page.unpack(
-            packed := read_page(reader, "runs", 0, 2**32 - 1, after).pack()
-        ).rows:
+        while page := Page.unpack(packed := read_page(reader, "runs", 0, 2**32 - 1, after)).rows:
             assert len(packed) < wire.MAX_REPLY_BYTES / 2
             rows, after = rows + page, page[-1][0]
     assert rows == [list(run) for run in runs_in(path)]

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 from slingshot.admin.report.sources import RemoteReader, Sources
 from slingshot.admin.report.summary import make_report
-from slingshot.history.pages import Page
+from slingshot.protocol.pages import Page
 from tests.support.cli import run_main
 from tests.support.history import Run, swept, write_history
 

@@ -1,8 +1,5 @@
 """What `status` finds out. It changes nothing, and any of its sources may be down. Internal."""
 
-import base64
-import json
-import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,6 +12,7 @@ from slingshot.core.context import Context
 from slingshot.core.picture import Errors, Licences, OurRecord, Picture, Pool, Usage
 from slingshot.core.reconcile import Reconciler, Survey
 from slingshot.errors import FabricError, SlurmError, TryAgain
+from slingshot.protocol import wire
 from slingshot.protocol.client import Client
 from slingshot.protocol.health import Answer, DaemonHealth, ask_all, health_of
 from slingshot.slurm import Slurm, nodes
@@ -107,7 +105,7 @@ def _overview(client: Client, server: Address) -> Status:
     text = key = ""
     while (reply := client.demand(server, "overview", id=key, offset=len(text)))["page"]:
         text, key = text + reply["page"], reply["id"]
-    told = json.loads(zlib.decompress(base64.b64decode(text)))
+    told = wire.unpack(text)
     parts = {"pool": Pool, "licences": Licences, "errors": Errors}
     lists = {"clusters": Usage, "records": OurRecord}
     told |= {key: _make(kind, told[key]) for key, kind in parts.items() if told[key]}

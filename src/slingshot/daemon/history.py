@@ -16,12 +16,12 @@ from slingshot.events import Event, JobsSeen, Swept
 from slingshot.history import FILE_NAME
 from slingshot.history.clock import SteadyClock
 from slingshot.history.marks import Period
-from slingshot.history.pages import read_page
 from slingshot.history.reader import identity_of, read_history
 from slingshot.history.recorder import Timed
 from slingshot.history.schema import HistoryError
 from slingshot.history.store import SWITCHED_OFF, Store, Story
 from slingshot.logs import Trouble
+from slingshot.protocol.pages import read_page
 from slingshot.text import printable
 
 # A kill loses what has come since the last write.
@@ -110,7 +110,7 @@ class History:
                 raise HistoryError(f"it has no history: {problem}")
             # A connection of its own, so that a long search holds up no write.
             with read_history(path, self._service.cluster_name or None) as reader:
-                page = read_page(reader, table, since, until, after).pack()
+                page = read_page(reader, table, since, until, after)
             return {"page": page, "file": identity_of(path), "problem": printable(problem or "")}
 
         return self._readers.run(read, "report")

@@ -1,11 +1,8 @@
 """Gives operators the picture for `status`, from what the daemon knows. It asks nobody."""
 
-import base64
-import json
 import math
 import threading
 import time
-import zlib
 from collections import deque
 from concurrent.futures import Future
 
@@ -18,8 +15,6 @@ from slingshot.errors import Code, Refused
 from slingshot.protocol import wire
 from slingshot.protocol.wire import Message
 
-# In base64 once more, and with a signature, this still fits a reply.
-_PAGE_CHARACTERS = 32_000
 _SHARED_SECONDS = 1  # so that no number of requests keeps the daemon busy
 _KEPT = 10
 
@@ -44,7 +39,7 @@ class Overviews:
             raise Refused(Code.TOO_SLOW, "it no longer has that overview", remedy="try again")
 
         def reply(whole: str) -> Message:
-            return {"status": "ok", "id": key, "page": whole[start : start + _PAGE_CHARACTERS]}
+            return {"status": "ok", "id": key, "page": whole[start : start + wire.PAGE_CHARACTERS]}
 
         return from_history(request, text, reply, "its overview")
 
@@ -56,5 +51,4 @@ class Overviews:
         return self._texts[-1][0]
 
     def _pack(self) -> str:
-        text = json.dumps(self._service.sweeper.picture(), default=vars)
-        return base64.b64encode(zlib.compress(text.encode())).decode()
+        return wire.pack(self._service.sweeper.picture())

@@ -1,8 +1,12 @@
 """The frames and messages of docs/api.md. Internal."""
 
+import base64
+import json
 import re
+import zlib
 from collections.abc import Mapping
 from enum import StrEnum, auto
+from typing import Any
 
 from slingshot.errors import ProtocolError
 from slingshot.model import MAX_ID, Ending
@@ -14,6 +18,8 @@ MAX_REQUEST_BYTES = 4096
 MAX_REPLY_BYTES = 65536
 MAX_REASON_BYTES = 512
 MAX_PAUSE_REASON = 400  # bytes, so that it fits in a refusal's reason
+# Of a packed document. In base64 once more, and with a signature, so many still fit a reply.
+PAGE_CHARACTERS = 32_000
 PLAIN_REFUSAL = b"!"
 
 Message = dict[str, str]
@@ -56,6 +62,16 @@ def decode(payload: bytes) -> Message:
     if len(message) != len(pairs):
         raise ProtocolError("the message repeats a key")
     return message
+
+
+def pack(document: object) -> str:
+    """A large document as the value of a key. A dataclass stands for its fields."""
+    text = json.dumps(document, separators=(",", ":"), default=vars)
+    return base64.b64encode(zlib.compress(text.encode(), 1)).decode()
+
+
+def unpack(text: str) -> Any:
+    return json.loads(zlib.decompress(base64.b64decode(text)))
 
 
 def endings(message: Message) -> list[Ending]:

@@ -11,11 +11,11 @@ from slingshot.concurrency.fan_out import fan_out
 from slingshot.config import Address
 from slingshot.errors import SlingshotError, TryAgain, UsageError
 from slingshot.history.marks import Mark, recording_shown_by
-from slingshot.history.pages import Page
 from slingshot.history.reader import Reader, identity_of, read_history
 from slingshot.history.rows import POOL_SAMPLE_SECONDS, PoolSample, Run
 from slingshot.history.schema import HistoryError
 from slingshot.protocol.client import Client
+from slingshot.protocol.pages import Page
 from slingshot.protocol.wire import Message
 from slingshot.slurm.plugstack import MAX_SERVERS
 from slingshot.text import printable

@@ -1,36 +1,26 @@
 """A history in pieces that each fit one reply of the daemon, for `report` on another host."""
 
-import base64
-import json
-import zlib
 from itertools import islice
 from typing import Any, NamedTuple
 
 from slingshot.history.reader import Reader
+from slingshot.protocol import wire
 
 # Small enough that making one holds up no grant for long.
 _ROWS = 500
-# Twice in base64, and with a signature, this still fits a reply.
-_MAX_BYTES = 24_000
 
 
 class Page(NamedTuple):
     created: float  # tells one history from another
     rows: list[list[Any]]  # in order of their first column; none after the last page
 
-    def pack(self) -> str:
-        return base64.b64encode(self.compressed()).decode()
-
-    def compressed(self) -> bytes:
-        return zlib.compress(json.dumps(self, separators=(",", ":")).encode(), 1)
-
     @classmethod
     def unpack(cls, text: str) -> "Page":
-        return cls(*json.loads(zlib.decompress(base64.b64decode(text))))
+        return cls(*wire.unpack(text))
 
 
-def read_page(reader: Reader, table: str, since: int, until: int, after: int) -> Page:
-    """`after` is the first column of the previous page's last row: a job id, a time or a count."""
+def read_page(reader: Reader, table: str, since: int, until: int, after: int) -> str:
+    """Packed. `after` is the first column of the last page's last row: a job id, time or count."""
     rows: list[tuple[Any, ...]]
     if table == "pool":
         samples = (row for row in reader.pool(max(since, after), until) if row.time > after)
@@ -45,7 +35,7 @@ def read_page(reader: Reader, table: str, since: int, until: int, after: int) ->
         # The next page starts after a whole job, so its runs must not be split.
         following = rows[count][0] if count < len(rows) else None
         whole = [list(row) for row in rows[:count] if row[0] != following]
-        page = Page(reader.created, whole or [list(row) for row in rows[:count]])
-        if count == 1 or len(page.compressed()) <= _MAX_BYTES:
+        page = wire.pack(Page(reader.created, whole or [list(row) for row in rows[:count]]))
+        if count == 1 or len(page) <= wire.PAGE_CHARACTERS:
             return page
         count //= 2
