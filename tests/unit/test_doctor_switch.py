@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from slingshot.admin.doctor import switch
+from slingshot.admin.findings import run_check
 from slingshot.slurm.conf import SlurmConf
 
 
@@ -28,9 +29,8 @@ def examine(monkeypatch):
             (folders[0] / "switch_hpe_slingshot.so").touch()
         settings["plugindir"] = ":".join(map(str, folders))
         settings["switchtype"] = "switch/slingshot_hwcoll" if selected else "switch/hpe_slingshot"
-        (finding,) = switch.check_switch(
-            SimpleNamespace(slurm_settings=lambda: SlurmConf(settings))
-        )
+        facts = SimpleNamespace(slurm_settings=lambda: SlurmConf(settings))
+        (finding,) = run_check(lambda: switch.check_switch(facts), "plugin.switch")
         return f"{finding.status}: {finding.detail}; {finding.remedy}"
 
     with tempfile.TemporaryDirectory(dir="/tmp") as root:  # every user may enter /tmp

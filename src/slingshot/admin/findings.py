@@ -1,7 +1,8 @@
-"""The result of one check by `doctor` or `verify`."""
+"""Runs one check of `doctor` or `verify`, and holds its result."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from enum import StrEnum
+from functools import partial
 from typing import NamedTuple
 
 from slingshot.errors import SlingshotError
@@ -16,23 +17,45 @@ class Status(StrEnum):
 
 
 class Finding(NamedTuple):
-    check: str
     status: Status
     detail: str
     remedy: str | None = None
     data: Mapping[str, object] | None = None
+    check: str = ""  # its id, which `run_check` fills in
+
+    def of(self, check: str) -> "Finding":
+        return self._replace(check=check)
 
 
-def ok(check: str, detail: str, data: Mapping[str, object] | None = None) -> Finding:
-    return Finding(check, Status.OK, detail, None, data)
+class Unavailable(Exception):
+    """A check lacks something that it needs. Another check reports that, if it is a fault."""
 
 
-def warning(check: str, detail: str, remedy: str) -> Finding:
-    return Finding(check, Status.WARNING, detail, remedy)
+Outcome = str | Finding | Iterable[Finding]  # a string is what a check saw as it passed
+
+ok = partial(Finding, Status.OK)
+info = partial(Finding, Status.INFO)
+warning = partial(Finding, Status.WARNING)
+failure = partial(Finding, Status.FAILURE)
+skipped = partial(Finding, Status.SKIPPED)
 
 
-def failure(check: str, detail: str, remedy: str) -> Finding:
-    return Finding(check, Status.FAILURE, detail, remedy)
+def run_check(check: Callable[[], Outcome], *ids: str) -> list[Finding]:
+    """A finding that names no id gets the first. Unavailable skips the ids that have none yet."""
+    found: list[Finding] = []
+    try:
+        seen = check()
+        seen = ok(seen) if isinstance(seen, str) else seen
+        for finding in [seen] if isinstance(seen, Finding) else seen:
+            found.append(finding.of(finding.check or ids[0]))
+    except Unavailable as why:
+        judged = {finding.check for finding in found}
+        found += [skipped(str(why)).of(one) for one in ids if one not in judged]
+    return found
+
+
+def failed(findings: Iterable[Finding]) -> set[str]:
+    return {finding.check for finding in findings if finding.status is Status.FAILURE}
 
 
 def as_warning(finding: Finding) -> Finding:
@@ -40,12 +63,8 @@ def as_warning(finding: Finding) -> Finding:
     return finding._replace(status=Status.WARNING) if finding.status is Status.FAILURE else finding
 
 
-def from_error(check: str, error: Exception, fallback: str) -> Finding:
+def from_error(error: Exception, fallback: str) -> Finding:
     """`fallback` is the remedy for an error that has none of its own."""
     if isinstance(error, SlingshotError) and error.remedy:
-        return failure(check, error.problem, error.remedy)
-    return failure(check, str(error), fallback)
-
-
-def skipped(why: str, *checks: str) -> Iterator[Finding]:
-    return (Finding(check, Status.SKIPPED, why) for check in checks)
+        return failure(error.problem, error.remedy)
+    return failure(str(error), fallback)

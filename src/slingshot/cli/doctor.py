@@ -15,7 +15,7 @@ import os
 
 from slingshot.admin.doctor.examine import examine
 from slingshot.admin.doctor.facts import Options
-from slingshot.admin.findings import Status
+from slingshot.admin.findings import failed
 from slingshot.cli.findings import report
 from slingshot.cli.options import add_daemon_options, add_number, overrides
 from slingshot.cli.progress import progress_bar
@@ -37,5 +37,4 @@ def run(args: argparse.Namespace) -> int:
     with progress_bar("Checking") as show:
         findings = examine(chosen, show)
     report(findings, as_json=args.json)
-    failed = {finding.check for finding in findings if finding.status is Status.FAILURE}
-    return os.EX_CONFIG if "config" in failed else int(bool(failed))
+    return os.EX_CONFIG if "config" in failed(findings) else int(bool(failed(findings)))

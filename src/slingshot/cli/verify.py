@@ -31,7 +31,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import groupby
 
-from slingshot.admin.findings import Finding, Status
+from slingshot.admin.findings import Finding, Status, failed
 from slingshot.admin.verify.signals import Interrupted
 from slingshot.admin.verify.stages import Request, Verification
 from slingshot.admin.verify.survey import Survey
@@ -102,10 +102,10 @@ def run(args: argparse.Namespace) -> int:
     placement = {name: getattr(args, name) for name in _PLACEMENT if getattr(args, name)}
     vni = 1 if args.vni is None else args.vni
     wait, timeout = _WAIT if args.wait is None else args.wait, args.timeout or _TIMEOUT
-    request = Request(args.nodes, placement, wait, timeout, args.multicast, args.members, vni)
-    if args.all_nodes or args.nodelist is not None:
-        survey = Survey(args.nodelist, placement)
-        request = request._replace(survey=survey, whole_survey=not args.all_nodes)
+    has_fleet = args.all_nodes or args.nodelist is not None
+    survey = Survey(args.nodelist, placement) if has_fleet else None
+    probe = args.multicast, args.members, vni
+    request = Request(args.nodes, placement, wait, timeout, *probe, survey)
     test = Verification(config, request, overrides(args))
     try:
         with progress_bar("Verifying") as show:
@@ -123,8 +123,8 @@ def run(args: argparse.Namespace) -> int:
     if lists and not args.json:
         # The table wraps and cuts long lists, and these are for pasting into a command.
         print("".join(f"\n{kind}: {names}" for kind, names in lists.items() if names))
-    failed = [finding.check for finding in test.findings if finding.status is Status.FAILURE]
-    return 1 if set(failed) - test.try_again else os.EX_TEMPFAIL if failed else 0
+    failures = failed(test.findings)
+    return 1 if failures - test.try_again else os.EX_TEMPFAIL if failures else 0
 
 
 def _skipped_as_one(findings: Iterable[Finding]) -> Iterator[Finding]:

@@ -9,8 +9,9 @@ from rich.text import Text
 
 from slingshot import __version__
 from slingshot.admin.fabric_check.assumptions import ASSUMPTIONS
-from slingshot.admin.fabric_check.examine import Examination, Result, Verdict
+from slingshot.admin.fabric_check.examine import Examination
 from slingshot.admin.fabric_check.scratch import Scratch
+from slingshot.admin.findings import Finding, Status
 from slingshot.admin.verify.signals import Interrupted, Signals
 from slingshot.cli.commands import PROGRAM
 from slingshot.cli.output import print_json, print_table
@@ -18,6 +19,7 @@ from slingshot.cli.progress import progress_bar
 from slingshot.config import load_config
 from slingshot.errors import ConfigError
 
+_VERDICTS = {Status.OK: "held", Status.FAILURE: "failed", Status.SKIPPED: "untested"}
 _SUMMARIES = {
     0: "Nothing that we rely on has failed.",
     1: "Something that we rely on has failed: do not serve jobs with this fabric manager yet.",
@@ -46,7 +48,7 @@ def verify_fabric(config_file: str | None, as_json: bool) -> int:
                 return 128 + error.number
             raise
     first_contact = test.results["login"], test.results["listing"]
-    trouble = next((it.detail for it in first_contact if it.verdict is not Verdict.HELD), None)
+    trouble = next((it.detail for it in first_contact if it.status is not Status.OK), None)
     if as_json:
         print_json(_document(test))
     elif not trouble:
@@ -64,11 +66,11 @@ def _document(test: Examination) -> dict[str, object]:
             "id": check,
             "assumption": ASSUMPTIONS[check].claim,
             "relied_on": ASSUMPTIONS[check].relied_on,
-            "status": verdict,
-            "detail": detail,
+            "status": _VERDICTS[result.status],
+            "detail": result.detail,
             "consequence": ASSUMPTIONS[check].consequence,
         }
-        for check, (verdict, detail) in test.results.items()
+        for check, result in test.results.items()
     ]
     return {
         "ok": not test.exit_status,
@@ -85,19 +87,19 @@ def _print_results(test: Examination) -> None:
     counts = Counter(label.plain for label, _, _ in rows)
     print("\n" + "; ".join(f"{count} {label}" for label, count in counts.items()))
     print(_SUMMARIES[test.exit_status])
-    verdict, detail = test.results["tasks.url"]
+    tasks_url = test.results["tasks.url"]
     if test.stopped_by:
         print(f"It stopped because {test.stopped_by}")
-    elif not test.exit_status and verdict is Verdict.UNTESTED:
-        print(f"But fm_url, which tasks call, is untested: {detail}")
+    elif not test.exit_status and tasks_url.status is Status.SKIPPED:
+        print(f"But fm_url, which tasks call, is untested: {tasks_url.detail}")
 
 
-def _row(check: str, result: Result) -> tuple[Text, str, Text]:
+def _row(check: str, result: Finding) -> tuple[Text, str, Text]:
     claim, consequence, _, relied_on, _ = ASSUMPTIONS[check]
     text = Text(f"{claim}\n").append(result.detail, "dim")
-    if result.verdict is Verdict.HELD:
+    if result.status is Status.OK:
         return Text("held", "green"), check, text
-    if result.verdict is Verdict.UNTESTED:
+    if result.status is Status.SKIPPED:
         return Text("could not be tested", "dim"), check, text.append(f"\nif wrong: {consequence}")
     label = Text("failed", "bold red") if relied_on else Text("failed, but we cope", "yellow")
     return label, check, text.append(f"\nfor jobs: {consequence}", "bold")

@@ -1,26 +1,24 @@
 """Checks that what proves a caller's uid works here, and that all the settings agree on it."""
 
 import os
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from slingshot.admin.doctor.facts import Facts, Unavailable
-from slingshot.admin.findings import Finding, Status, failure, ok, warning
+from slingshot.admin.doctor.facts import Facts
+from slingshot.admin.findings import Finding, Unavailable, failure, info, ok, warning
 from slingshot.errors import SlingshotError
 from slingshot.model import Auth
 from slingshot.slurm.conf import USUAL_SOCKETS
 
 
-def check_munge(facts: Facts) -> Iterator[Finding]:
+def check_munge(facts: Facts) -> Finding:
     if Auth.MUNGE not in facts.config.auth:
         raise Unavailable("auth=slurm does without MUNGE")
     try:
         facts.try_auth(Auth.MUNGE)
     except SlingshotError as error:
         remedy = "start munged, or name its socket in munge_socket"
-        yield failure("munge", str(error), _follow_slurm(facts, Auth.MUNGE) or remedy)
-        return
+        return failure(str(error), _follow_slurm(facts, Auth.MUNGE) or remedy)
     sockets = {"slingshot.conf": real_socket(facts.config.munge_socket)}
     with suppress(Unavailable):
         if (line := facts.plugin_settings()).auth is Auth.MUNGE:
@@ -31,16 +29,15 @@ def check_munge(facts: Facts) -> Iterator[Finding]:
     if len(set(sockets.values())) > 1:
         places = ", ".join(f"{socket} by {place}" for place, socket in sockets.items())
         remedy = "name the same one in each munge_socket=, unless they are meant to differ"
-        yield warning("munge", f"MUNGE's socket is {places}", remedy)
-    else:
-        yield ok("munge", "munged makes and reads a credential")
+        return warning(f"MUNGE's socket is {places}", remedy)
+    return ok("munged makes and reads a credential")
 
 
 def real_socket(setting: Path | str | None) -> str:
     return os.path.realpath(setting or USUAL_SOCKETS[0])
 
 
-def check_auth(facts: Facts) -> Iterator[Finding]:
+def check_auth(facts: Facts) -> Finding:
     accepted = facts.config.auth
     setting = f"auth={','.join(accepted)}"
     if Auth.SLURM in accepted:
@@ -48,21 +45,19 @@ def check_auth(facts: Facts) -> Iterator[Finding]:
             facts.try_auth(Auth.SLURM)
         except SlingshotError as error:
             remedy = "auth=slurm needs libsodium, and sackd, slurmd or slurmctld on this host"
-            yield failure("auth", error.problem, _follow_slurm(facts, Auth.SLURM) or remedy)
-            return
+            return failure(error.problem, _follow_slurm(facts, Auth.SLURM) or remedy)
     used = accepted[0]
     with suppress(Unavailable):
         used = facts.plugin_settings().auth
     if used not in accepted:
         detail = f"the plugin has auth={used}, which a daemon with {setting} refuses"
-        yield failure("auth", detail, _set_everywhere(_of_slurm(facts) or accepted[0]))
-    elif change := _follow_slurm(facts, used):
+        return failure(detail, _set_everywhere(_of_slurm(facts) or accepted[0]))
+    if change := _follow_slurm(facts, used):
         needed = "munged" if used is Auth.MUNGE else "a sack socket"
         detail = f"auth={used} needs {needed} wherever srun runs, though Slurm itself does not"
-        yield Finding("auth", Status.INFO, detail, change)
-    else:
-        tried = ", and Slurm signs and verifies a sealed reply" if Auth.SLURM in accepted else ""
-        yield ok("auth", f"the daemon has {setting}{tried}")
+        return info(detail, change)
+    tried = ", and Slurm signs and verifies a sealed reply" if Auth.SLURM in accepted else ""
+    return ok(f"the daemon has {setting}{tried}")
 
 
 def _of_slurm(facts: Facts) -> Auth | None:

@@ -2,16 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from slingshot.admin.doctor.authentication import real_socket
-from slingshot.admin.doctor.background import Background
-from slingshot.admin.doctor.facts import Facts, Unavailable
+from slingshot.admin.doctor.facts import Facts
 from slingshot.admin.doctor.plugin import plugin_file
 from slingshot.admin.epilog import notify_calls
-from slingshot.admin.findings import Finding, Status, from_error, ok, warning
+from slingshot.admin.findings import Finding, Unavailable, from_error, info, ok, warning
 from slingshot.errors import TryAgain
 from slingshot.model import Auth
 from slingshot.slurm.conf import SWITCH_TYPE
@@ -20,51 +18,43 @@ from slingshot.slurm.plugstack import NOTIFY, parse_arguments
 _LOST = "so its hint may be lost and records wait for the next sweep"
 
 
-def check_jobs(facts: Facts) -> Iterator[Finding]:
+def check_jobs(facts: Facts) -> Finding:
     url = facts.config.slurmrestd_url
     try:
         cluster = facts.cluster()
-        Background(lambda: facts.slurm.jobs(()), "Slurm", facts.options.timeout).result()
+        facts.ask("Slurm", lambda: facts.slurm.jobs(()))
     except TryAgain as error:
         remedy = "check slurmrestd_url and slurmrestd" if url else "check with `scontrol ping`"
-        yield from_error("slurm.jobs", error, f"{remedy} that slurmctld is up and reachable")
-    else:
-        yield ok("slurm.jobs", f"{url or 'squeue'} shows us all jobs of cluster {cluster.name}")
+        return from_error(error, f"{remedy} that slurmctld is up and reachable")
+    return ok(f"{url or 'squeue'} shows us all jobs of cluster {cluster.name}")
 
 
-def check_epilog(facts: Facts) -> Iterator[Finding]:
+def check_epilog(facts: Facts) -> Finding:
     if facts.slurm_settings()["switchtype"] == SWITCH_TYPE:
-        yield ok("slurm.epilog", f"none is needed: {SWITCH_TYPE} reports each job's end")
-        return
+        return ok(f"none is needed: {SWITCH_TYPE} reports each job's end")
     hints = notify_calls(facts.slurm_settings())
     if not hints:
-        yield Finding(
-            "slurm.epilog",
-            Status.INFO,
+        return info(
             f"found no {NOTIFY} in EpilogSlurmctld; without it a record waits for the next sweep",
             f"optional: to free addresses at once, {_name_it(facts)}, or call it from your epilog",
         )
-        return
     program, words = hints[0]
     if not os.path.exists(program):
         raise Unavailable(f"{program} is not on this host: check it on slurmctld's")
     differences = _differences_from_plugin(facts, words)
     if not words or (differences and Path(program).name == NOTIFY):
-        yield warning(
-            "slurm.epilog",
+        return warning(
             f"as far as this host shows, {program} does not find the plugin's line, {_LOST}",
             "put the line in the controller's plugstack.conf; if slurm.conf is not in Slurm's "
             "default folder, name a copy of the sample slingshot-epilog, with SLURM_CONF= set",
         )
-    elif differences:
-        yield warning(
-            "slurm.epilog",
+    if differences:
+        return warning(
             f"{program} calls {NOTIFY} unlike the plugin's line, {_LOST}",
             f"in {program}, {' and '.join(differences)}, unless it is meant to differ; "
             f"or {_name_it(facts)}, which reads that line",
         )
-    else:
-        yield ok("slurm.epilog", f"{program} tells the daemon of each job's end")
+    return ok(f"{program} tells the daemon of each job's end")
 
 
 def _name_it(facts: Facts) -> str:

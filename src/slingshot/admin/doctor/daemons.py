@@ -3,18 +3,19 @@
 import os
 from collections.abc import Iterator
 from functools import partial
+from itertools import starmap
 
-from slingshot.admin.doctor.background import Background
-from slingshot.admin.doctor.facts import Facts, Unavailable
-from slingshot.admin.doctor.hold import hold_finding
-from slingshot.admin.doctor.pause import pause_findings
+from slingshot.admin.doctor.facts import Background, Facts
+from slingshot.admin.doctor.hold import hold_finding, pause_findings
 from slingshot.admin.doctor.settings import settings_findings
 from slingshot.admin.findings import (
     Finding,
     Status,
+    Unavailable,
     as_warning,
     failure,
     from_error,
+    info,
     ok,
     skipped,
     warning,
@@ -46,23 +47,24 @@ def check_daemons(facts: Facts) -> Iterator[Finding]:
             document = documents[server] = answer.result()
         except AuthError as error:
             remedy = "correct auth= or munge_socket= in plugstack.conf"
-            answers.append(failure("daemon.answers", f"cannot ask {server}: {error}", remedy))
+            answers.append(failure(f"cannot ask {server}: {error}", remedy))
         except TryAgain as error:
-            answers.append(from_error("daemon.answers", error, _START))
+            answers.append(from_error(error, _START))
         else:
-            answers.append(ok("daemon.answers", f"{server} runs version {document['version']}"))
+            answers.append(ok(f"{server} runs version {document['version']}"))
     yield from _one_is_enough(answers)
     reservations = facts.reservations()
-    yield hold_finding(facts, documents, reservations)
+    yield hold_finding(facts, documents, reservations).of("daemon.hold")
     if not documents:
-        checks = "settings", "sweeps", "namesake", "history", "pause"
-        yield from skipped("needs an answer from a daemon", *(f"daemon.{one}" for one in checks))
-        return
-    yield from settings_findings(facts, documents)
-    yield from _one_is_enough([sweep_finding(*pair) for pair in documents.items()])
-    yield from (_namesake(*pair) for pair in documents.items())
-    yield from (history_finding(*pair) for pair in documents.items())
-    yield from pause_findings(documents, reservations)
+        raise Unavailable("needs an answer from a daemon")
+    by_check = {
+        "daemon.settings": settings_findings(facts, documents),
+        "daemon.sweeps": _one_is_enough([*starmap(sweep_finding, documents.items())]),
+        "daemon.namesake": starmap(_namesake, documents.items()),
+        "daemon.history": starmap(history_finding, documents.items()),
+        "daemon.pause": pause_findings(documents, reservations),
+    }
+    yield from (finding.of(check) for check, found in by_check.items() for finding in found)
 
 
 def _how_to_ask(facts: Facts) -> PluginSettings:
@@ -95,49 +97,46 @@ def _one_is_enough(findings: list[Finding]) -> list[Finding]:
 
 
 def sweep_finding(server: Address, document: Document) -> Finding:
-    check = "daemon.sweeps"
     remedy = "read that daemon's log, and run doctor on its host as its user"
     verdict, age = judge_sweeps(document)
     if verdict is Sweeps.UNREPORTED:
         why = document["disabled"] or "it shows them only to root and SlurmUser"
-        return Finding(check, Status.SKIPPED, f"{server} reports no sweeps: {why}")
+        return skipped(f"{server} reports no sweeps: {why}")
     if verdict is Sweeps.PAUSED:
-        return Finding(check, Status.INFO, f"{server} is paused, and has not swept for {age:.0f} s")
+        return info(f"{server} is paused, and has not swept for {age:.0f} s")
     if verdict is Sweeps.FAILED:
         detail = f"the last sweep of {server} failed: {document['sweep']['error']}"
-        return failure(check, detail, remedy)
+        return failure(detail, remedy)
     if verdict is Sweeps.OVERDUE:
-        return failure(check, f"{server} has finished no sweep for {age:.0f} s", remedy)
+        return failure(f"{server} has finished no sweep for {age:.0f} s", remedy)
     if verdict is Sweeps.NONE_YET:
-        return Finding(check, Status.SKIPPED, f"{server} has not finished its first sweep yet")
+        return skipped(f"{server} has not finished its first sweep yet")
     queued = document["queued_releases"]
-    return ok(check, f"{server} swept {age:.0f} s ago, and has {queued} release(s) queued")
+    return ok(f"{server} swept {age:.0f} s ago, and has {queued} release(s) queued")
 
 
 def _namesake(server: Address, document: Document) -> Finding:
     """Its ledger may be on another host, and know of records that look like ours by now."""
-    check = "daemon.namesake"
     if "strangers" not in document:
-        return Finding(check, Status.SKIPPED, f"{server} does not report on other clusters")
+        return skipped(f"{server} does not report on other clusters")
     if namesake := namesake_of(document):
-        return failure(check, f"{server} says that {namesake.problem}", str(namesake.remedy))
-    return ok(check, f"{server} knows of no other cluster with our name")
+        return failure(f"{server} says that {namesake.problem}", str(namesake.remedy))
+    return ok(f"{server} knows of no other cluster with our name")
 
 
 def history_finding(server: Address, document: Document) -> Finding:
-    check = "daemon.history"
     if not (history := document.get("history")):
-        return Finding(check, Status.SKIPPED, f"{server} does not report on its history")
+        return skipped(f"{server} does not report on its history")
     if history["error"]:
         detail = f"{server} cannot keep its history, though grants still work"
-        return warning(check, detail, history["error"])
+        return warning(detail, history["error"])
     if history["damaged_files"]:
         detail = f"{server} found its history damaged, and has begun a new one"
-        return warning(check, detail, "its log says where the old file is")
+        return warning(detail, "its log says where the old file is")
     if lost := history["lost_events"]:
         detail = f"{server} has lost {counted(lost, 'event')} of its history since it started"
-        return warning(check, detail, "its log says why, and `report` says when")
+        return warning(detail, "its log says why, and `report` says when")
     if not history["is_stored"]:
         why = "history_days is 0, or state_dir cannot be written"
-        return Finding(check, Status.INFO, f"{server} keeps its history only in memory: {why}")
-    return ok(check, f"{server} keeps its history")
+        return info(f"{server} keeps its history only in memory: {why}")
+    return ok(f"{server} keeps its history")

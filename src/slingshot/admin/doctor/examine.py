@@ -1,6 +1,6 @@
 """Runs every check, side by side, so that no fault hides another."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 
 from slingshot.admin.doctor import (
@@ -15,22 +15,27 @@ from slingshot.admin.doctor import (
     pool,
     rules,
     switch,
-    task_ca,
     trial,
 )
-from slingshot.admin.doctor.background import Background
-from slingshot.admin.doctor.facts import Facts, Options, Unavailable
-from slingshot.admin.findings import Finding, Status, as_warning, skipped
+from slingshot.admin.doctor.facts import Background, Facts, Options
+from slingshot.admin.findings import (
+    Finding,
+    Outcome,
+    Status,
+    as_warning,
+    failed,
+    failure,
+    run_check,
+    skipped,
+)
 from slingshot.errors import SlingshotError
 
-Check = Callable[[Facts], Iterator[Finding]]
-
 # Each function with the ids that it reports, in the order shown. Scripts rely on the ids.
-CHECKS: dict[Check, tuple[str, ...]] = {
+CHECKS: dict[Callable[[Facts], Outcome], tuple[str, ...]] = {
     files.check_config: ("config",),
     files.check_enabled: ("config.enabled",),
     files.check_tls: ("config.tls",),
-    task_ca.check_task_ca: ("config.task_cacert",),
+    files.check_task_ca: ("config.task_cacert",),
     files.check_secrets: ("secrets",),
     files.check_own_certificates: ("cert.client", "cert.ca"),
     manager.check_connection: ("cert.server", "fm.timing"),
@@ -82,32 +87,29 @@ _TIMEOUTS_IN_ALL = 3
 def examine(options: Options, progress: Callable[[int, int], None]) -> list[Finding]:
     facts = Facts(options)
     seconds = _TIMEOUTS_IN_ALL * options.timeout + 1
-    running = [Background(partial(_collect, one, facts), "this check", seconds) for one in CHECKS]
+    running = [
+        Background(partial(run_check, partial(check, facts), *ids), "this check", seconds)
+        for check, ids in CHECKS.items()
+    ]
     findings: list[Finding] = []
     for done, (ids, outcome) in enumerate(zip(CHECKS.values(), running, strict=True)):
         progress(done, len(running))
         try:
             findings += sorted(outcome.result(), key=lambda finding: ids.index(finding.check))
-        except Unavailable as reason:
-            findings += skipped(str(reason), *ids)
         except (SlingshotError, OSError) as error:
             # No other check explains this, so it is a failure and not a skipped check.
             remedy = "fix that and run doctor again, with a longer --timeout if need be"
-            findings.append(Finding(ids[0], Status.FAILURE, f"cannot check: {error}", remedy))
-            findings += skipped(f"needs {ids[0]}", *ids[1:])
+            findings.append(failure(f"cannot check: {error}", remedy).of(ids[0]))
+            findings += [skipped(f"needs {ids[0]}").of(check) for check in ids[1:]]
     if any(finding.check == "fm.api" and finding.status is Status.OK for finding in findings):
         # The FM's API answered, so a fault in a certificate stops nothing yet.
         findings = [as_warning(one) if one.check.startswith("cert.") else one for one in findings]
-    failed = {finding.check for finding in findings if finding.status is Status.FAILURE}
-    return [_blame_the_cause(finding, failed) for finding in findings]
+    causes = failed(findings)
+    return [_blame_the_cause(finding, causes) for finding in findings]
 
 
-def _collect(check: Check, facts: Facts) -> list[Finding]:
-    return list(check(facts))
-
-
-def _blame_the_cause(finding: Finding, failed: set[str]) -> Finding:
-    cause = next((check for check in _CAUSES.get(finding.check, ()) if check in failed), None)
+def _blame_the_cause(finding: Finding, causes: set[str]) -> Finding:
+    cause = next((check for check in _CAUSES.get(finding.check, ()) if check in causes), None)
     if not cause or finding.status not in (Status.FAILURE, Status.WARNING):
         return finding
     return finding._replace(status=Status.INFO, remedy=f"fix {cause} first")

@@ -1,12 +1,15 @@
 """What more than one check needs to know, each asked once."""
 
+import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 from slingshot import slurm
-from slingshot.admin.doctor.background import Background
+from slingshot.admin.findings import Unavailable
+from slingshot.concurrency.runtime import SYSTEM
 from slingshot.config import Config, config_path, load_config
 from slingshot.config.lines import Source
 from slingshot.config.reader import read_config
@@ -17,13 +20,10 @@ from slingshot.protocol.auth import try_out
 from slingshot.protocol.discovery import Overrides
 from slingshot.slurm.commands import SlurmCommands
 from slingshot.slurm.conf import SlurmConf, local_slurm_conf
-from slingshot.slurm.plugstack import (
-    PluginLine,
-    PluginSettings,
-    arguments_from_srun,
-    plugin_lines,
-)
+from slingshot.slurm.plugstack import PluginLine, PluginSettings, arguments_from_srun, plugin_lines
 from slingshot.slurm.reservation import Reservations, read_reservations
+
+T = TypeVar("T")
 
 _SIGNERS = {Auth.MUNGE: "munged", Auth.SLURM: "Slurm's sack socket"}
 
@@ -35,8 +35,21 @@ class Options(NamedTuple):
     overrides: Overrides
 
 
-class Unavailable(Exception):
-    """A check lacks something that it needs. Another check reports that, if it is a fault."""
+class Background(Generic[T]):
+    """Starts `work` at once, and gives `who` so many seconds to answer."""
+
+    def __init__(self, work: Callable[[], T], who: str, seconds: float) -> None:
+        self._outcome = SYSTEM.background(work, who)
+        self._deadline = time.monotonic() + seconds
+        self._too_late = f"{who} gave no answer within {seconds:g} s"
+        self._given_up = False
+
+    def result(self) -> T:
+        """Returns or raises what `work` did. Raises TryAgain if it took too long."""
+        if self._given_up or not SYSTEM.wait(self._outcome, self._deadline - time.monotonic()):
+            self._given_up = True  # a late answer would make later checks contradict earlier ones
+            raise TryAgain(self._too_late)
+        return self._outcome.result()
 
 
 class Facts:
@@ -64,14 +77,14 @@ class Facts:
             }
         self._settings = Background(partial(_settings, by_scontrol), "scontrol", options.timeout)
 
-    def require_config(self) -> Config:
-        if not self.valid_config:
-            raise Unavailable("needs a valid slingshot.conf")
-        return self.valid_config
+    def ask(self, who: str, question: Callable[[], T]) -> T:
+        return Background(question, who, self.options.timeout).result()
 
     @property
     def config(self) -> Config:
-        return self.require_config()
+        if not self.valid_config:
+            raise Unavailable("needs a valid slingshot.conf")
+        return self.valid_config
 
     def fm_config(self) -> Config:
         """The settings, if they are enough to call the fabric manager."""
@@ -82,8 +95,7 @@ class Facts:
         return self.config
 
     def cluster(self) -> Cluster:
-        """As the daemon would see it. Raises TryAgain if Slurm does not say."""
-        self.require_config()
+        """As the daemon would see it. Needs `config`. Raises TryAgain if Slurm does not say."""
         return self._cluster.result()
 
     def is_trial(self) -> bool:
@@ -104,7 +116,6 @@ class Facts:
 
     def try_auth(self, auth: Auth) -> None:
         """Raises SlingshotError unless this one of the daemon's methods works here."""
-        self.require_config()
         self._trials[auth].result()
 
     def slurm_settings(self) -> SlurmConf:
@@ -117,7 +128,7 @@ class Facts:
         """None if scontrol does not tell, which other checks report."""
         try:
             self.slurm_settings()
-            return Background(read_reservations, "Slurm", self.options.timeout).result()
+            return self.ask("Slurm", read_reservations)
         except (Unavailable, TryAgain):
             return None
 

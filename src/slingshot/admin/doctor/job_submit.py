@@ -2,18 +2,15 @@
 
 import re
 import subprocess
-from collections.abc import Iterator
 from typing import NamedTuple
 
-from slingshot.admin.doctor.background import Background
-from slingshot.admin.doctor.facts import Facts, Unavailable
-from slingshot.admin.findings import Finding, failure, ok, warning
+from slingshot.admin.doctor.facts import Facts
+from slingshot.admin.findings import Finding, Unavailable, failure, ok, warning
 from slingshot.config import Config
 from slingshot.model import LICENCE
 from slingshot.slurm.run import start_slurm
 from slingshot.text import printable
 
-_CHECK = "slurm.job_submit"
 # Above every cap, so that the script objects to any job that it would give a licence.
 _OPTIONS = "--test-only", "--hwcoll=require", "--hwcoll-addrs=4000000", "--time=1", "--wrap=true"
 _ANY_SIZE = 1_000_000
@@ -31,18 +28,17 @@ class Reply(NamedTuple):
     rejection: str  # all that sbatch said, if it failed
 
 
-def check_job_submit(facts: Facts) -> Iterator[Finding]:
+def check_job_submit(facts: Facts) -> Finding:
     has_lua = "lua" in facts.slurm_settings()["jobsubmitplugins"]
     if facts.config.why_disabled:
         raise Unavailable("nothing is granted")
     facts.require_slurm()
-    if Background(facts.slurm.licences, "Slurm", facts.options.timeout).result():
-        yield _judge(facts.config) if has_lua else _absent("JobSubmitPlugins lacks lua")
-    elif has_lua and (reply := _submit(facts.config.hwcoll_num_nodes)).ours and reply.rejection:
+    if facts.ask("Slurm", facts.slurm.licences):
+        return _judge(facts.config) if has_lua else _absent("JobSubmitPlugins lacks lua")
+    if has_lua and (reply := _submit(facts.config.hwcoll_num_nodes)).ours and reply.rejection:
         detail = "job_submit.lua adds a licence that Slurm lacks, so `require` jobs are rejected"
-        yield failure(_CHECK, detail, f"add Licenses={LICENCE}:N to slurm.conf, or drop the script")
-    else:
-        yield ok(_CHECK, f"none is needed: Slurm has no {LICENCE} licences")
+        return failure(detail, f"add Licenses={LICENCE}:N to slurm.conf, or drop the script")
+    return ok(f"none is needed: Slurm has no {LICENCE} licences")
 
 
 def _judge(config: Config) -> Finding:
@@ -52,7 +48,7 @@ def _judge(config: Config) -> Finding:
     if "job_submit.lua cannot read" in said:
         detail, _, remedy = said.partition("; ask your administrator to ")
         remedy = remedy.partition(" --hwcoll-addrs=")[0] or "run `slingshot-admin config check`"
-        return warning(_CHECK, detail, f"on the controller, {remedy}")
+        return warning(detail, f"on the controller, {remedy}")
     if "(hwcoll_num_nodes=0)" in said:
         return _wrong_threshold(least, "0, which is off", too_high=True)
     if told := re.search(r"\(hwcoll_num_nodes=(\d+), hwcoll_addrs_per_job=(\d+)\)", said):
@@ -61,10 +57,10 @@ def _judge(config: Config) -> Finding:
     if reply.ours and least > 1 and _submit(least - 1).ours:
         return _wrong_threshold(least, "lower", too_high=False)
     if reply.ours:
-        return ok(_CHECK, f"it gives licences from {least} nodes up, and does not tell its quota")
+        return ok(f"it gives licences from {least} nodes up, and does not tell its quota")
     if "Lua function execution failed" in reply.rejection:  # older releases only log that
         detail = f"a Lua error in job_submit.lua rejects jobs: {reply.rejection}"
-        return failure(_CHECK, detail, "mend the script")
+        return failure(detail, "mend the script")
     if reply.rejection:
         # By the site's own script, perhaps, before ours could run.
         raise Unavailable(f"could not be tested, as the test job is rejected: {reply.rejection}")
@@ -80,26 +76,26 @@ def _compare(config: Config, threshold: int, quota: int, cap: int | None) -> Fin
     if quota != usual:
         detail = f"job_submit.lua counts {quota} addresses to a licence, but hwcoll_addrs_per_job"
         effect = "jobs with --hwcoll-addrs take too few licences, or too many"
-        return warning(_CHECK, f"{detail}={usual}, so {effect}", _ALIGN)
+        return warning(f"{detail}={usual}, so {effect}", _ALIGN)
     caps = config.hwcoll_max_addrs_per_job or usual, *(rule.max_addrs for rule in config.rules)
     if cap is not None and cap != (highest := max(caps)):
         detail = f"the highest cap is {highest}, but job_submit.lua's is {cap}"
         detail += ": `require` jobs with --hwcoll-addrs in between"
         if cap < highest:
-            return failure(_CHECK, f"{detail} are rejected", _ALIGN)
-        return warning(_CHECK, f"{detail} wait for licences, and then fail", _ALIGN)
-    return ok(_CHECK, f"it gives a licence for every {quota} addresses, from {least} nodes up")
+            return failure(f"{detail} are rejected", _ALIGN)
+        return warning(f"{detail} wait for licences, and then fail", _ALIGN)
+    return ok(f"it gives a licence for every {quota} addresses, from {least} nodes up")
 
 
 def _wrong_threshold(least: int, theirs: str, *, too_high: bool) -> Finding:
     effect = _UNLICENSED if too_high else "wait for licences that they cannot use"
     detail = f"hwcoll_num_nodes={least}, but job_submit.lua's threshold is {theirs}"
-    return warning(_CHECK, f"{detail}: `require` jobs in between {effect}", _ALIGN)
+    return warning(f"{detail}: `require` jobs in between {effect}", _ALIGN)
 
 
 def _absent(cause: str, more: str = "") -> Finding:
     detail = f"Slurm has {LICENCE} licences, but {cause}: `require` jobs {_UNLICENSED}"
-    return warning(_CHECK, detail, f"{_INSTALL}, and set JobSubmitPlugins=lua{more}")
+    return warning(detail, f"{_INSTALL}, and set JobSubmitPlugins=lua{more}")
 
 
 def _submit(nodes: int) -> Reply:

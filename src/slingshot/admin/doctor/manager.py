@@ -13,11 +13,10 @@ import pycurl
 
 from slingshot import probe
 from slingshot.admin import task_url
-from slingshot.admin.doctor.background import Background
 from slingshot.admin.doctor.facts import Facts
 from slingshot.admin.doctor.files import days_left
 from slingshot.admin.doctor.occupancy import pool_finding
-from slingshot.admin.findings import Finding, Status, from_error, ok, skipped, warning
+from slingshot.admin.findings import Finding, Unavailable, from_error, info, ok, skipped, warning
 from slingshot.config import Config
 from slingshot.core.context import Context
 from slingshot.errors import ConfigError, FabricError, TryAgain
@@ -31,53 +30,45 @@ _CHECK_FM = "check the fabric manager's health, and the route to it from this ho
 
 
 def check_api(facts: Facts) -> Iterator[Finding]:
-    config, timeout = facts.fm_config(), facts.options.timeout
+    config = facts.fm_config()
     core = Context(config, None, slurm=facts.slurm)
     try:
-        Background(core.fabric.log_in, "the token endpoint", timeout).result()
+        facts.ask("the token endpoint", core.fabric.log_in)
     except TryAgain as error:
         remedy = f"check the token endpoint named in {config.auth_directory / 'endpoint'}"
-        yield from_error("fm.login", error, remedy)
-        yield from skipped("needs a login", "fm.api", "fm.pool")
-        return
+        yield from_error(error, remedy)
+        raise Unavailable("needs a login") from None
     try:
-        names = Background(
-            lambda: core.inventory.relist(None), "the fabric manager", timeout
-        ).result()
+        names = facts.ask("the fabric manager", lambda: core.inventory.relist(None))
     except TryAgain as error:
         if isinstance(error, FabricError) and error.status in (401, 403):
-            yield from_error("fm.login", error, "check fm_auth and fm_authdir")
-            yield from skipped("needs a login", "fm.api", "fm.pool")
-        else:
-            yield from skipped("needs an answer from the fabric manager", "fm.login", "fm.pool")
-            yield from_error("fm.api", error, _CHECK_FM)
-        return
-    yield ok("fm.login", f"our credentials are accepted (fm_auth={config.fm_auth})")
-    yield ok("fm.api", f"{config.management_url} lists {len(names)} record(s)")
-    yield pool_finding(facts, core.inventory, names)
+            yield from_error(error, "check fm_auth and fm_authdir")
+            raise Unavailable("needs a login") from None
+        yield from_error(error, _CHECK_FM).of("fm.api")
+        raise Unavailable("needs an answer from the fabric manager") from None
+    yield ok(f"our credentials are accepted (fm_auth={config.fm_auth})")
+    yield ok(f"{config.management_url} lists {len(names)} record(s)").of("fm.api")
+    yield pool_finding(facts, core.inventory, names).of("fm.pool")
 
 
-def check_task_url(facts: Facts) -> Iterator[Finding]:
+def check_task_url(facts: Facts) -> Finding:
     config = facts.fm_config()
     try:
         status = task_url.call_as_task(config, min(config.fm_timeout, facts.options.timeout))
     except ConfigError as error:
-        yield from skipped(error.problem, "fm.task_url")
+        return skipped(error.problem)
     except (FabricError, probe.ProbeError) as error:
         # Only a warning, as the compute nodes may have a route that this host lacks.
-        yield warning(
-            "fm.task_url",
+        return warning(
             f"called as a task would, {error.problem}",
             "compute nodes must reach fm_url with no client certificate; check it and task_cacert",
         )
-    else:
-        seen = f"{config.fm_url} answers HTTP {status} without a client certificate"
-        if task_url.is_error(status):
-            yield warning("fm.task_url", seen, task_url.CHECK_SERVER)
-        elif task_url.is_astray(status):
-            yield warning("fm.task_url", f"{seen}, {task_url.DOUBT}", task_url.CHECK_PATH)
-        else:
-            yield ok("fm.task_url", seen)
+    seen = f"{config.fm_url} answers HTTP {status} without a client certificate"
+    if task_url.is_error(status):
+        return warning(seen, task_url.CHECK_SERVER)
+    if task_url.is_astray(status):
+        return warning(f"{seen}, {task_url.DOUBT}", task_url.CHECK_PATH)
+    return ok(seen)
 
 
 class _Measurement(NamedTuple):
@@ -90,19 +81,18 @@ def check_connection(facts: Facts) -> Iterator[Finding]:
     config = facts.fm_config()
     url = str(config.management_url)
     measured = _measure(config, min(config.fm_timeout, facts.options.timeout))
-    yield _timing(measured)
+    yield _timing(measured).of("fm.timing")
     if url.startswith("http:"):
-        yield Finding("cert.server", Status.INFO, "an http:// URL has no certificate")
+        yield info("an http:// URL has no certificate")
         return
     try:
         expiry = certificates.pem_expiry("\n".join(c["Cert"] for c in measured.chain).encode())
     except (KeyError, ValueError):
-        yield from skipped(f"{host_of(url)} showed no certificate", "cert.server")
-        return
+        raise Unavailable(f"{host_of(url)} showed no certificate") from None
     names = [measured.chain[0].get("Subject"), *(link.get("Issuer") for link in measured.chain)]
     chain = " < ".join(dict.fromkeys(filter(None, names)))
     # Whether the chain is trusted is fm.api's verdict.
-    yield days_left("cert.server", f"the chain of {host_of(url)} ({chain})", expiry, fatal=False)
+    yield days_left(f"the chain of {host_of(url)} ({chain})", expiry, fatal=False)
 
 
 def _timing(measured: _Measurement) -> Finding:
@@ -110,11 +100,11 @@ def _timing(measured: _Measurement) -> Finding:
     data = {f"{phase}_ms": round(ms, 1) for phase, ms in measured.phases.items()}
     if measured.stopped_at:
         detail = ", ".join([*parts, f"{measured.stopped_at} did not complete"])
-        return Finding("fm.timing", Status.INFO, detail, None, data)
+        return info(detail, data=data)
     if sum(measured.phases.values()) < _SLOW_MS:
-        return ok("fm.timing", ", ".join(parts), data)
+        return ok(", ".join(parts), data=data)
     remedy = "a job's first step may time out; speed up the slow phase, or raise timeout_ms"
-    return Finding("fm.timing", Status.WARNING, ", ".join(parts), remedy, data)
+    return warning(", ".join(parts), remedy, data)
 
 
 def _measure(config: Config, timeout: float) -> _Measurement:

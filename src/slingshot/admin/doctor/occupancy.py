@@ -1,13 +1,10 @@
 """Checks how much of the pool is reserved, and whether another cluster has our name."""
 
 from collections import Counter
-from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
 
-from slingshot.admin.doctor.background import Background
-from slingshot.admin.doctor.facts import Facts, Unavailable
-from slingshot.admin.findings import Finding, Status, ok
+from slingshot.admin.doctor.facts import Facts
+from slingshot.admin.findings import Finding, Status, Unavailable, failure, info, ok
 from slingshot.config.state import state_path
 from slingshot.core.context import Context
 from slingshot.core.inventory import Inventory, Name
@@ -16,34 +13,31 @@ from slingshot.errors import Namesake, TryAgain
 from slingshot.model import cluster_of
 from slingshot.text import printable
 
-CHECK = "fm.pool"
 _NEARLY_FULL = 0.9  # as in the alert SlingshotFabricNearlyFull
 _OWNERS_SHOWN = 3
 _SEE_STATUS = "see who holds them with `slingshot-admin status`"
 
 
-def check_namesake(facts: Facts) -> Iterator[Finding]:
-    config, check = facts.fm_config(), "fm.namesake"
+def check_namesake(facts: Facts) -> Finding:
+    config = facts.fm_config()
     facts.require_slurm()
     reconciler = Reconciler(Context(config, state_path(config), slurm=facts.slurm))
     try:
-        survey = Background(reconciler.survey, "the fabric manager", facts.options.timeout).result()
+        survey = facts.ask("the fabric manager", reconciler.survey)
     except TryAgain:
         raise Unavailable("needs an answer from the fabric manager, and Slurm's jobs") from None
     if not (strangers := [str(name) for name in sorted(survey.strangers)]):
-        yield ok(check, f"no record suggests another cluster that is called {survey.cluster}")
-        return
+        return ok(f"no record suggests another cluster that is called {survey.cluster}")
     namesake = Namesake(survey.cluster, len(strangers))
     detail = f"{namesake.problem}; one is {strangers[0]}"
-    yield Finding(check, Status.FAILURE, detail, namesake.remedy, {"records": strangers})
+    return failure(detail, namesake.remedy, {"records": strangers})
 
 
 def pool_finding(facts: Facts, inventory: Inventory, names: set[Name]) -> Finding:
     """`names` is the fabric's listing. Records that are not read in time are left out."""
     config, held = facts.config, Counter[str | None]()
     with suppress(TryAgain):
-        read = partial(inventory.read, names)
-        Background(read, "the fabric manager", facts.options.timeout).result()
+        facts.ask("the fabric manager", lambda: inventory.read(names))
     for name in names:
         held[cluster_of(str(name))] += inventory.limit(name)
     size, reserved, unread = config.pool_size, held.total(), inventory.usage(names).unread
@@ -67,8 +61,8 @@ def pool_finding(facts: Facts, inventory: Inventory, names: set[Name]) -> Findin
         detail += f", so only {max(size - reserved, 0):,} are free"
     elif unread:
         remedy = f"{_SEE_STATUS}, which waits longer and gives the cause"
-        return Finding(CHECK, Status.INFO, detail, remedy, data)
+        return info(detail, remedy, data)
     else:
-        return ok(CHECK, detail, data)
+        return ok(detail, data=data)
     remedy = f"{_SEE_STATUS}; lower that cluster's quota, or limit it with pool_share"
-    return Finding(CHECK, status, detail, remedy, data)
+    return Finding(status, detail, remedy, data)

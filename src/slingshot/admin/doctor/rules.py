@@ -1,14 +1,13 @@
 """Checks that each rule can match a job, and that Slurm has what it names."""
 
 import pwd
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import islice, product
 
-from slingshot.admin.doctor.background import Background
-from slingshot.admin.doctor.facts import Facts, Unavailable
-from slingshot.admin.findings import Finding, Status, ok, warning
+from slingshot.admin.doctor.facts import Background, Facts
+from slingshot.admin.findings import Finding, Outcome, Unavailable, info, skipped, warning
 from slingshot.config import Config
 from slingshot.config.rules import Rule
 from slingshot.errors import TryAgain
@@ -21,20 +20,16 @@ _MAX_SHOWN = 20
 _MAX_COMBINATIONS = 10_000
 
 
-def check_order(facts: Facts) -> Iterator[Finding]:
+def check_order(facts: Facts) -> Outcome:
     config, found = facts.config, []
     for rule in config.rules:
         if earlier := hidden_by(config, rule):
-            found.append(
-                warning(
-                    "rules.order",
-                    f"{_named(rule)} can never match: all its jobs go to {', '.join(earlier)}",
-                    "move it up, since the first matching rule wins, or remove it",
-                )
-            )
+            detail = f"{_named(rule)} can never match: all its jobs go to {', '.join(earlier)}"
+            remedy = "move it up, since the first matching rule wins, or remove it"
+            found.append(warning(detail, remedy))
     count = counted(len(config.rules), "rule")
     good = f"of {count}, none is hidden by earlier ones" if config.rules else "there are no rules"
-    yield from _at_most(found) or [ok("rules.order", good)]
+    return _at_most(found) or good
 
 
 def hidden_by(config: Config, rule: Rule) -> list[str]:
@@ -52,29 +47,19 @@ def hidden_by(config: Config, rule: Rule) -> list[str]:
     return [] if next(jobs, None) else list(winners)
 
 
-def check_names(facts: Facts) -> Iterator[Finding]:
-    rules = facts.config.rules
-    if not rules:
-        yield ok("rules.names", "there are no rules")
-        return
+def check_names(facts: Facts) -> Outcome:
+    if not facts.config.rules:
+        return "there are no rules"
     facts.require_slurm()
-    checks = _partitions, _sizes, _qos_and_accounts, _users
-    running = [
-        Background(partial(_collect, one, facts), "Slurm", facts.options.timeout) for one in checks
-    ]
+    checks = _partitions(facts), _sizes(facts), _qos_and_accounts(facts), _users(facts)
+    running = [Background(partial(_at_most, one), "Slurm", facts.options.timeout) for one in checks]
     found = []
     for outcome in running:
         try:
             found += outcome.result()
         except (TryAgain, Unavailable) as error:
-            found.append(
-                Finding("rules.names", Status.SKIPPED, f"some names could not be checked: {error}")
-            )
-    yield from found or [ok("rules.names", "every name in the rules is known to Slurm")]
-
-
-def _collect(check: Callable[[Facts], Iterator[Finding]], facts: Facts) -> list[Finding]:
-    return _at_most(list(check(facts)))
+            found.append(skipped(f"some names could not be checked: {error}"))
+    return found or "every name in the rules is known to Slurm"
 
 
 def _partitions(facts: Facts) -> Iterator[Finding]:
@@ -84,7 +69,7 @@ def _partitions(facts: Facts) -> Iterator[Finding]:
     for name in sorted(named):
         if len(twins := [one for one in existing if one.lower() == name]) > 1:
             detail = f"rules ignore case, so {' and '.join(twins)} are one partition to them"
-            yield warning("rules.names", printable(detail), "rename one, if they should differ")
+            yield warning(printable(detail), "rename one, if they should differ")
 
 
 def _sizes(facts: Facts) -> Iterator[Finding]:
@@ -93,7 +78,7 @@ def _sizes(facts: Facts) -> Iterator[Finding]:
         for rule in sized:
             if rule.min_nodes > nodes:
                 detail = f"{_named(rule)} can never match: the cluster has only {nodes} nodes"
-                yield warning("rules.names", detail, f"lower its MinNodes={rule.min_nodes}")
+                yield warning(detail, f"lower its MinNodes={rule.min_nodes}")
 
 
 def _qos_and_accounts(facts: Facts) -> Iterator[Finding]:
@@ -108,13 +93,11 @@ def _qos_and_accounts(facts: Facts) -> Iterator[Finding]:
     elif by_qos:
         for rule in by_qos:
             detail = f"{_named(rule)} can never match: without slurmdbd, jobs have no QOS"
-            yield warning("rules.names", detail, "go by Partition or User instead")
+            yield warning(detail, "go by Partition or User instead")
     if by_account and "associations" in settings["accountingstorageenforce"]:
         yield from _lacking(facts, "an account", lambda rule: rule.accounts, names.accounts())
     elif by_account:
-        yield Finding(
-            "rules.names",
-            Status.INFO,
+        yield info(
             f"any user can name any account, and so choose {_named(by_account[0])}",
             "set AccountingStorageEnforce=associations in slurm.conf, if that matters",
         )
@@ -145,14 +128,14 @@ def _lacking(
             shown = printable(", ".join(sorted(missing)), 100)
             detail = f"{_named(rule)} {effect}names {kind} that {who} lacks: {shown}"
             hint = "; to match all, leave the key out" if "all" in missing else ""
-            yield warning("rules.names", detail, f"correct or remove the name{hint}")
+            yield warning(detail, f"correct or remove the name{hint}")
 
 
-def _at_most(findings: list[Finding]) -> list[Finding]:
-    if len(findings) <= _MAX_SHOWN:
-        return findings
-    more = f"and {len(findings) - _MAX_SHOWN:,} more like these"
-    return [*findings[:_MAX_SHOWN], warning(findings[0].check, more, "fix those above first")]
+def _at_most(findings: Iterable[Finding]) -> list[Finding]:
+    found = list(findings)
+    if more := len(found[_MAX_SHOWN:]):
+        found[_MAX_SHOWN:] = [warning(f"and {more:,} more like these", "fix those above first")]
+    return found
 
 
 def _named(rule: Rule) -> str:

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from slingshot import __version__
 from slingshot.admin.doctor.facts import Facts
-from slingshot.admin.findings import Finding, Status, failure, ok, skipped, warning
+from slingshot.admin.findings import Finding, failure, info, ok, skipped, warning
 from slingshot.config import Address
 from slingshot.config.settings import RESTART_KEYS
 from slingshot.config.shared import shared_settings
@@ -14,7 +14,6 @@ from slingshot.errors import TryAgain
 from slingshot.protocol.health import Document, pending_changes
 from slingshot.text import printable
 
-_CHECK = "daemon.settings"
 _ALIGN = "{} that daemon; if it is on another host, give it the same slingshot.conf"
 
 
@@ -22,7 +21,7 @@ def settings_findings(facts: Facts, documents: dict[Address, Document]) -> Itera
     if facts.valid_config:
         source, wanted = "the file", shared_settings(facts.config)
     else:
-        yield from skipped("needs a valid slingshot.conf", _CHECK)
+        yield skipped("needs a valid slingshot.conf")
         told = (
             (str(server), one["settings"]) for server, one in documents.items() if "settings" in one
         )
@@ -32,7 +31,7 @@ def settings_findings(facts: Facts, documents: dict[Address, Document]) -> Itera
             yield foreign
         elif facts.is_trial() and not document["stock_plugin_active"]:
             detail = f"{server} does not know that Slurm's own plugin has fm_url"
-            yield warning(_CHECK, detail, "wait for its next sweep; it must not use slurmrestd_url")
+            yield warning(detail, "wait for its next sweep; it must not use slurmrestd_url")
         elif problems := list(_problems(server, document, source, wanted)):
             yield from problems
         elif facts.valid_config:
@@ -43,7 +42,7 @@ def _of_another_cluster(facts: Facts, server: Address, document: Document) -> Fi
     with suppress(TryAgain):
         if facts.valid_config and document["cluster"] not in (None, ours := facts.cluster().name):
             detail = f"{server} serves cluster {document['cluster']}, not {ours}"
-            return failure(_CHECK, detail, "name this cluster's daemon in server=")
+            return failure(detail, "name this cluster's daemon in server=")
     return None
 
 
@@ -51,7 +50,7 @@ def _problems(
     server: Address, document: Document, source: str, wanted: Mapping[str, object]
 ) -> Iterator[Finding]:
     for problem, remedy in pending_changes(document):
-        yield warning(_CHECK, f"{server}: {problem}", remedy)
+        yield warning(f"{server}: {problem}", remedy)
     # Every daemon tells everybody its threshold, quota and period.
     theirs = document.get("settings", document)
     keys = [key for key in wanted if theirs.get(key, wanted[key]) != wanted[key]]
@@ -63,10 +62,10 @@ def _problems(
     if differences:
         restarts = is_other_version or any(key in RESTART_KEYS for key in keys)
         remedy = _ALIGN.format("restart" if restarts else "reload")
-        yield warning(_CHECK, f"{server} runs with {', '.join(differences)}", remedy)
+        yield warning(f"{server} runs with {', '.join(differences)}", remedy)
     if "settings" not in document:
         why = "a daemon tells them only to root and SlurmUser, and only from version 0.3.0"
-        yield from skipped(f"the other settings of {server} were not compared: {why}", _CHECK)
+        yield skipped(f"the other settings of {server} were not compared: {why}")
 
 
 def _shown(value: object) -> str:
@@ -83,5 +82,5 @@ def _agreement(facts: Facts, server: Address, document: Document) -> Finding:
     for file in facts.config_files:
         if time.time() - file.stat().st_mtime < document["now"] - document["reload"]["loaded"]:
             detail = f"{server} read its settings before {file} was last written"
-            return Finding(_CHECK, Status.INFO, detail, "reload it if a setting has changed")
-    return ok(_CHECK, f"{server} has the file's rules, and its keys that all daemons must share")
+            return info(detail, "reload it if a setting has changed")
+    return ok(f"{server} has the file's rules, and its keys that all daemons must share")

@@ -1,12 +1,11 @@
 """Checks the optional switch plugin, as Slurm on this host would find it."""
 
 import os
-from collections.abc import Iterator
 from pathlib import Path
 
-from slingshot.admin.doctor.facts import Facts, Unavailable
+from slingshot.admin.doctor.facts import Facts
 from slingshot.admin.doctor.plugin import how_to_open
-from slingshot.admin.findings import Finding, Status, failure, ok, warning
+from slingshot.admin.findings import Finding, Outcome, Unavailable, failure, info, ok, warning
 from slingshot.admin.remedies import BUILD_FOR_EACH
 from slingshot.slurm.conf import SWITCH_TYPE
 from slingshot.slurm.plugstack import SWITCH_PLUGIN
@@ -18,32 +17,32 @@ from slingshot.slurm.versions import (
     wrong_architecture,
 )
 
-_CHECK = "plugin.switch"
 _WRAPPED = "switch_hpe_slingshot.so"
 
 
-def check_switch(facts: Facts) -> Iterator[Finding]:
+def check_switch(facts: Facts) -> Outcome:
     selected = facts.slurm_settings()["switchtype"] == SWITCH_TYPE
     files = _in_plugin_dir(facts, SWITCH_PLUGIN)
     if not files:
-        yield _missing(facts) if selected else ok(_CHECK, f"the optional {SWITCH_TYPE} is not used")
-        return
+        return _missing(facts) if selected else ok(f"the optional {SWITCH_TYPE} is not used")
     if not (installed := installed_slurm_version()):
         raise Unavailable(f"found {files[0]}, but no srun here tells its version")
 
     # srun and slurmd try every switch plugin in PluginDir, and use the first copy that loads.
     faults = [fault for path in files if (fault := _fault(path, installed))]
     if selected and len(faults) == len(files):
-        for problem, remedy in faults:
-            yield failure(_CHECK, f"{problem}, so Slurm cannot start here", remedy)
-    elif faults:
-        for problem, remedy in faults:
-            yield warning(_CHECK, f"{problem}, so srun may print errors", f"delete it, or {remedy}")
-    elif not selected:
+        return [
+            failure(f"{problem}, so Slurm cannot start here", remedy) for problem, remedy in faults
+        ]
+    if faults:
+        return [
+            warning(f"{problem}, so srun may print errors", f"delete it, or {remedy}")
+            for problem, remedy in faults
+        ]
+    if not selected:
         detail = f"SwitchType does not name {files[0]}, which srun will complain of after an update"
-        yield Finding(_CHECK, Status.INFO, detail, f"set SwitchType={SWITCH_TYPE}, or delete it")
-    else:
-        yield _in_use(facts, installed)
+        return info(detail, f"set SwitchType={SWITCH_TYPE}, or delete it")
+    return _in_use(facts, installed)
 
 
 def _in_plugin_dir(facts: Facts, name: str) -> list[Path]:
@@ -53,7 +52,6 @@ def _in_plugin_dir(facts: Facts, name: str) -> list[Path]:
 def _missing(facts: Facts) -> Finding:
     folders = facts.slurm_settings()["plugindir"]
     return failure(
-        _CHECK,
         f"SwitchType is {SWITCH_TYPE}, but PluginDir={folders} has no {SWITCH_PLUGIN} on this host",
         "run `slingshot-admin build-plugin --switch DIR` with one of those folders",
     )
@@ -81,11 +79,10 @@ def _fault(path: Path, installed: str) -> tuple[str, str] | None:
 def _in_use(facts: Facts, installed: str) -> Finding:
     built = f"built for Slurm {installed}, which is installed"
     if _in_plugin_dir(facts, _WRAPPED):
-        return ok(_CHECK, f"{built}; it wraps switch/hpe_slingshot")
+        return ok(f"{built}; it wraps switch/hpe_slingshot")
     if facts.slurm_settings()["switchparameters"]:
         return warning(
-            _CHECK,
             f"SwitchParameters is set, but this host has no {_WRAPPED} to wrap: jobs get no VNIs",
             f"install {_WRAPPED} in PluginDir on every host, or remove SwitchParameters",
         )
-    return ok(_CHECK, f"{built}; there is no switch/hpe_slingshot to wrap")
+    return ok(f"{built}; there is no switch/hpe_slingshot to wrap")

@@ -2,36 +2,28 @@
 
 import os
 from collections.abc import Callable
-from enum import StrEnum, auto
-from typing import NamedTuple
 
 from slingshot.admin import task_url
 from slingshot.admin.fabric_check.assumptions import ASSUMPTIONS, NEVER_TESTED
 from slingshot.admin.fabric_check.scratch import QUOTA, Scratch, new_name
 from slingshot.admin.fabric_check.wire import Away, Wire, soon
+from slingshot.admin.findings import (
+    Finding,
+    Status,
+    Unavailable,
+    failed,
+    failure,
+    run_check,
+    skipped,
+)
 from slingshot.config import Config
 from slingshot.core.outage import NAME_REFUSED
 from slingshot.errors import FabricError, FmFault, SlingshotError
 from slingshot.model import MAX_ID, Record
 
 
-class Verdict(StrEnum):
-    HELD = auto()
-    FAILED = auto()
-    UNTESTED = auto()
-
-
-class Result(NamedTuple):
-    verdict: Verdict
-    detail: str
-
-
 class _Broken(SlingshotError):
     """The assumption under test is wrong."""
-
-
-class _Unknown(SlingshotError):
-    """What was seen says nothing about the assumption under test."""
 
 
 def _quirk_for(check: str, error: SlingshotError) -> str | None:
@@ -55,7 +47,7 @@ class Examination:
         self._config, self._wire = config, Wire(config, quotes)
         self._fabric, self.quirks = self._wire.fabric, self._wire.quirks
         self.scratch = Scratch(self._wire, config.fm_timeout)
-        self.results: dict[str, Result] = {}
+        self.results: dict[str, Finding] = {}
         self.stopped_by: Away | None = None
         self._name = new_name()
         self._listed: list[str] | FabricError = []
@@ -73,18 +65,15 @@ class Examination:
         except Away as error:
             self.stopped_by, rest = error, "the check had to stop"
         self.scratch.clean_up()
-        if self.results["login"].verdict is not Verdict.HELD:
+        if self.results["login"].status is not Status.OK:
             self.quirks.clear()  # whatever answered, it may not be the fabric manager
         for check in ASSUMPTIONS:
-            untested = Result(Verdict.UNTESTED, NEVER_TESTED.get(check, rest))
+            untested = skipped(NEVER_TESTED.get(check, rest)).of(check)
             self.results[check] = self.results.pop(check, untested)
 
     @property
     def exit_status(self) -> int:
-        failed = (
-            check for check, (verdict, _) in self.results.items() if verdict is Verdict.FAILED
-        )
-        if any(ASSUMPTIONS[check].relied_on for check in failed):
+        if any(ASSUMPTIONS[check].relied_on for check in failed(self.results.values())):
             return 1
         return os.EX_TEMPFAIL if self.stopped_by or self.scratch.left else 0
 
@@ -123,16 +112,15 @@ class Examination:
     def _test(self, check: str, test: Callable[[], str]) -> bool:
         self._show(len(self.results), len(ASSUMPTIONS) - len(NEVER_TESTED), check)
         try:
-            self.results[check] = Result(Verdict.HELD, test())
+            (self.results[check],) = run_check(test, check)
         except (_Broken, FabricError) as error:
-            self.results[check] = Result(Verdict.FAILED, str(error))
+            self.results[check] = failure(str(error)).of(check)
             if quirk := _quirk_for(check, error):
                 self.quirks.add(quirk)
-        except (_Unknown, Away) as error:
-            self.results[check] = Result(Verdict.UNTESTED, str(error))
-            if isinstance(error, Away):
-                raise
-        return self.results[check].verdict is Verdict.HELD
+        except Away as error:
+            self.results[check] = skipped(str(error)).of(check)
+            raise
+        return self.results[check].status is Status.OK
 
     def _login(self) -> str:
         try:
@@ -142,7 +130,7 @@ class Examination:
                 raise
             self._listed = error
             if error.status or not self._wire.is_json:
-                raise _Unknown(error) from None  # this may not be the fabric manager at all
+                raise Unavailable(error) from None  # this may not be the fabric manager at all
         return f"with fm_auth={self._config.fm_auth}"
 
     def _listing(self) -> str:
@@ -161,12 +149,12 @@ class Examination:
             status = task_url.call_as_task(self._config, self._config.fm_timeout)
         except SlingshotError as error:
             remedy = "check fm_url, unless only the nodes can reach it: `verify` tries from there"
-            raise _Unknown(error.problem, remedy=remedy) from None
+            raise Unavailable(f"{error.problem}; {remedy}") from None
         seen = f"it answers HTTP {status}"
         if task_url.is_error(status):
             raise _Broken(seen, remedy=task_url.CHECK_SERVER)
         if task_url.is_astray(status):
-            raise _Unknown(f"{seen}, {task_url.DOUBT}", remedy=task_url.CHECK_PATH)
+            raise Unavailable(f"{seen}, {task_url.DOUBT}; {task_url.CHECK_PATH}")
         return f"{seen} to a GET with no token"
 
     def _outage_probe(self) -> str:
@@ -205,7 +193,7 @@ class Examination:
     def _create_token(self) -> str:
         if isinstance(self._posted, FabricError):
             if self._posted.fault is FmFault.CONFLICT:
-                raise _Unknown("the reply was lost")
+                raise Unavailable("the reply was lost")
             raise self._posted
         if not self._posted.token:
             raise _Broken("it has no usable sessionToken")
@@ -237,7 +225,7 @@ class Examination:
             if isinstance(record, Record) and record.limit not in (0, QUOTA):
                 raise _Broken(f"we sent {QUOTA}, and it shows {record.limit}")
         if not (self._record and self._record.limit):
-            raise _Unknown("a read does not show it")
+            raise Unavailable("a read does not show it")
         return f"we sent {QUOTA}, and it shows that"
 
     def _duplicate(self) -> str:
@@ -324,14 +312,14 @@ class Examination:
 
     def _token_new(self) -> str:
         if len(self._tokens) < 2:
-            raise _Unknown("only one record could be made")
+            raise Unavailable("only one record could be made")
         if len(set(self._tokens)) < len(self._tokens):
             raise _Broken("a new record has the token of a deleted one")
         return f"{len(self._tokens)} records had a token each"
 
     def _present(self) -> Record:
         if not self._record:
-            raise _Unknown("the record has vanished")
+            raise Unavailable("the record has vanished")
         return self._record
 
     def _require_unchanged(self, before: Record, answer: str) -> None:

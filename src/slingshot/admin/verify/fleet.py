@@ -25,24 +25,23 @@ class Fleet:
         unsound = (names for fault, names in self.faults.items() if fault.kind is not Kind.DOUBTFUL)
         return set(self._survey.tasks).difference(*unsound)
 
-    def findings(self, *, all_needed: bool) -> Iterator[Finding]:
-        """With `all_needed`, a node that could not be checked is a failure."""
+    def findings(self) -> Iterator[Finding]:
         if sound := self.sound:
             count = f"{len(sound):,} of {counted(len(self._survey.wanted), 'node')}"
-            yield ok("plugins", f"version {__version__}, with a sound line, is on {count}")
+            yield ok(f"version {__version__}, with a sound line, is on {count}").of("plugins")
             said = reach.answers(self._survey.tasks[name] for name in sound)
-            yield ok("reach", f"a daemon and the fabric manager{said} are reached from {count}")
+            yield ok(f"a daemon and the fabric manager{said} are reached from {count}").of("reach")
         checked = self._survey.tasks.keys() - self._with(Kind.UNCHECKED)
-        status = Status.FAILURE if all_needed or not checked else Status.WARNING
+        status = Status.FAILURE if self._survey.needs_all or not checked else Status.WARNING
         milder = {Kind.DOUBTFUL: Status.WARNING, Kind.UNCHECKED: status}
         for (kind, detail, remedy, *_), names in self.faults.items():
-            yield on_nodes(f"nodes.{kind}", milder.get(kind, Status.FAILURE), detail, remedy, names)
+            severity = milder.get(kind, Status.FAILURE)
+            yield on_nodes(severity, detail, remedy, names).of(f"nodes.{kind}")
         reasons = sorted(self.unchecked.items(), key=lambda pair: -len(pair[1]))
         if rest := [name for _, names in reasons[_MAX_REASONS:] for name in names]:
             reasons[_MAX_REASONS:] = [("other reasons; --nodelist with fewer shows them", rest)]
         for reason, names in reasons:
-            finding = on_nodes(UNCHECKED, status, "", _LATER, names)
-            yield finding._replace(detail=f"not checked ({reason}){finding.detail}")
+            yield on_nodes(status, f"not checked ({reason})", _LATER, names).of(UNCHECKED)
 
     def host_lists(self) -> dict[str, str]:
         groups = {"sound": self.sound} | {str(kind): self._with(kind) for kind in Kind}

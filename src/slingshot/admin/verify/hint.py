@@ -4,13 +4,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 from slingshot.admin.epilog import notify_calls
-from slingshot.admin.findings import Finding, Status, ok, warning
-from slingshot.admin.verify.waiting import wait
+from slingshot.admin.findings import Finding, info, ok, skipped, warning
+from slingshot.admin.verify.job import wait
 from slingshot.protocol.health import Document
 from slingshot.slurm.conf import SlurmConf
 from slingshot.slurm.plugstack import NOTIFY
 
-CHECK = "end_hint"
 # The job has left COMPLETING, so its epilog has run, unless Slurm is slow to start it.
 _PATIENCE_SECONDS = 3
 
@@ -23,18 +22,17 @@ def check_hint(explain: Callable[[], list[Document]], plugin: Path, slurm: Slurm
 
     calls = notify_calls(slurm)
     if wait(heard, _PATIENCE_SECONDS if calls else 0):
-        return ok(CHECK, "EpilogSlurmctld told the daemon of the job's end")
+        return ok("EpilogSlurmctld told the daemon of the job's end")
     if not all("end_hint" in document for document in explain()):
-        return Finding(CHECK, Status.SKIPPED, "a daemon does not say whether a hint came")
+        return skipped("a daemon does not say whether a hint came")
     restart = "before Slurm 23.11, restart slurmctld after adding a first EpilogSlurmctld"
     direct = f"set EpilogSlurmctld={plugin.with_name(NOTIFY)}, which needs no arguments"
     if not calls:
         detail = (
             f"no hint came, and this host sees no {NOTIFY} in EpilogSlurmctld, which is optional"
         )
-        return Finding(CHECK, Status.INFO, detail, f"to free records sooner, {direct}")
+        return info(detail, f"to free records sooner, {direct}")
     return warning(
-        CHECK,
         f"no hint came from {calls[0][0]}, so records wait for the next sweep",
         f"{restart}; otherwise {direct}, and check that SlurmUser can run it and that the "
         "controller's plugstack.conf has the plugin's line",

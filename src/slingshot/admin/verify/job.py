@@ -6,12 +6,11 @@ import select
 import subprocess
 import time
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 
 from slingshot.admin.verify.task import MARK, RELAUNCH, SCRIPT, Task, step_environment, tasks_in
-from slingshot.admin.verify.waiting import wait
-from slingshot.errors import SlingshotError, SlurmError
+from slingshot.errors import SlingshotError, SlurmError, TryAgain
 from slingshot.model import Mode
 from slingshot.slurm import hostlists
 from slingshot.slurm.run import SQUEUE_JOBS, UNKNOWN_JOB, change_slurm, run_slurm, start_slurm
@@ -33,6 +32,18 @@ class StepFailed(SlingshotError):
 
 class _UnknownToStepManager(StepFailed):
     """Under stepmgr, a job is RUNNING a moment before it can take a step."""
+
+
+def wait(condition: Callable[[], bool], seconds: float, longest_pause: float = 2) -> bool:
+    """Polls ever more slowly, and says whether it came true. Only the last try raises TryAgain."""
+    deadline, pause = time.monotonic() + seconds, longest_pause / 40
+    while (left := deadline - time.monotonic()) > 0:
+        with suppress(TryAgain):
+            if condition():
+                return True
+        time.sleep(min(pause, left))
+        pause = min(pause * 1.5, longest_pause)
+    return condition()
 
 
 def node_states(partition: str | None) -> Counter[str]:
@@ -92,13 +103,7 @@ class Job:
     ) -> None:
         """`placement` is sbatch's options, by their long names."""
         options = [f"--{key}={value}" for key, value in placement.items()]
-        with hostlists.host_file(shun) as file:
-            self._submit(options + [f"--exclude={file}"] * bool(shun), minutes, start_within)
-
-    def _submit(self, options: Sequence[str], minutes: int, start_within: float) -> None:
-        self._may_exist = True  # even if sbatch's reply is lost
-        answer = change_slurm(
-            "sbatch",
+        options += [
             "--parsable",
             f"--job-name={self._name}",
             f"--nodes={self._size}",
@@ -112,8 +117,10 @@ class Job:
             f"--time={minutes}",
             f"--deadline=now+{round(start_within) + 60 * (minutes + 2)}",
             f"--wrap=exec sleep {60 * minutes}",
-            *options,
-        )
+        ]
+        with hostlists.host_file(shun) as file:
+            self._may_exist = True  # even if sbatch's reply is lost
+            answer = change_slurm("sbatch", *options, *[f"--exclude={file}"] * bool(shun))
         number = re.search(r"(?m)^([0-9]+)(;.*)?$", answer)
         if not number:
             raise SlingshotError(f'sbatch gave no job id: "{printable(answer)}"')

@@ -16,12 +16,7 @@ from slingshot.protocol import discovery
 from slingshot.slurm import hostlists
 from slingshot.slurm.conf import SlurmConf
 from slingshot.slurm.nodes import Node
-from slingshot.slurm.plugstack import (
-    PLUGIN,
-    PluginSettings,
-    first_line,
-    parse_arguments,
-)
+from slingshot.slurm.plugstack import PLUGIN, PluginSettings, first_line, parse_arguments
 from slingshot.slurm.versions import release_in, wrong_architecture
 from slingshot.text import counted, printable
 
@@ -135,10 +130,10 @@ def launchers(tasks: Iterable[Task]) -> list[str]:
     return sorted({tuple(task.plugin): task.node for task in last_first}.values())
 
 
-def on_nodes(check: str, status: Status, detail: str, remedy: str, names: list[str]) -> Finding:
+def on_nodes(status: Status, detail: str, remedy: str, names: list[str]) -> Finding:
     hostlist = hostlists.fold(names)
     detail = f"{detail} on {counted(len(names), 'node')}: {hostlist}"
-    return Finding(check, status, detail, remedy, {"nodes": hostlist, "count": len(names)})
+    return Finding(status, detail, remedy, {"nodes": hostlist, "count": len(names)})
 
 
 def _differences(theirs: PluginSettings, ours: PluginSettings, keys: Collection[str]) -> str:

@@ -9,7 +9,17 @@ from typing import NamedTuple
 
 from slingshot import __version__, probe
 from slingshot.admin import task_url
-from slingshot.admin.findings import Finding, Status, failure, from_error, ok, skipped
+from slingshot.admin.findings import (
+    Finding,
+    Outcome,
+    Status,
+    failure,
+    from_error,
+    info,
+    ok,
+    run_check,
+    skipped,
+)
 from slingshot.admin.verify import hint, plugins, reach
 from slingshot.admin.verify.fleet import UNCHECKED, Fleet
 from slingshot.admin.verify.job import (
@@ -17,13 +27,13 @@ from slingshot.admin.verify.job import (
     Job,
     NoNodes,
     StepFailed,
+    wait,
     wait_for_idle_nodes,
 )
 from slingshot.admin.verify.signals import Signals
 from slingshot.admin.verify.survey import Survey
 from slingshot.admin.verify.task import TOKEN, URL, Task, arguments_for
 from slingshot.admin.verify.variables import check_variables
-from slingshot.admin.verify.waiting import wait
 from slingshot.config import Config
 from slingshot.core.grant import make_grant
 from slingshot.core.quota import JobFacts, choose_quota, facts_of
@@ -42,7 +52,7 @@ _MIN_LAUNCH_SECONDS = 60
 _WAITS = {"nodes": "waiting for nodes", "job_released": "waiting for the record to go"}
 _DOCTOR = "run `slingshot-admin doctor`"
 
-Stage = Callable[[], str | list[Finding]]
+Stage = Callable[[], Outcome]
 
 
 class Request(NamedTuple):
@@ -50,17 +60,16 @@ class Request(NamedTuple):
     placement: dict[str, str]  # sbatch's options, by their long names
     wait: float
     timeout: float
-    multicast: bool = False
-    members: Sequence[str] | None = None
-    vni: int = 1
-    survey: Survey | None = None  # the nodes to check first
-    whole_survey: bool = False  # whether a node that it cannot check is a failure
+    multicast: bool
+    members: Sequence[str] | None
+    vni: int
+    survey: Survey | None  # the nodes to check first
 
 
-def _on_nodes(check: str, faults: dict[plugins.Fault, list[str]]) -> list[Finding]:
+def _on_nodes(faults: dict[plugins.Fault, list[str]]) -> list[Finding]:
     statuses = {True: Status.WARNING, False: Status.FAILURE}
     return [
-        plugins.on_nodes(check, statuses[fault.still_works], fault.detail, fault.remedy, names)
+        plugins.on_nodes(statuses[fault.still_works], fault.detail, fault.remedy, names)
         for fault, names in faults.items()
     ]
 
@@ -105,7 +114,7 @@ class Verification:
             "multicast": (self._create_multicast, "variables"),
             "step_released": (self._check_step_released, "record"),
             "job_released": (self._check_job_released, "record"),
-            hint.CHECK: (self._check_hint, "job_released"),
+            "end_hint": (self._check_hint, "job_released"),
         }
         if self._request.survey:
             stages["nodes"] = self._get_nodes, "survey"
@@ -127,25 +136,24 @@ class Verification:
     def _attempt(self, check: str, stage: Stage, needs: str | None) -> None:
         if needs in self._blocked:
             self._blocked[check] = self._blocked[needs]
-            self.findings += skipped(self._blocked[needs], check)
+            self.findings += [skipped(self._blocked[needs]).of(check)]
             return
         try:
-            seen = stage()
-            self.findings += [ok(check, seen)] if isinstance(seen, str) else seen
+            self.findings += run_check(stage, check)
         except (SlingshotError, OSError) as error:
             if check in ("setup", "survey", "nodes") and isinstance(error, NoNodes | SlurmError):
                 self.try_again.add(check)
             self._blocked[check] = f"needs {check}"
-            self.findings.append(from_error(check, error, _DOCTOR))
+            self.findings.append(from_error(error, _DOCTOR).of(check))
 
     def _judge_plugins(self) -> None:
         """Comes last, as the launches decide some of it, but is listed where it was seen."""
         if self.fleet:
             self.fleet.faults = plugins.after_launches(self.fleet.faults, self._served)
-            self.findings[1:1] = self.fleet.findings(all_needed=self._request.whole_survey)
+            self.findings[1:1] = self.fleet.findings()
         elif faults := plugins.after_launches(self._plugin_faults, self._served):
             at = [finding.check for finding in self.findings].index("reach")
-            self.findings[at:at] = _on_nodes("plugins", faults)
+            self.findings[at:at] = [finding.of("plugins") for finding in _on_nodes(faults)]
 
     def _clean_up(self) -> None:
         survey = self._request.survey
@@ -153,7 +161,7 @@ class Verification:
             try:
                 job.cancel()
             except SlingshotError as error:
-                self.findings.append(failure("cancel", str(error), "cancel it with scancel"))
+                self.findings.append(failure(str(error), "cancel it with scancel").of("cancel"))
 
     def _set_up(self) -> str:
         """Finds what is plainly broken before any node is taken."""
@@ -216,17 +224,17 @@ class Verification:
         nodes = hostlists.fold([task.node for task in self.tasks])
         return f"step {self.job.id}.{self.tasks[0].step}, launched from this host, runs on {nodes}"
 
-    def _check_plugins(self) -> str | list[Finding]:
+    def _check_plugins(self) -> Outcome:
         """A plugin that still works is only a warning here, as an update may be under way."""
         nodes = {} if all(task.plugin for task in self.tasks) else list_nodes()
         self._plugin_faults = faults = plugins.nodes_by_fault(self.tasks, self._reference, nodes)
         self._rule_out(faults)
         return [] if faults else f"each node has version {__version__}, set up as on this host"
 
-    def _check_reach(self) -> str | list[Finding]:
+    def _check_reach(self) -> Outcome:
         self._rule_out(faults := reach.nodes_by_fault(self.tasks, self._config))
         manager = f"the fabric manager at {self._config.fm_url}{reach.answers(self.tasks)}"
-        return _on_nodes("reach", faults) or f"each node reaches every daemon, and {manager}"
+        return _on_nodes(faults) or f"each node reaches every daemon, and {manager}"
 
     def _rule_out(self, faults: dict[plugins.Fault, list[str]]) -> None:
         for fault, names in faults.items():
@@ -234,13 +242,13 @@ class Verification:
             if not (fault.still_works or fault.needs_launch or only_for_ranks):
                 self._cannot_launch.update(names)
 
-    def _start_step_from_node(self) -> str | list[Finding]:
+    def _start_step_from_node(self) -> Outcome:
         """The last of its steps is left running."""
         assert self.job
         nodes = plugins.launchers(t for t in self.tasks if t.node not in self._cannot_launch)
         if not nodes:
             why = self._blocked["node_step"] = "needs a node whose plugin reaches a daemon"
-            return list(skipped(why, "node_step"))
+            return skipped(why)
         for node in nodes:
             remedy = f"batch scripts need srun on {node}, and a plugin there that gets grants"
             try:
@@ -264,7 +272,7 @@ class Verification:
             )
         return record
 
-    def _check_record(self) -> str | list[Finding]:
+    def _check_record(self) -> Outcome:
         config, record = self._config, self._record()
         self._grant = make_grant(config, record.name, self._step, record.token, record.limit)
         held = f"the fabric manager holds {record.name}, with a quota of {record.limit}"
@@ -276,7 +284,7 @@ class Verification:
                 "to try ours, lower hwcoll_num_nodes in slingshot.conf and min_nodes in "
                 f"plugstack.conf below {least}, and verify with fewer nodes than that"
             )
-            return [ok("record", held), Finding("trial", Status.INFO, detail, remedy)]
+            return [ok(held), info(detail, remedy).of("trial")]
         assert self.job
         listed = self._slurm.job(self.job.id or 0)
         quota = choose_quota(config, facts_of(config, listed) if listed else JobFacts(self._nodes))
@@ -360,8 +368,8 @@ class Verification:
             raise SlingshotError(detail, remedy=stocks if self._is_stocks else ours)
         return f"{self.name} was gone {time.monotonic() - ended:.1f} s after the job's end"
 
-    def _check_hint(self) -> list[Finding]:
-        return [hint.check_hint(self._explain, self._reference.path, self._slurm.known_settings)]
+    def _check_hint(self) -> Finding:
+        return hint.check_hint(self._explain, self._reference.path, self._slurm.known_settings)
 
     def _explain(self) -> list[Document]:
         assert self.job

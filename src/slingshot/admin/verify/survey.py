@@ -9,10 +9,9 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
-from slingshot.admin.verify.job import SCHEDULER_SECONDS, Job, NoNodes, StepFailed
+from slingshot.admin.verify.job import SCHEDULER_SECONDS, Job, NoNodes, StepFailed, wait
 from slingshot.admin.verify.signals import Signals
 from slingshot.admin.verify.task import Task
-from slingshot.admin.verify.waiting import wait
 from slingshot.errors import SlingshotError, SlurmError, UsageError
 from slingshot.model import Mode
 from slingshot.slurm import hostlists
@@ -50,6 +49,7 @@ class Survey:
         if reservation := placement.get("reservation"):
             self._usable_states |= _RESERVED
             self._reachable &= _reserved_nodes(reservation)
+        self.needs_all = hostlist is not None  # so that a node that stays unchecked is a failure
         self.wanted = self._reachable if hostlist is None else set(hostlists.expand(hostlist))
         if unknown := self.wanted - self.nodes.keys():
             names = printable(hostlists.fold(unknown))
