@@ -6,6 +6,7 @@ from typing import Any
 from slingshot.admin.plan.advice import advise, changed_keys
 from slingshot.admin.plan.candidates import Candidate, candidates
 from slingshot.admin.plan.replay import Replay, Tally, quotas_of, replay
+from slingshot.admin.timeline import peaks_over_time
 from slingshot.config import Config
 from slingshot.core.shares import capacity
 from slingshot.errors import SlingshotError
@@ -31,8 +32,8 @@ def make_plan(
         raise SlingshotError(f"no job ran{period}", remedy=remedy)
     since, until = jobs[0].start, max(job.end for job in jobs)
     everything = Tally(len(jobs), sum(job.node_seconds for job in jobs))
-    quotas = quotas_of(config, jobs)
-    outcome = replay(config, jobs, quotas, since, until)
+    quotas, outcome = quotas_of(config, jobs), Replay()
+    timeline = peaks_over_time(replay(config, jobs, quotas, outcome), since, until + 1)
     found = candidates(config, jobs, quotas, progress)
     best = advise(config, outcome, found)
     return {
@@ -70,7 +71,7 @@ def make_plan(
         "changes": changed_keys(config, best) if best else {},
         "with_recommendation": best
         and {"served": _amounts(best.served, everything), "peak_addresses": best.peak},
-        "reserved_over_time": [[round(time), peak] for time, peak in outcome.timeline],
+        "reserved_over_time": [[round(time), peak] for time, peak in timeline],
     }
 
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple
 
-from slingshot.admin.timeline import peaks_over_time
 from slingshot.config import Config
 from slingshot.core.quota import JobFacts, Quota, choose_quota
 from slingshot.core.shares import capacity
@@ -44,7 +43,6 @@ class Replay:
     refusals: list[Refusal] = field(default_factory=list)  # the first MAX_REFUSALS_LISTED
     peak: int = 0
     peak_time: int | None = None
-    timeline: list[tuple[float, int]] = field(default_factory=list)
 
 
 def columns_needed(config: Config) -> set[str]:
@@ -74,14 +72,6 @@ def quotas_of(config: Config, jobs: Sequence[PastJob]) -> list[Quota]:
 
 
 def replay(
-    config: Config, jobs: Sequence[PastJob], quotas: Sequence[Quota], since: int, until: int
-) -> Replay:
-    result = Replay()
-    result.timeline = peaks_over_time(_reserved(config, jobs, quotas, result), since, until + 1)
-    return result
-
-
-def _reserved(
     config: Config, jobs: Sequence[PastJob], quotas: Sequence[Quota], result: Replay
 ) -> Iterator[tuple[int, int]]:
     """Fills in `result`, and yields the time and the addresses reserved at each change."""
