@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 from contextlib import closing
+from unittest.mock import Mock
 
 import pytest
 
@@ -11,6 +12,7 @@ from slingshot.cli.main import main
 from slingshot.concurrency.runtime import Runtime
 from slingshot.sandbox.munged import Munged
 from slingshot.sim import Pki
+from slingshot.slurm.run import run_slurm
 from slingshot.slurm.versions import installed_slurm_release
 from tests.support.doctor import IDS, Report
 from tests.support.plugin_files import as_built_for_21_08
@@ -346,6 +348,21 @@ def test_want_of_threads_is_one_line(healthy, monkeypatch, capsys):
     assert main(["--config", str(healthy.daemons[0].config), "doctor"]) == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert "ulimit -u" in line
+
+
+def test_the_checks_share_one_query_for_slurms_settings(doctor, monkeypatch):
+    monkeypatch.setattr("slingshot.slurm.conf.run_slurm", asked := Mock(wraps=run_slurm))
+    # With a fabric manager, the next job id would have to be read again after its listing.
+    assert "slurm.jobs" in doctor(fm_url="").ids("ok")
+    asked.assert_called_once_with("scontrol", "show", "config")
+
+
+def test_a_bare_path_in_authinfo_is_munges_socket(doctor, monkeypatch):
+    def shown(*argv):
+        return "AuthInfo = /elsewhere\n" + run_slurm(*argv)
+
+    monkeypatch.setattr("slingshot.slurm.conf.run_slurm", shown)
+    assert "/elsewhere by Slurm's AuthInfo" in doctor().text("munge")
 
 
 def test_plugin_listed_twice(healthy, doctor):

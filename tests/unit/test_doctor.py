@@ -9,8 +9,8 @@ from slingshot.admin.doctor.daemons import history_finding
 from slingshot.admin.doctor.examine import CHECKS
 from slingshot.admin.doctor.rules import hidden_by
 from slingshot.config import Address, Config, parse_config
+from slingshot.config.live import shared_settings
 from slingshot.config.settings import PARSERS
-from slingshot.config.shared import shared_settings
 from slingshot.daemon.history import HistoryHealth
 from slingshot.errors import SlingshotError
 from slingshot.fabric import certificates

@@ -6,6 +6,7 @@ slurm-conf/job_submit.lua reads them in the same way.
 import os
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from slingshot.errors import ConfigError, on_os_error
@@ -13,6 +14,7 @@ from slingshot.text import printable
 
 MAX_INCLUDE_DEPTH = 16
 MAX_INCLUDES = 2000
+PLAIN_QUOTES = 'use plain double quotes ("), or none'
 
 _INCLUDE = re.compile(r"\s*include(?:\s*=|\s|$)(.*)", re.IGNORECASE)
 _FILE_NAME = re.compile(r'"([^"]+)"|([^\s"]+)')
@@ -40,6 +42,23 @@ def logical_lines(text: str, file: Path | str) -> Iterator[tuple[int, str]]:
         if (joined + line).strip():
             yield first, joined + line
         joined, first = "", 0
+
+
+@contextmanager
+def checking(place: str, value: str) -> Iterator[None]:
+    """Refuses a value that was pasted from a document, or of which the block raises ValueError.
+
+    That error's text is the remedy.
+    """
+    try:
+        if value.startswith(("'", "\u2018", "\u201c")):
+            raise ValueError(PLAIN_QUOTES)
+        if not value.isprintable() or "\ufffd" in value:
+            raise ValueError("remove the invisible characters, and save the file as UTF-8")
+        yield
+    except ValueError as remedy:
+        shown = printable(re.sub(r"//[^/]*@", "//***@", value), 80)  # a URL may hold a password
+        raise ConfigError(f'{place}: bad value "{shown}"', remedy=str(remedy)) from None
 
 
 class Source:
@@ -102,19 +121,18 @@ class Source:
 def _file_name(text: str, place: str) -> Path:
     match = _FILE_NAME.fullmatch(text)
     name = (match[1] or match[2]).strip() if match else ""
-    if text.startswith(("'", "\u2018", "\u201c")):
-        remedy = 'use plain double quotes ("), or none'
-    elif not name:
-        remedy = "name one file, with a pair of double quotes round a name that has blanks"
-    elif not name.isprintable() or "\ufffd" in name:
-        remedy = "remove the invisible characters, and save the file as UTF-8"
-    elif "*" in name:
-        remedy = "there are no wildcards: name each file on its own line"
-    elif "%c" in name:
-        remedy = "write the cluster's name for %c, as this file is read without asking Slurm"
-    else:
-        return Path(name)
-    raise ConfigError(f'{place}: bad value "{printable(text, 80)}"', remedy=remedy)
+    with checking(place, name or " ".join(text.split())):
+        if not name:
+            raise ValueError(
+                "name one file, with a pair of double quotes round a name that has blanks"
+            )
+        if "*" in name:
+            raise ValueError("there are no wildcards: name each file on its own line")
+        if "%c" in name:
+            raise ValueError(
+                "write the cluster's name for %c, as this file is read without asking Slurm"
+            )
+    return Path(name)
 
 
 def _read(file: Path, place: str, kind: type[ConfigError]) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from slingshot.config.lines import Source, UnreadableRelativePath, read_text
+from slingshot.config.lines import Source, UnreadableRelativePath, checking, read_text
 from slingshot.config.rule_reader import RULE_KEYS, parse_rules, starts_rule, stray_rule_key
 from slingshot.config.settings import (
     AUTH_FILES,
@@ -126,21 +126,10 @@ def _unknown_key(key: str, place: str) -> ConfigError:
 
 
 def _parse_value(key: str, raw: str, place: str) -> object:
-    try:
-        if not raw.isprintable() or "\ufffd" in raw:
-            raise ValueError("remove the invisible characters, and save the file as UTF-8")
+    with checking(f"{place}: {key}", raw):
         if re.search(r",\s*\w+=", raw):
             raise ValueError("put each key on a line of its own, with no commas between")
-        if raw[0] in "'\u2018\u201c":
-            raise ValueError('use plain double quotes ("), or none')
         return PARSERS[key](raw)
-    except ValueError as remedy:
-        raise bad_value(place, key, raw, remedy) from None
-
-
-def bad_value(place: str, key: str, value: str, remedy: ValueError) -> ConfigError:
-    shown = printable(re.sub(r"//[^/]*@", "//***@", value), 80)  # a URL may hold a password
-    return ConfigError(f'{place}: {key}: bad value "{shown}"', remedy=str(remedy))
 
 
 def conflicts(config: Config) -> Iterator[_Fault]:

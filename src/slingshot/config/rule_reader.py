@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from slingshot.config.lines import PLAIN_QUOTES, checking
 from slingshot.config.rules import Rule
 from slingshot.config.settings import PARSERS, parse_names
 from slingshot.errors import ConfigError
@@ -77,11 +78,10 @@ def _parse_rule(text: str, place: str) -> Rule:
         if field in values:
             remedy = "put each rule on a line of its own" if field == "name" else "give it once"
             raise ConfigError(f"{place}: {key}: it is given twice in one rule", remedy=remedy)
-        try:
-            values[field] = parse(_plain(raw))
-        except ValueError as remedy:
-            problem = f'{place}: {key}: bad value "{printable(raw, 80)}"'
-            raise ConfigError(problem, remedy=str(remedy)) from None
+        with checking(f"{place}: {key}", value := " ".join(raw.split())):
+            if re.search("['\u2018\u2019\u201c\u201d]", value):
+                raise ValueError(PLAIN_QUOTES)
+            values[field] = parse(value)
     if "addrs" not in values:
         raise ConfigError(
             f"{place}: Addrs: rule {values['name']} lacks it",
@@ -127,12 +127,3 @@ def _known_key(word: str, place: str) -> str:
     if close := difflib.get_close_matches(word.lower(), RULE_KEYS, n=1, cutoff=0.8):
         raise ConfigError(f"{problem}; did you mean {RULE_KEYS[close[0]]}?")
     raise ConfigError(problem, remedy=f"use {', '.join(_FIELDS)}")
-
-
-def _plain(raw: str) -> str:
-    text = " ".join(raw.split())
-    if not text.isprintable() or "\ufffd" in text:
-        raise ValueError("remove the invisible characters, and save the file as UTF-8")
-    if re.search("['\u2018\u2019\u201c\u201d]", text):
-        raise ValueError('use plain double quotes ("), or none')
-    return text

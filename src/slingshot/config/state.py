@@ -7,6 +7,7 @@ from pathlib import Path
 
 from slingshot.config.settings import Config
 from slingshot.errors import ConfigError
+from slingshot.files import publish
 from slingshot.logs import log
 
 DEFAULT_STATE_DIR = Path("/var/lib/slurm-slingshot")
@@ -23,18 +24,9 @@ def state_path(config: Config) -> Path:
 
 def replace_file(file: Path, text: str) -> None:
     """After a crash the file is the old one or the new one. Raises OSError."""
-    descriptor, draft = tempfile.mkstemp(dir=file.parent, prefix=f".{file.name}.")
-    try:
-        with open(descriptor, "w") as stream:
-            if os.geteuid() == 0:  # cron runs as root, and the daemon may be SlurmUser
-                os.fchown(descriptor, file.parent.stat().st_uid, -1)
-            stream.write(text)
-            stream.flush()
-            os.fsync(descriptor)
-        os.replace(draft, file)
-    except OSError:
-        os.unlink(draft)
-        raise
+    # cron runs as root, and the daemon may be SlurmUser.
+    owner = file.parent.stat().st_uid if os.geteuid() == 0 else -1
+    publish(text.encode(), file, 0o600, owner=owner)
     sync_folder(file.parent)
 
 

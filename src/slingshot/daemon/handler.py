@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from slingshot.config.shared import shared_settings
+from slingshot.config.live import shared_settings
 from slingshot.core.service import Service
 from slingshot.daemon.documents import WAITING_SHOWN, from_history, settings_of, with_document
 from slingshot.daemon.exchange import Deferred, time_to_answer

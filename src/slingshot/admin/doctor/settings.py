@@ -8,8 +8,8 @@ from slingshot import __version__
 from slingshot.admin.doctor.facts import Facts
 from slingshot.admin.findings import Finding, failure, info, ok, skipped, warning
 from slingshot.config import Address
+from slingshot.config.live import shared_settings
 from slingshot.config.settings import RESTART_KEYS
-from slingshot.config.shared import shared_settings
 from slingshot.errors import TryAgain
 from slingshot.protocol.health import Document, pending_changes
 from slingshot.text import printable

@@ -11,20 +11,15 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from slingshot import __version__
-from slingshot.admin.install.files import DATA, make_directory, publish
+from slingshot.admin.install.samples import DATA
 from slingshot.errors import SlingshotError, on_os_error
+from slingshot.files import make_directory, publish
 from slingshot.slurm.conf import default_slurm_conf
 from slingshot.slurm.plugstack import NOTIFY, PLUGIN, SWITCH_PLUGIN
-from slingshot.slurm.versions import (
-    SWITCH_RELEASES,
-    find_srun,
-    installed_slurm_version,
-    release_in,
-)
+from slingshot.slurm.versions import SWITCH_RELEASES, find_srun, installed_slurm_version, release_in
 
 LIBRARY = "libslingshot_client.a"
 HEADER = "slingshot_client.h"
@@ -57,7 +52,7 @@ def compile_plugin(slurm_prefix: Path | None = None, *, switch: bool = False) ->
     """The content of each file in MODES, and with `switch` of the switch plugin."""
     with tempfile.TemporaryDirectory(prefix="slingshot-build-") as scratch:
         work = Path(scratch)
-        compiler = _find_compiler(work, slurm_prefix)
+        compiler = _Compiler(work, slurm_prefix)
         version = _check_headers(compiler, slurm_prefix, switch)
         common = _compile_common(compiler, default_slurm_conf(slurm_prefix))
         compiler.plugin(
@@ -74,20 +69,27 @@ def compile_plugin(slurm_prefix: Path | None = None, *, switch: bool = False) ->
 def compile_program(folder: str, *flags: str) -> bytes:
     """A program from one folder of C sources, which needs nothing but the C library."""
     with tempfile.TemporaryDirectory(prefix="slingshot-build-") as scratch:
-        compiler = _find_compiler(Path(scratch), None)
+        compiler = _Compiler(Path(scratch), None)
         return compiler.build(folder, *flags, *_sources(folder), *_words("LDFLAGS")).read_bytes()
 
 
-@dataclass(frozen=True)
 class _Compiler:
-    command: Sequence[str]
-    work: Path
-
-    def run(self, *arguments: str | Path, source: str = "") -> subprocess.CompletedProcess[str]:
-        return _run([*self.command, *arguments], source)
+    def __init__(self, work: Path, slurm_prefix: Path | None) -> None:
+        self.work = work
+        self._command = [
+            *_tool("CC", "cc" if shutil.which("cc") else "gcc", "gcc"),
+            *_CFLAGS,
+            "-fstack-protector-strong",
+            f'-DSLINGSHOT_VERSION="{__version__}"',
+            f"-I{DATA / 'client'}",
+            f"-I{DATA / 'common'}",
+            *_slurm_include_flags(slurm_prefix),
+            *_words("CPPFLAGS"),
+            *_words("CFLAGS"),
+        ]
 
     def build(self, name: str, *arguments: str | Path) -> Path:
-        _require_success(self.run("-o", self.work / name, *arguments), name)
+        _require_success(_run([*self._command, "-o", self.work / name, *arguments]), name)
         return self.work / name
 
     def plugin(self, name: str, folder: str, *arguments: str | Path) -> None:
@@ -107,7 +109,7 @@ class _Compiler:
         return [self.build(f"{c.stem}.o", "-c", c) for c in _sources(folder)]
 
     def preprocess(self, source: str) -> subprocess.CompletedProcess[str]:
-        return self.run("-E", "-P", "-x", "c", "-", source=source)
+        return _run([*self._command, "-E", "-P", "-x", "c", "-"], source)
 
 
 def _sources(folder: str) -> list[Path]:
@@ -153,21 +155,6 @@ def _slurm_include_flags(slurm_prefix: Path | None) -> list[str]:
             "libslurm-dev on Debian, slurm-devel on RPM)",
         )
     return []
-
-
-def _find_compiler(work: Path, slurm_prefix: Path | None) -> _Compiler:
-    command = [
-        *_tool("CC", "cc" if shutil.which("cc") else "gcc", "gcc"),
-        *_CFLAGS,
-        "-fstack-protector-strong",
-        f'-DSLINGSHOT_VERSION="{__version__}"',
-        f"-I{DATA / 'client'}",
-        f"-I{DATA / 'common'}",
-        *_slurm_include_flags(slurm_prefix),
-        *_words("CPPFLAGS"),
-        *_words("CFLAGS"),
-    ]
-    return _Compiler(command, work)
 
 
 def _check_headers(compiler: _Compiler, slurm_prefix: Path | None, switch: bool) -> str:

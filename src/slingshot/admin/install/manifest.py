@@ -10,9 +10,9 @@ from enum import StrEnum, auto
 from pathlib import Path
 from typing import NamedTuple
 
-from slingshot.admin.install.files import make_directory, missing_folders, publish
 from slingshot.admin.install.samples import COMMAND, COMPLETIONS, LIB, SHARE
 from slingshot.errors import SlingshotError
+from slingshot.files import make_directory, missing_folders, publish
 
 MANIFEST = f"{SHARE}/.installed.json"
 

@@ -7,7 +7,6 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from slingshot.admin.install.files import DATA
 from slingshot.config import Config
 from slingshot.config.listening import listen_stream
 from slingshot.config.reader import DEFAULT_PATH
@@ -15,6 +14,7 @@ from slingshot.errors import UsageError
 from slingshot.model import Auth
 from slingshot.text import printable
 
+DATA = Path(__file__).parents[2] / "_data"
 COMMAND = "bin/slingshot-admin"
 COMPLETIONS = {
     "bash": "share/bash-completion/completions/slingshot-admin.bash",

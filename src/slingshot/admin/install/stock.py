@@ -6,11 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from slingshot.admin.install.files import make_directory, publish
 from slingshot.config import Config, load_config, parse_config
-from slingshot.config.reader import bad_value, config_text
+from slingshot.config.lines import checking
+from slingshot.config.reader import config_text
 from slingshot.config.settings import PARSERS, is_in_the_clear
 from slingshot.errors import ConfigError, SlingshotError, on_os_error
+from slingshot.files import make_directory, publish
 from slingshot.model import Auth
 from slingshot.slurm.conf import STOCK_KEYS, read_slurm_conf, show_config
 from slingshot.slurm.versions import installed_slurm_release
@@ -137,11 +138,9 @@ def _leftovers() -> Iterator[str]:
 
 
 def _check(key: str, value: str, place: str) -> None:
-    try:
+    with checking(f"{place}: {key}", value):
         if not value:
             raise ValueError(f"write {key}=VALUE")
         parsed = PARSERS[key](value)
         if isinstance(parsed, Path) and not parsed.is_absolute():
             raise ValueError("write an absolute path")
-    except ValueError as remedy:
-        raise bad_value(place, key, value, remedy) from None

@@ -1,10 +1,8 @@
-"""Writes files that Slurm may read at any moment, as any user."""
+"""Writes files that others may read at any moment. Internal."""
 
 import os
 import tempfile
 from pathlib import Path
-
-DATA = Path(__file__).parents[2] / "_data"
 
 
 def missing_folders(directory: Path) -> list[Path]:
@@ -19,7 +17,9 @@ def make_directory(directory: Path) -> None:
         folder.chmod(0o755)
 
 
-def publish(content: bytes, target: Path, mode: int, *, replace: bool = True) -> Path:
+def publish(
+    content: bytes, target: Path, mode: int, *, replace: bool = True, owner: int = -1
+) -> Path:
     """Moves into place: running programs keep the old file, and new ones see a whole one.
 
     Without `replace`, an existing file raises FileExistsError.
@@ -29,6 +29,7 @@ def publish(content: bytes, target: Path, mode: int, *, replace: bool = True) ->
         with open(descriptor, "wb") as file:
             file.write(content)
             file.flush()
+            os.fchown(descriptor, owner, -1)
             os.fchmod(descriptor, mode)
             os.fsync(descriptor)
         (os.replace if replace else os.link)(temporary, target)
