@@ -57,8 +57,22 @@ test-releases: test-packages venv ## Test on three Slurm releases (RELEASES="hos
 	$(AS_ROOT) $(BIN)/python scripts/releases.py --cache $(TREE_CACHE) $(RELEASES) \
 		-- $(PARALLEL) $(PYTEST_ARGS)
 
+# Downloads and builds count against a test's time limit. -rP shows the versions that really ran.
+TOOLCHAIN_TESTS = $(AS_ROOT) TREE_CACHE=$(TREE_CACHE) $(BIN)/python -m pytest --timeout=1800 -rPfE \
+	$(PYTEST_ARGS)
+
+.PHONY: test-compilers test-pythons test-libfabric
 test-libcurl: test-packages venv ## Test on an old and a new libcurl (LIBCURL="7.61.1 sid")
-	$(AS_ROOT) $(BIN)/python scripts/libcurl.py --cache $(TREE_CACHE) $(LIBCURL)
+	LIBCURL="$(LIBCURL)" $(TOOLCHAIN_TESTS) tests/platforms/test_libcurl.py
+
+test-compilers: stock-packages venv ## Build all C with gcc 7 and 8 against glibc 2.28, and run a job
+	$(TOOLCHAIN_TESTS) tests/platforms/test_compilers.py
+
+test-pythons: test-packages venv ## Test the wheel on the oldest and newest Python, and SQLite 3.26
+	$(TOOLCHAIN_TESTS) tests/platforms/test_pythons.py
+
+test-libfabric: stock-packages venv ## Run libfabric's own client as a step's task
+	$(TOOLCHAIN_TESTS) tests/platforms/test_libfabric.py
 
 test-stock: stock-packages venv ## Build Slurm with its own Slingshot plugin, and test beside it
 	$(AS_ROOT) $(BIN)/python scripts/stock.py --cache $(TREE_CACHE) -- $(PARALLEL) $(PYTEST_ARGS)

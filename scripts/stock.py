@@ -17,10 +17,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from trees import CHECKOUT, mirror
+from trees import CHECKOUT
 
 SUITE = "trixie"
-KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 NIC = CHECKOUT / "tests/stock/nic"
 CONFIGURE = ["--enable-multiple-slurmd", "--disable-debug", "--disable-x11", "CFLAGS=-O2"]
 # The folders under src/ that a private cluster needs, libraries first.
@@ -91,22 +90,9 @@ class _Build:
         self._run("cc", "-shared", "-fPIC", "-Wall", "-Werror", NIC / "nic.c", "-o", library)
 
     def download(self) -> Path:
-        """apt gets a source list and indexes of its own, so the machine's stay as they are."""
-        (url,) = mirror() or ["http://deb.debian.org/debian"]
-        sources = self._scratch / "sources.list"
-        sources.write_text(f"deb-src [signed-by={KEYRING}] {url} {SUITE} main\n")
-        (self._scratch / "lists/partial").mkdir(parents=True)
-        apt = [
-            "apt-get",
-            f"-oDir::Etc::SourceList={sources}",
-            "-oDir::Etc::SourceParts=-",
-            f"-oDir::State::Lists={self._scratch}/lists",
-            f"-oDir::Cache={self._scratch}",
-        ]
-        self._run(*apt, "--error-on=any", "update")
-        self._run(*apt, "source", "slurm-wlm")
-        (configure,) = self._scratch.glob("*/configure")
-        return configure.parent
+        source = self._scratch / "slurm"
+        self._run(sys.executable, CHECKOUT / "scripts/debian_source.py", SUITE, "slurm-wlm", source)
+        return source
 
     def slurm(self, source: Path) -> None:
         places = f"--prefix={self._prefix}", f"--with-hpe-slingshot={self._prefix}/nic"
