@@ -68,7 +68,8 @@ def test_auth_slurm_wins_over_a_munge_socket_in_either_order(read_in_c):
 
 def test_commands_find_a_link_local_daemon_and_refuse_nine(tmp_path, monkeypatch):
     conf = tmp_path / "plugstack.conf"
-    monkeypatch.setattr(plugstack, "plugstack_path", lambda: conf)
+    (slurm_conf := conf.with_name("slurm.conf")).write_text(f"PlugStackConfig={conf}\n")
+    monkeypatch.setenv("SLURM_CONF", str(slurm_conf))
     conf.write_text("optional spank_slingshot.so server=[fe80::1%eth0]:6825")
     assert find(Overrides()).server == (Address("fe80::1%eth0", 6825),)
     conf.write_text(f"optional spank_slingshot.so server={','.join(['a:1'] * 9)}")
