@@ -97,7 +97,7 @@ def look_up(slurm: Slurm, written: WrittenJob) -> SlurmView:
         elif not view.is_anothers:
             # slurmctld gives a job that is cancelled in the queue its end as its start.
             if view.ended and view.started in (None, view.ended):
-                view.never_started = _has_had_no_nodes(view.job)
+                view.never_started = _fields_of(view.job, "NodeList").get("NodeList") == ""
             _add_launches(view, written, slurm.known_settings)
     return view
 
@@ -111,18 +111,16 @@ def _locate(written: WrittenJob) -> Located | None:
         return Located(written.raw_id, None, None)
 
 
-def _has_had_no_nodes(job: int) -> bool:
-    rows = squeue_rows(*SQUEUE_JOBS, *job_selection([job]), plain=["JobID"], text=["NodeList"])
-    return any(row and unsigned(row["JobID"]) == job and not row["NodeList"] for _, row, _ in rows)
+def _fields_of(job: int, *names: str) -> dict[str, str]:
+    rows = squeue_rows(*SQUEUE_JOBS, *job_selection([job]), plain=["JobID"], text=names)
+    return next((row for _, row, _ in rows if row and unsigned(row["JobID"]) == job), {})
 
 
 def _add_reason(view: SlurmView) -> None:
-    argv = *SQUEUE_JOBS, *job_selection([view.job])
-    for _, row, _ in squeue_rows(*argv, plain=["JobID"], text=["Reason", "Licenses"]):
-        if row and unsigned(row["JobID"]) == view.job:
-            view.reason = printable(row["Reason"], 100)
-            names = row["Licenses"].replace("|", ",").replace(";", ",").split(",")
-            view.needs_other_licences = not all(map(count_by_name, names))
+    if row := _fields_of(view.job, "Reason", "Licenses"):
+        view.reason = printable(row["Reason"], 100)
+        names = row["Licenses"].replace("|", ",").replace(";", ",").split(",")
+        view.needs_other_licences = not all(map(count_by_name, names))
     if view.listed.licensed:
         ours = reservation.PAUSE, reservation.OUTAGE
         view.reservation = next(filter(reservation.exists, ours), "")
