@@ -243,8 +243,8 @@ def test_longest_elapsed_of_a_job_in_joined_files_counts(step):
 def test_two_tasks_with_one_id_are_told_apart_by_their_raw_ids_or_else_doubted(column, ends, name):
     tasks = "".join(f"4|{raw}|x|2|{TEN}|{end}\n" for raw, end in enumerate(ends, 4))
     text = f"JobID|JobIDRaw|{name}|NNodes|Start|{column}\n{tasks}"
-    past = read(text, ())
-    assert ([job.id for job in past.jobs], past.doubts) == (["4", "5"], [])
+    for past in read(text, ()), read(text.replace("|x|", ".0|x|"), ()):
+        assert ([job.id for job in past.jobs], past.doubts) == (["4", "5"], [])
     for files in 1, 2:
         past = read(text.replace("JobIDRaw", "NCPUS") * files, ())
         assert len(past.jobs) == 1

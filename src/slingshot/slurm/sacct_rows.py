@@ -97,7 +97,8 @@ class _Reader:
             job_id = _clear("JobID", job_id)
             job_id = job_id if job_id.isprintable() else printable(job_id)
         if self._raw_id is not None and not is_part(job_id):  # an array's tasks may share JobID
-            job_id = raw if (raw := row[self._raw_id].strip()).isdecimal() else job_id
+            raw = row[self._raw_id].strip().removesuffix(".0")
+            job_id = raw if raw.isdecimal() else job_id
         if self._cluster is not None and row[self._cluster] != UNCLEAR:
             self._clusters.add(row[self._cluster].strip())
             if len(self._clusters) > 1:
