@@ -13,6 +13,7 @@ import pytest
 from slingshot.model import VARIABLES
 from slingshot.sandbox.munged import Munged
 from tests.support.freezing import stopped
+from tests.support.mpi import RANKS_SOURCE, STAND_IN_SSH, command_lines, run_ranks
 from tests.support.site import tasks_in, write_script
 from tests.support.users import OTHER_USER, USER
 from tests.support.waiting import wait_for
@@ -26,12 +27,6 @@ REQUIRE = "--hwcoll=require"
 COUNT_INTERRUPTS = """
 $| = 1; $SIG{INT} = sub { print "interrupted\\n" }; $SIG{TERM} = sub { print "ended\\n"; exit 7 };
 print "read ", scalar <STDIN>; sleep 1 while 1;
-"""
-# Like ssh, it passes the command and none of the environment.
-STAND_IN_SSH = """#!/bin/sh
-until [ "${1#n[0-9]}" = "" ]; do shift; done
-node=$1; shift
-exec env -i SLURMD_NODENAME=$node sh -c "$*"
 """
 
 
@@ -355,44 +350,15 @@ def test_a_heterogeneous_job_counts_as_a_whole(site, make_shell):
 @pytest.fixture(scope="module")
 def ranks(make_public_dir):
     program = make_public_dir() / "ranks"
-    source = Path(__file__).parents[1].joinpath("data") / "run/ranks.c"
     subprocess.run(
-        ["mpicc.mpich", "-Wall", "-Wextra", "-Werror", source, "-o", program], check=True
+        ["mpicc.mpich", "-Wall", "-Wextra", "-Werror", RANKS_SOURCE, "-o", program], check=True
     )
     return program
 
 
-def command_lines():
-    for path in Path("/proc").glob("[0-9]*/cmdline"):
-        with contextlib.suppress(OSError):
-            yield path.read_bytes().decode(errors="replace")
-
-
 def run_mpi(site, launcher, ranks):
-    """Checks three ranks on three nodes, and returns the variables that they all report."""
-    go = site.directory / "go"
-    go.unlink(missing_ok=True)
-    script = f"{launcher} -localhost 127.0.0.1 -ppn 1 -n 3 {ranks} {go}"
-    job = site.submit(script, "-N3", REQUIRE, user=USER)
-
-    def reported():
-        return len(tasks_in(site.output(job))) == 3 or site.state(job) in ("FAILED", "COMPLETED")
-
-    wait_for(reported, "the ranks to report", 90)
-    lines, record = list(command_lines()), site.sim.jobs().get(f"prod-{job}")
-    go.touch()
-    tasks = tasks_in(site.finish(job))
-    assert len({task.pop("node") for task in tasks}) == 3
-    assert [task.pop("ranks") for task in tasks] == ["3"] * 3
-    assert tasks[0] == tasks[1] == tasks[2]
-    assert any("hydra_pmi_proxy" in line for line in lines)
-    if record:
-        assert not any(record["sessionToken"] in line for line in lines)
-        assert set(tasks[0]) == set(VARIABLES)
-        assert (tasks[0][NAME], tasks[0][TOKEN]) == (f"prod-{job}", record["sessionToken"])
-        release = "PATCH", f"prod-{job}", {"jobSteps": {tasks[0][STEP]: None}}
-        wait_for(lambda: release in site.writes(), "the release of the ranks' step")
-    return tasks[0]
+    command = f"{launcher} -localhost 127.0.0.1 -ppn 1 -n 3 {ranks} {site.directory}/go"
+    return run_ranks(site, command, REQUIRE, through="hydra_pmi_proxy")
 
 
 def test_mpich_over_ssh_gets_the_variables_with_no_token_on_a_command_line(

@@ -1,7 +1,6 @@
 """verify --nodelist and --all-nodes, on nodes that each have a plugin and a line of their own."""
 
 import json
-import shutil
 import signal
 from contextlib import closing
 
@@ -9,67 +8,23 @@ import pytest
 
 from slingshot import __version__
 from slingshot.admin.install import build
+from slingshot.slurm.plugstack import PLUGIN
 from slingshot.slurm.versions import installed_slurm_release
 from tests.support.daemon import ADMIN
+from tests.support.imaged import ImagedCluster
 from tests.support.plugin_files import as_built_for_21_08
-from tests.support.site import PluggedCluster, Site, tasks_in, write_script
+from tests.support.site import Site, tasks_in, write_script
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slurm
 
-PLUGIN = "spank_slingshot.so"
-
-
-class ImagedCluster(PluggedCluster):
-    """Each slurmd sees a folder of its own in place of `image`, as nodes see their own disks."""
-
-    def __init__(self, directory, munged, plugin_dir, **options):
-        super().__init__(directory, munged, directory / "image", nodes=6, **options)
-        self.image, self.plugstack = self.plugin_dir, self.plugin_dir / "plugstack.conf"
-        shutil.copytree(plugin_dir, self.image)
-
-    def _conf_lines(self):
-        lines = [line for line in super()._conf_lines() if not line.startswith("PlugStackConfig")]
-        small = "PartitionName=small Nodes=n[1-5] MaxNodes=2 State=UP"
-        return [*lines, f"PlugStackConfig={self.plugstack}", small]
-
-    def _start(self, name, commands, **options):
-        if name == "slurmd":
-            self.reimage()
-            script = f'mount --bind "$0" {self.image} && exec "$@"'
-            commands = [
-                ["unshare", "--mount", "sh", "-c", script, str(self.disk(node)), *command]
-                for node, command in zip(self.nodes, commands, strict=True)
-            ]
-        return super()._start(name, commands, **options)
-
-    def disk(self, node):
-        return self.directory / f"disk-{node}"
-
-    def reimage(self):
-        for node in self.nodes:
-            self.disk(node).mkdir(exist_ok=True)
-            self.disk(node).chmod(0o755)
-            for name in PLUGIN, "plugstack.conf":
-                self.put(node, name, (self.image / name).read_bytes())
-
-    def put(self, node, name, content):
-        """By a rename, as slurmd has the old plugin in memory."""
-        draft = self.disk(node) / "draft"
-        draft.write_bytes(content)
-        draft.chmod(0o755)
-        draft.replace(self.disk(node) / name)
-
-    def edit(self, node, name, old, new):
-        content = (self.disk(node) / name).read_bytes()
-        assert old.encode() in content
-        self.put(node, name, content.replace(old.encode(), new.encode()))
-
 
 @pytest.fixture(scope="module")
 def fleet(make_public_dir, munged, plugin_dir, pki, stepmgr):
+    small = "PartitionName=small Nodes=n[1-5] MaxNodes=2 State=UP"
+    options = {"nodes": 6, "extra_conf": [small], "stepmgr": stepmgr}
     with (
-        ImagedCluster(make_public_dir(), munged, plugin_dir, stepmgr=stepmgr) as cluster,
+        ImagedCluster(make_public_dir(), munged, plugin_dir, **options) as cluster,
         closing(Site(cluster, make_public_dir(), pki)) as site,
     ):
         site.start_daemon()

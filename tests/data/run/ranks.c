@@ -18,7 +18,10 @@ static const char *node_name(void)
     while (file && getdelim(&entry, &size, '\0', file) > 0)
         if (strncmp(entry, prefix, strlen(prefix)) == 0)
             return entry + strlen(prefix);
-    return "";
+    /* The parent is slurmstepd, which users cannot read, or is outside the container. */
+    static char host[256];
+    gethostname(host, sizeof host - 1);
+    return host;
 }
 
 int main(int argc, char **argv)
