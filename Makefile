@@ -24,6 +24,7 @@ endif
 	test-ansible test-outage test-systemd venv clean build-packages check-packages demo-packages stock-packages \
 	test-hosts hosts-packages test-packages always
 .PHONY: pins test-rpm rpm-tests-packages
+.PHONY: test-arm arm-packages test-mpi mpi-packages
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -93,6 +94,14 @@ test-rpm: rpm-tests-packages venv ## Install, upgrade and erase the RPMs with dn
 	$(AS_ROOT) TREE_CACHE=$(TREE_CACHE) $(BIN)/python -m pytest --timeout=1800 tests/platforms/rpm \
 		$(PYTEST_ARGS)
 
+test-arm: arm-packages venv ## Test an emulated aarch64 node beside an x86 controller
+	$(AS_ROOT) TREE_CACHE=$(TREE_CACHE) $(BIN)/python -m pytest --timeout=1800 \
+		tests/platforms/test_arm.py $(PYTEST_ARGS)
+
+test-mpi: mpi-packages venv ## Test Open MPI and Apptainer by the users' page; needs micromamba
+	$(AS_ROOT) TREE_CACHE=$(TREE_CACHE) $(BIN)/python -m pytest --timeout=1800 \
+		tests/platforms/test_mpi.py $(PYTEST_ARGS)
+
 # Ansible has an environment of its own, so that `make venv` does not fetch it.
 $(VENV)/ansible/installed: tests/ansible_role/requirements.txt | $(BIN)/pip
 	$(SYSTEM_PYTHON) -m venv $(@D)
@@ -136,7 +145,8 @@ clean: ## Remove what was built, but not the virtual environment or the Debian t
 		.hypothesis .mypy_cache .pytest_cache .ruff_cache
 	find $(wildcard src tests scripts bench packaging csrc) -name __pycache__ -prune -exec rm -r {} +
 
-build-packages hosts-packages check-packages demo-packages stock-packages rpm-tests-packages:
+build-packages hosts-packages check-packages demo-packages stock-packages rpm-tests-packages \
+		arm-packages mpi-packages:
 	@$(INSTALL_PACKAGES) $(@:-packages=)
 
 test-packages:
