@@ -13,7 +13,7 @@ import pytest
 from slingshot.model import VARIABLES
 from slingshot.sandbox.munged import Munged
 from tests.support.freezing import stopped
-from tests.support.mpi import RANKS_SOURCE, STAND_IN_SSH, command_lines, run_ranks
+from tests.support.mpi import RANKS_SOURCE, command_lines, run_ranks
 from tests.support.site import tasks_in, write_script
 from tests.support.users import OTHER_USER, USER
 from tests.support.waiting import wait_for
@@ -27,6 +27,12 @@ REQUIRE = "--hwcoll=require"
 COUNT_INTERRUPTS = """
 $| = 1; $SIG{INT} = sub { print "interrupted\\n" }; $SIG{TERM} = sub { print "ended\\n"; exit 7 };
 print "read ", scalar <STDIN>; sleep 1 while 1;
+"""
+# Like ssh, it passes the command and none of the environment.
+STAND_IN_SSH = """#!/bin/sh
+until [ "${1#n[0-9]}" = "" ]; do shift; done
+node=$1; shift
+exec env -i SLURMD_NODENAME=$node sh -c "$*"
 """
 
 
@@ -357,7 +363,7 @@ def ranks(make_public_dir):
 
 
 def run_mpi(site, launcher, ranks):
-    command = f"{launcher} -localhost 127.0.0.1 -ppn 1 -n 3 {ranks} {site.directory}/go"
+    command = f"{launcher} -localhost 127.0.0.1 -ppn 1 -n 3 {ranks} go"
     return run_ranks(site, command, REQUIRE, through="hydra_pmi_proxy")
 
 

@@ -106,13 +106,14 @@ class HostsCluster(Cluster):
     It runs on auth/slurm where Slurm has that, and otherwise on MUNGE.
     """
 
-    def __init__(self, directory, plugin_dir, admin, **options):
+    def __init__(self, directory, plugin_dir, admin, shared=(), **options):
         super().__init__(directory, None, nodes=3, **options)
         self.has_sackd = self.release >= _FIRST_WITH_SACKD
         self.show_env, self.join = self.workdir / "show-env", self.workdir / "join"
         self.env = {"PATH": "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "LANG": "C.UTF-8"}
         self.hosts = {}
         self._plugin_dir, self._admin = plugin_dir, admin
+        self._shared = self.workdir, plugin_dir, admin.parent, *shared
         self._stack = ExitStack()
 
     def start(self):
@@ -166,8 +167,7 @@ class HostsCluster(Cluster):
         run("ip", "link", "set", "dev", _BRIDGE, "address", "02:00:00:00:00:02")
         run("ip", "address", "add", f"{ADDRESSES['fm']}/24", "dev", _BRIDGE)
         for name in "ctl", "login", *self.nodes:
-            shared = self.workdir, self._plugin_dir, self._admin.parent
-            self.hosts[name] = host = Host(name, self.directory / name, shared)
+            self.hosts[name] = host = Host(name, self.directory / name, self._shared)
             self._stack.callback(host.stop)
             host.connect()
 

@@ -10,12 +10,6 @@ from tests.support.waiting import wait_for
 
 NAME, STEP, TOKEN = VARIABLES[:3]
 RANKS_SOURCE = Path(__file__).parents[1] / "data/run/ranks.c"
-# Like ssh, it passes the command and none of the environment.
-STAND_IN_SSH = """#!/bin/sh
-until [ "${1#n[0-9]}" = "" ]; do shift; done
-node=$1; shift
-exec env -i SLURMD_NODENAME=$node sh -c "$*"
-"""
 
 
 def command_lines():
@@ -27,17 +21,20 @@ def command_lines():
 def run_ranks(site, script, *options, through, env=None):
     """Checks three ranks on three nodes, and returns the variables that they all report.
 
-    The batch script's ranks must wait for the site's file `go`. `through` is a part of a command
+    The batch script's ranks must wait for the file `go`. `through` is a part of a command
     line that shows that they were started in the way meant.
     """
-    go = site.directory / "go"
+    go = site.cluster.workdir / "go"
     go.unlink(missing_ok=True)
     job = site.submit(script, "-N3", *options, user=USER, env=env)
 
     def reported():
         return len(tasks_in(site.output(job))) == 3 or site.state(job) in ("FAILED", "COMPLETED")
 
-    wait_for(reported, "the ranks to report", 90)
+    try:
+        wait_for(reported, "the ranks to report", 90)
+    finally:
+        print(site.output(job))
     lines, record = list(command_lines()), site.sim.jobs().get(f"prod-{job}")
     go.touch()
     tasks = tasks_in(site.finish(job))
