@@ -12,7 +12,7 @@ from slingshot.sandbox.network import enter_private_network
 from tests.support.daemon import NO_STATE
 from tests.support.sandbox import FIRST_WITH_STEPMGR, slurm_release
 
-pytest_plugins = ["tests.support.fixtures"]
+pytest_plugins = ["tests.support.deadlines", "tests.support.fixtures"]
 # These run only when they are named: see `make help`.
 collect_ignore = ["ansible_role", "outage", "platforms", "stock", "systemd"]
 

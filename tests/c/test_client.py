@@ -154,14 +154,14 @@ def test_second_address_is_tried_when_the_first_refuses(ask, daemon):
     assert ask("grant", f"several.test:{daemon().port}") == GRANTED
 
 
-def test_second_address_is_tried_when_the_first_is_silent(ask, daemon):
+def test_second_address_is_tried_when_the_first_is_silent(ask, daemon, stretch):
     port = daemon().port
     # Once its backlog is full, a listener drops further connections unanswered.
     with (
         socket.create_server(("127.0.0.2", port), backlog=0),
         socket.create_connection(("127.0.0.2", port)),
     ):
-        silent = ask("grant", f"127.0.0.2:{port}", timeout_ms=SOON_MS)
+        silent = ask("grant", f"127.0.0.2:{port}", timeout_ms=SOON_MS * stretch)
         assert silent["error"].endswith("timed out waiting for the connection")
         assert ask("grant", f"several.test:{port}") == GRANTED
 
@@ -188,9 +188,9 @@ def test_a_daemons_own_reason_is_preferred(ask, daemon):
     assert result == failure("the fabric manager is down")
 
 
-def test_every_servers_failure_is_reported(ask, daemon):
+def test_every_servers_failure_is_reported(ask, daemon, stretch):
     dead, silent = dead_address(), daemon(frozen)
-    assert ask("grant", dead, silent, "hangs.test:1", timeout_ms=SOON_MS) == failure(
+    assert ask("grant", dead, silent, "hangs.test:1", timeout_ms=SOON_MS * stretch) == failure(
         f"daemon {dead}: cannot connect: Connection refused; "
         f"daemon {silent.address}: timed out waiting for a reply; "
         "daemon hangs.test:1: timed out waiting for the host name's lookup"
@@ -203,8 +203,8 @@ def trickling(call):
         call.send(b"x")
 
 
-def test_trickling_reply_gains_no_time(ask, daemon):
-    result = ask("grant", daemon(trickling), timeout_ms=SOON_MS)
+def test_trickling_reply_gains_no_time(ask, daemon, stretch):
+    result = ask("grant", daemon(trickling), timeout_ms=SOON_MS * stretch)
     assert result["error"].endswith("timed out waiting for a reply")
 
 
@@ -217,15 +217,15 @@ def test_reply_may_arrive_in_pieces(ask, daemon):
     assert ask("grant", daemon(byte_by_byte)) == GRANTED
 
 
-def test_deadline_covers_the_user_database(ask, daemon):
+def test_deadline_covers_the_user_database(ask, daemon, stretch):
     server = daemon(replying(user=USER, **GRANT))
-    result = ask("grant", server, daemon_user="hangs", timeout_ms=2 * SOON_MS)
+    result = ask("grant", server, daemon_user="hangs", timeout_ms=2 * SOON_MS * stretch)
     assert result["error"].endswith("timed out waiting for the lookup of daemon_user")
 
 
-def test_deadline_covers_a_hung_munged(ask, daemon, public_dir):
+def test_deadline_covers_a_hung_munged(ask, daemon, public_dir, stretch):
     with Munged(public_dir) as hung, stopped(hung.pid):
-        result = ask("grant", daemon(), munge_socket=hung.socket, timeout_ms=SOON_MS)
+        result = ask("grant", daemon(), munge_socket=hung.socket, timeout_ms=SOON_MS * stretch)
     assert result["error"].endswith("timed out waiting for this host's munged")
 
 

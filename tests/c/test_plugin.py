@@ -179,9 +179,9 @@ def test_users_own_carrier_is_ignored(cluster, daemon, by_export):
     assert tasks(result) == [{}]
 
 
-def test_frozen_daemon_costs_one_line(cluster, daemon, configure):
+def test_frozen_daemon_costs_one_line(cluster, daemon, configure, stretch):
     daemon.script = frozen
-    configure(f"server={daemon.address} min_nodes=2 timeout_ms=500")
+    configure(f"server={daemon.address} min_nodes=2 timeout_ms={500 * stretch}")
     result = cluster.run("srun", "-N2", *SHOW, env=STALE)
     assert tasks(result) == [{}] * 2
     assert result.stderr == f"{WITHOUT}daemon {daemon.address}: timed out waiting for a reply\n"

@@ -93,19 +93,24 @@ def test_required_step_waits_for_any_listed_daemon_to_start(command, daemon, oth
             process.kill()
 
 
-def test_required_step_names_each_cause_at_its_deadline(ask, daemon):
+def test_required_step_names_each_cause_at_its_deadline(ask, daemon, stretch):
     dead, leaving = dead_address(), daemon(stopping)
-    first, second = ask("grant", dead, leaving, require=1, timeout_ms=SOON_MS)["error"].split("; ")
+    first, second = ask("grant", dead, leaving, require=1, timeout_ms=SOON_MS * stretch)[
+        "error"
+    ].split("; ")
     assert re.fullmatch(rf"daemon {dead}: .*cannot connect: Connection refused\)?", first)
     assert re.fullmatch(rf"daemon {leaving.address}: .*the daemon is stopping\)?", second)
-    assert 1 < leaving.connections <= 13  # the pauses are at least 10, 20, 40, 80, 100, 100... ms
+    # The pauses are at least 10, 20, 40, 80, 100, 100... ms.
+    assert 1 < leaving.connections <= 3 + 10 * stretch
 
 
 @pytest.mark.parametrize(
     ("then", "latest"), [(frozen, "timed out waiting for a reply"), (UNAVAILABLE, "is down")]
 )
-def test_reason_includes_the_failure_that_used_up_the_time(ask, daemon, then, latest):
-    error = ask("grant", daemon(in_turn(BUSY, then)), require=1, timeout_ms=2 * SOON_MS)["error"]
+def test_reason_includes_the_failure_that_used_up_the_time(ask, daemon, then, latest, stretch):
+    error = ask("grant", daemon(in_turn(BUSY, then)), require=1, timeout_ms=2 * SOON_MS * stretch)[
+        "error"
+    ]
     assert error.endswith(f"{latest} (before that: too many requests)")
 
 
@@ -139,17 +144,17 @@ def test_python_client_does_not_repeat_what_cannot_improve(ask_in_python, daemon
 
 
 @pytest.mark.parametrize("other", [frozen, UNAVAILABLE, stopping])
-def test_python_client_waits_for_any_listed_daemon_to_start(ask_in_python, daemon, other):
+def test_python_client_waits_for_any_listed_daemon_to_start(ask_in_python, daemon, other, stretch):
     port, second = free_port(), daemon(other)
     with ThreadPoolExecutor() as pool:
-        status = pool.submit(ask_in_python, port, second.port, timeout=6)
+        status = pool.submit(ask_in_python, port, second.port, timeout=6 * stretch)
         wait_for(lambda: second.calls, "the first server to have failed")
         daemon(port=port)
         assert status.result() == "granted"
 
 
-def test_python_client_names_each_cause_at_its_deadline(ask_in_python, daemon):
+def test_python_client_names_each_cause_at_its_deadline(ask_in_python, daemon, stretch):
     leaving = daemon(stopping)
     with pytest.raises(TryAgain, match=r"Connection refused; .*the daemon is stopping"):
-        ask_in_python(free_port(), leaving.port, timeout=1)
-    assert 1 < leaving.connections <= 10
+        ask_in_python(free_port(), leaving.port, timeout=stretch)
+    assert 1 < leaving.connections <= 10 * stretch

@@ -125,7 +125,7 @@ def test_a_daemon_at_work_keeps_the_request_until_it_fails(ask, daemon):
 
 
 @pytest.mark.parametrize("is_answered_meanwhile", [True, False])
-def test_time_spent_stopped_is_not_counted(command, daemon, is_answered_meanwhile):
+def test_time_spent_stopped_is_not_counted(command, daemon, is_answered_meanwhile, stretch):
     stopped = threading.Event()
 
     def once_stopped(call):
@@ -134,7 +134,7 @@ def test_time_spent_stopped_is_not_counted(command, daemon, is_answered_meanwhil
 
     server = daemon(in_turn(once_stopped, healthy))
     with subprocess.Popen(
-        command("grant", server, timeout_ms=2000), stdout=-1, text=True
+        command("grant", server, timeout_ms=2000 * stretch), stdout=-1, text=True
     ) as client:
         server.await_request("grant")
         client.send_signal(signal.SIGSTOP)
@@ -142,6 +142,6 @@ def test_time_spent_stopped_is_not_counted(command, daemon, is_answered_meanwhil
         wait_for(lambda: re.search(r"State:\s+T", status.read_text()), "the client to stop")
         stopped.set()
         with pytest.raises(subprocess.TimeoutExpired):
-            client.wait(2.1)  # outlasts timeout_ms
+            client.wait(2.1 * stretch)  # outlasts timeout_ms
         client.send_signal(signal.SIGCONT)
         assert client.stdout.readline() == "grant=ok\n"

@@ -49,7 +49,7 @@ def test_an_array_element_and_a_heterogeneous_job_get_only_their_own(site):
     assert (comment(site, first), comment(site, mixed + 1)) == ("", "")
 
 
-def test_a_registration_that_outlasts_its_step_is_no_grant_until_a_step_is_served(site):
+def test_a_registration_that_outlasts_its_step_is_no_grant_until_a_step_is_served(site, stretch):
     def counted():
         here = {"STATE_DIRECTORY": str(first.state_dir)}
         jobs = json.loads(site.admin("report", "--json", env=here).stdout)["jobs"]
@@ -61,7 +61,7 @@ def test_a_registration_that_outlasts_its_step_is_no_grant_until_a_step_is_serve
     slow = {"env": env | {"PATH": f"{site.directory}:{env['PATH']}"}, "admin_comment": "yes"}
     first, second = site.start_daemon(**slow), site.start_daemon(**slow, cleanup_period=0.5)
     job = site.allocate(user=USER)
-    site.cluster.plug(daemons=2, timeout_ms=1000)
+    site.cluster.plug(daemons=2, timeout_ms=1000 * stretch)
     gate.touch()
     site.step(job, user=USER)
     first.wait_for_log(f"refused step {job}.0")

@@ -61,14 +61,17 @@ FAULTS = {
 
 
 @pytest.mark.parametrize(("fault", "reason"), FAULTS.values(), ids=FAULTS)
-def test_step_runs_under_an_fm_fault_and_all_is_tidy_after_it(site, fault, reason):
-    daemon = site.start_daemon(cleanup_period=0.5, fm_timeout=4)
+def test_step_runs_under_an_fm_fault_and_all_is_tidy_after_it(site, fault, reason, stretch):
+    site.cluster.plug(timeout_ms=3000 * stretch)
+    daemon = site.start_daemon(cleanup_period=0.5, fm_timeout=4 * stretch)
     neighbour = site.allocate()
     token = token_of(site.step(neighbour))
     job = site.allocate()
+    if fault["kind"] == "slow":
+        fault = fault | {"delay_ms": fault["delay_ms"] * stretch}
     site.sim.add_fault(route="job", **fault)
     if fault["kind"] == "oversized":
-        site.cluster.plug(timeout_ms=8000)  # a busy machine takes seconds to send so much
+        site.cluster.plug(timeout_ms=8000 * stretch)  # it takes seconds to send so much
     assert_ran_without(site.step(job), reason)
     small = site.step(job, "-N1", "-n1", site.show_env)
     assert (tasks_in(small.stdout), reasons_in(small)) == ([{}], [])
@@ -84,10 +87,9 @@ def test_step_runs_under_an_fm_fault_and_all_is_tidy_after_it(site, fault, reaso
 
 
 @pytest.mark.parametrize("down", ["fm", "daemon", "frozen daemon"])
-def test_auto_runs_require_fails_and_the_allocation_goes_on(site, down):
+def test_auto_runs_require_fails_and_the_allocation_goes_on(site, down, stretch):
     daemon = site.start_daemon()
-    if down == "frozen daemon":
-        site.cluster.plug(timeout_ms=300)
+    site.cluster.plug(timeout_ms=(300 if down == "frozen daemon" else 3000) * stretch)
     {"fm": site.sim.stop, "daemon": daemon.kill, "frozen daemon": daemon.freeze}[down]()
     reason = {"fm": "refused the connection", "daemon": "refused", "frozen daemon": "timed out"}[
         down

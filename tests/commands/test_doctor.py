@@ -239,10 +239,10 @@ def test_stopped_fabric_manager_is_one_failure(doctor, make_sim):
     assert report.ids("skipped") == {"fm.login", "fm.pool", "fm.namesake", "cert.server"}
 
 
-def test_hung_fabric_manager_shows_the_phase(healthy, doctor):
+def test_hung_fabric_manager_shows_the_phase(healthy, doctor, stretch):
     healthy.sim.add_fault("hang")
-    report = doctor("--timeout=3", fm_timeout=600)
-    assert "no answer within 3 s" in report.text("fm.api")
+    report = doctor(f"--timeout={3 * stretch}", fm_timeout=600)
+    assert f"no answer within {3 * stretch} s" in report.text("fm.api")
     assert "reply did not complete" in report.text("fm.timing")
 
 

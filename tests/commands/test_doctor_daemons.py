@@ -89,10 +89,10 @@ def test_daemon_of_a_user_whom_the_plugin_does_not_trust(site, public_admin):
     assert doctor(site).ids("failure") == set()
 
 
-def test_controller_down_is_one_failure(site):
+def test_controller_down_is_one_failure(site, stretch):
     site.start_daemon(cleanup_period=3600)
     site.cluster.stop_controller()
-    report = doctor(site, "--timeout=3")
+    report = doctor(site, f"--timeout={3 * stretch}")
     assert report.problems["slurm.jobs"] == "failure"
     assert {"slurm.stock_plugin", "pool.sizing", "pool.licences"} <= report.ids("skipped")
     assert "plugin.listed" in report.ids("ok")

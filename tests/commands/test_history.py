@@ -208,7 +208,7 @@ def test_a_full_disk_costs_no_grant_is_reported_and_is_caught_up_on(site, public
     assert [(run.job, run.granted) for run in runs_in(small_disk / "history.db")] == [(job, 1)]
 
 
-def test_a_history_that_hangs_holds_up_no_grant(site, public_admin):
+def test_a_history_that_hangs_holds_up_no_grant(site, public_admin, stretch):
     daemon = site.start_daemon()
     job = site.allocate(user=USER)
     daemon.stop()
@@ -218,7 +218,7 @@ def test_a_history_that_hangs_holds_up_no_grant(site, public_admin):
     os.mkfifo(daemon.state_dir / "history.db-journal")
     daemon.start()
 
-    site.cluster.plug(timeout_ms=1000)
+    site.cluster.plug(timeout_ms=1000 * stretch)
     assert "its history did not answer in time" in " ".join(
         explain(site, public_admin, job).split()
     )

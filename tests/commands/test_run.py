@@ -205,8 +205,8 @@ def test_a_command_that_ends_while_the_daemon_restarts_is_released(site, shell):
     shell.wait_for_release()
 
 
-def test_a_failed_release_is_reported_and_keeps_the_status(site, shell):
-    site.cluster.plug(timeout_ms=4000)
+def test_a_failed_release_is_reported_and_keeps_the_status(site, shell, stretch):
+    site.cluster.plug(timeout_ms=4000 * stretch)
     process = shell.start_holding("sh", "-c", "read line; exit 3", stdin=subprocess.PIPE)
     site.daemons[0].kill()
     assert "stay taken until the job ends" in process.communicate("\n")[1]
@@ -236,9 +236,10 @@ def check_failure(shell, reason, status, **options):
     assert re.search(f"required but not available: .*{reason}", required.stderr)
 
 
-def test_auto_runs_without_and_require_does_not_run(site, make_shell):
+def test_auto_runs_without_and_require_does_not_run(site, make_shell, stretch):
     shell = make_shell()
-    site.cluster.plug(timeout_ms=3000)  # `require` spends all of it on an absent daemon
+    # `require` spends all of it on an absent daemon.
+    site.cluster.plug(timeout_ms=3000 * stretch)
     check_failure(shell, "no answer from the daemon", 75)
     site.cluster.plug(timeout_ms=30000)
     site.start_daemon(pool_size=3)
@@ -247,7 +248,7 @@ def test_auto_runs_without_and_require_does_not_run(site, make_shell):
     check_failure(shell, "does not list the plugin", 1)
 
 
-def test_a_service_that_is_down_or_frozen_costs_timeout_ms(site, shell):
+def test_a_service_that_is_down_or_frozen_costs_timeout_ms(site, shell, stretch):
     """Each of these would otherwise give Slurm's or MUNGE's own message, much later."""
     cluster, slurm_is_slow = site.cluster, "Slurm.* did not answer within 0.7 s"
     cluster.plug(timeout_ms=700)
@@ -256,8 +257,8 @@ def test_a_service_that_is_down_or_frozen_costs_timeout_ms(site, shell):
     with stopped(cluster.munged.pid):
         check_failure(shell, slurm_is_slow, 75)
     with Munged(site.directory / "munge") as only_ours, stopped(only_ours.pid):
-        cluster.plug(timeout_ms=3000, munge_socket=only_ours.socket)
-        assert "service or DNS did not answer within 3 s" in shell.run("true").stderr
+        cluster.plug(timeout_ms=3000 * stretch, munge_socket=only_ours.socket)
+        assert f"service or DNS did not answer within {3 * stretch} s" in shell.run("true").stderr
     cluster.plug(timeout_ms=700)
     cluster.stop_controller()
     check_failure(shell, slurm_is_slow, 75)
@@ -310,13 +311,13 @@ def test_scancel_ends_a_wait_that_it_cannot_signal(site, make_shell):
     assert (process.communicate()[0], process.returncode) == ("", 1)
 
 
-def test_a_slow_fabric_manager_brings_no_second_daemon_in(site, make_shell):
-    site.start_sim().delay_ms = 600
+def test_a_slow_fabric_manager_brings_no_second_daemon_in(site, make_shell, stretch):
+    site.start_sim().delay_ms = 600 * stretch
     first, second = site.start_daemon(), site.start_daemon()
     shell = make_shell()
     # With eight servers, the first may be silent for an eighth of the time.
     servers = ",".join(str(daemon.address) for daemon in [first, *[second] * 7])
-    site.cluster.plug(server=servers, timeout_ms=8000)
+    site.cluster.plug(server=servers, timeout_ms=8000 * stretch)
     assert tasks_in(shell.run("--", site.show_env).stdout)[0][NAME] == shell.record
     assert [write[0] for write in site.writes()].count("POST") == 1
     assert len(wait_for(lambda: shell.answers(first), "the history to show the step")) == 1

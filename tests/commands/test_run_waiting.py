@@ -150,13 +150,13 @@ def test_the_wait_ends_with_an_ordinary_request_whether_or_not_the_daemon_holds(
     assert min(int(last["waited_ms"]), int(last["wait_ms"])) >= 2000
 
 
-def test_a_hold_may_outlast_timeout_ms(host):
+def test_a_hold_may_outlast_timeout_ms(host, stretch):
     def grant_late(call):
-        call.stopping.wait(2.2)
+        call.stopping.wait(2.2 * stretch)
         healthy(call)
 
     daemon = host.daemon(refused("pool_full"), grant_late, healthy)
-    assert_granted(host.start([daemon], REQUIRE, timeout_ms=2000))
+    assert_granted(host.start([daemon], REQUIRE, timeout_ms=2000 * stretch))
     assert len(daemon.requests("grant")) == 2
 
 
@@ -268,14 +268,15 @@ def test_slurms_commands_do_not_outlive_a_wait_that_is_killed(host):
     wait_for(lambda: is_gone(command), "scontrol to end")
 
 
-@pytest.mark.parametrize("options", [[], [REQUIRE, "--wait=2"]])
-def test_time_spent_stopped_is_not_counted(host, options):
+@pytest.mark.parametrize("is_required", [False, True])
+def test_time_spent_stopped_is_not_counted(host, is_required, stretch):
+    options = [REQUIRE, f"--wait={2 * stretch}"] if is_required else []
     daemon = host.daemon(frozen, healthy)
-    process = host.start([daemon], *options, timeout_ms=2000)
+    process = host.start([daemon], *options, timeout_ms=2000 * stretch)
     daemon.await_request("grant")
     (child,) = children_of(process.pid)
     with stopped(process.pid), stopped(child):
-        time.sleep(2.1)  # this is the input: a stop that outlasts both limits
+        time.sleep(2.1 * stretch)  # this is the input: a stop that outlasts both limits
     assert assert_granted(process) == []
     first, second = daemon.requests("grant")
     assert first["step"] == second["step"]
@@ -325,19 +326,19 @@ def working(seconds, script):
     return work
 
 
-def test_a_daemon_that_is_working_keeps_the_request_beyond_its_share(host):
+def test_a_daemon_that_is_working_keeps_the_request_beyond_its_share(host, stretch):
     slow = host.daemon(working(lambda whole: whole / 4, healthy), healthy)
     others = [host.daemon(healthy) for _ in range(5)]
-    assert_granted(host.start([slow, *others], timeout_ms=6000))
+    assert_granted(host.start([slow, *others], timeout_ms=6000 * stretch))
     assert not any(other.connections for other in others)
 
 
 @pytest.mark.parametrize(
     "script", [frozen, unavailable("too_slow")], ids=["falls silent", "runs out of time"]
 )
-def test_the_next_daemon_is_not_asked_when_the_time_is_spent(host, script):
+def test_the_next_daemon_is_not_asked_when_the_time_is_spent(host, script, stretch):
     slow, other = host.daemon(working(lambda whole: whole - 0.1, script)), host.daemon(healthy)
-    assert host.run([slow, other], REQUIRE, "--wait=0", timeout_ms=2000)[0] == 75
+    assert host.run([slow, other], REQUIRE, "--wait=0", timeout_ms=2000 * stretch)[0] == 75
     assert (slow.connections, other.connections) == (1, 0)
 
 
@@ -351,6 +352,8 @@ def test_the_next_daemon_is_not_asked_when_the_time_is_spent(host, script):
     ],
     ids=["silent", "stops", "fails", "not to our request"],
 )
-def test_any_other_daemon_is_passed_over(host, script):
+def test_any_other_daemon_is_passed_over(host, script, stretch):
     others = [host.daemon(healthy) for _ in range(5)]
-    assert assert_granted(host.start([host.daemon(script), *others], timeout_ms=6000)) == []
+    assert (
+        assert_granted(host.start([host.daemon(script), *others], timeout_ms=6000 * stretch)) == []
+    )

@@ -101,8 +101,8 @@ def test_shows_pool_clusters_records_nodes_and_daemon(site):
 
 
 @pytest.mark.slurm
-def test_a_hung_fabric_manager_leaves_the_rest(site):
-    site.start_daemon(fm_timeout=2, **NO_SECOND_SWEEP)
+def test_a_hung_fabric_manager_leaves_the_rest(site, stretch):
+    site.start_daemon(fm_timeout=2 * stretch, **NO_SECOND_SWEEP)
     site.sim.add_fault("hang")
     lines = shown(site, 75)
     assert lines[0] == "Pool: unknown, because the fabric manager gave no usable answer"
@@ -112,8 +112,8 @@ def test_a_hung_fabric_manager_leaves_the_rest(site):
 
 
 @pytest.mark.slurm
-def test_unreadable_records_are_listed_and_cost_one_wait(site):
-    site.config(fm_timeout=2, fm_connections=3)
+def test_unreadable_records_are_listed_and_cost_one_wait(site, stretch):
+    site.config(fm_timeout=2 * stretch, fm_connections=3)
     site.sim.plant_many(f"prod-{job}" for job in range(900001, 900041))
     site.sim.add_fault("hang", route="job")
     document = status(site, 75)

@@ -138,10 +138,10 @@ def test_refused_multicast_names_the_likely_cause(site, answer, words):
     ],
     ids=["release-refused", "release-ignored", "delete-refused", "pool-full"],
 )
-def test_fault_at_the_fabric_manager_fails_its_stage(site, fault, options, stage, words):
+def test_fault_at_the_fabric_manager_fails_its_stage(site, fault, options, stage, words, stretch):
     site.start_daemon(cleanup_period=1)
     site.sim.add_fault(**fault)
-    status, failed, _ = verify(site, "--timeout=1", *options)
+    status, failed, _ = verify(site, f"--timeout={stretch}", *options)
     assert status == 1
     # On a busy machine, so short a time-out may fail the other release too.
     assert words in failed[stage]

@@ -77,8 +77,8 @@ def test_full_pool_is_reported_to_all_steps_of_a_job_after_two_searches_at_most(
 
 
 @pytest.mark.parametrize("fault", [{"kind": "hang"}, {"kind": "status", "retry_after": 300}])
-def test_records_in_trouble_keep_no_other_job_out_while_their_jobs_loop(make, fault):
-    it = make(fm_timeout=2)
+def test_records_in_trouble_keep_no_other_job_out_while_their_jobs_loop(make, fault, stretch):
+    it = make(fm_timeout=2 * stretch)
     for job in 1, 2:
         it.sim.add_fault(name=f"prod-{job}", **fault)
     with pytest.raises(TryAgain):

@@ -309,12 +309,12 @@ def test_one_user_cannot_fill_the_line(make_sim):
     hold(site, 6, Code.PAUSED, uid=OWNER + 1)
 
 
-def test_a_lease_serves_a_step_that_may_wait_in_a_pause_but_not_in_an_outage(start):
+def test_a_lease_serves_a_step_that_may_wait_in_a_pause_but_not_in_an_outage(start, stretch):
     site = start()
     token = site.grant(1).token
     break_fm(site)
     with pytest.raises(FabricError):
-        site.service.grant(site.request(1, 1, wait=LONG), 0.5)
+        site.service.grant(site.request(1, 1, wait=LONG), 0.5 * stretch)
     assert site.grant(1, 2).token == token
     site.service.set_pause(PAUSE)
     assert site.grant(1, 3, wait=LONG).token == token

@@ -79,11 +79,11 @@ def test_the_rule_chooses_the_records_quota_and_is_announced(make):
 
 
 def test_a_job_that_gets_none_does_not_wait_for_the_fabric_manager(make):
-    site = make()
+    site = make(fm_timeout=600)
     site.service.sweeper.sweep()
     site.sim.add_fault("hang")
     with pytest.raises(Refused, match="rule debug gives this job no collectives"):
-        site.grant(1, "debug", timeout=5)
+        site.grant(1, "debug", timeout=600)  # longer than a test may take
 
 
 def test_a_job_that_gets_none_costs_few_queries_until_anything_may_have_changed(make):
@@ -254,8 +254,8 @@ def test_a_mixed_crowd_stays_within_the_share(make, licences):
     assert "pool_full" not in outcomes[60 - licences :]
 
 
-def test_a_post_that_got_no_answer_keeps_its_room(make):
-    site = make(pool_share=12, fm_timeout=1)
+def test_a_post_that_got_no_answer_keeps_its_room(make, stretch):
+    site = make(pool_share=12, fm_timeout=stretch)
     site.sim.add_fault("hang", method="POST", times=1)
     site.slurm.set(1, partition="big")
     setup = site.service.set_up(StepRequest(1, "0", OWNER, 2), 0.1)

@@ -285,10 +285,10 @@ def test_post_that_is_carried_out_late_is_waited_for(make_sim, check, monkeypatc
     assert len(reads) > 3
 
 
-def test_post_that_never_shows_is_named(make_sim, check):
+def test_post_that_never_shows_is_named(make_sim, check, stretch):
     sim = make_sim()
     sim.add_fault("drop", method="POST")
-    status, report, err = check(sim, fm_timeout=2)
+    status, report, err = check(sim, fm_timeout=2 * stretch)
     assert status == 75
     assert f"{report['left'][0]} may be left" in err
 

@@ -1,6 +1,7 @@
 """A real Slurm cluster with the plugin, its epilog and two scripts for tasks to run."""
 
 from pathlib import Path
+from types import MappingProxyType
 
 from slingshot.sandbox.network import free_port
 from tests.support.sandbox import Cluster
@@ -31,6 +32,8 @@ def write_script(path, text):
 class PluggedCluster(Cluster):
     """A cluster whose plugin and epilog are set up for daemons on `ports`."""
 
+    defaults = MappingProxyType({"min_nodes": 2})  # of the plugin's arguments
+
     def __init__(self, directory, munged, plugin_dir, **options):
         self.plugin_dir = Path(plugin_dir)
         self.ports = [free_port(), free_port()]
@@ -46,8 +49,8 @@ class PluggedCluster(Cluster):
     def plug(self, *, daemons=1, hint=True, **arguments):
         """Rewrites the plugin's arguments, and the epilog that sends the job-end hint."""
         servers = ",".join(f"127.0.0.1:{port}" for port in self.ports[:daemons])
-        common = {"server": servers, **self.munged.settings}
-        words = " ".join(f"{k}={v}" for k, v in (common | {"min_nodes": 2} | arguments).items())
+        common = {"server": servers, **self.munged.settings, **self.defaults}
+        words = " ".join(f"{k}={v}" for k, v in (common | arguments).items())
         self.set_plugstack(f"optional {self.plugin_dir}/spank_slingshot.so {words}")
         notify = f"{self.plugin_dir}/slingshot-notify {words}" if hint else ""
         draft = write_script(self.directory / "epilog.new", f"#!/bin/sh\n{notify}\n")
