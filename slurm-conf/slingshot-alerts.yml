@@ -11,7 +11,7 @@ groups:
           severity: critical
         annotations:
           summary: The daemon at {{ $labels.instance }} does not answer
-          description: Unless another daemon is up, steps run without hardware collectives, or wait if they require them.
+          description: Unless another daemon is up, steps run without hardware collectives, or wait if they require them. Start it, or read its journal.
 
       - alert: SlingshotAuthDown
         expr: slingshot_check_failing{check="auth"} == 1
@@ -114,7 +114,7 @@ groups:
           severity: warning
         annotations:
           summary: Over a tenth of the grants at {{ $labels.instance }} take more than 1 s
-          description: Slurm or the fabric manager is slow, and srun waits only for timeout_ms.
+          description: Slurm or the fabric manager is slow, and srun waits only for timeout_ms. `slingshot-admin doctor` times the fabric manager.
 
       - alert: SlingshotFabricManagerErrors
         expr: >-
@@ -135,7 +135,7 @@ groups:
           severity: warning
         annotations:
           summary: Steps found the address pool full at {{ $labels.instance }}
-          description: Lower hwcoll_addrs_per_job or raise hwcoll_num_nodes.
+          description: Run `slingshot-admin report --since 1h`, which names the limit that was met.
 
       - alert: SlingshotPoolNearlyFull
         expr: slingshot_addresses_reserved > 0.9 * slingshot_pool_addresses
@@ -166,7 +166,7 @@ groups:
           severity: warning
         annotations:
           summary: The release queue of {{ $labels.instance }} does not empty
-          description: Later steps may find their job's quota used up.
+          description: Later steps may find their job's quota used up. The daemon's log says why the releases fail.
 
       - alert: SlingshotCertificateExpiring
         expr: slingshot_certificate_expiry_timestamp_seconds - time() < 14 * 86400
@@ -184,7 +184,7 @@ groups:
           severity: warning
         annotations:
           summary: The client certificate and key of {{ $labels.instance }} are not a pair
-          description: The daemon uses the last good pair, and will have none after a restart.
+          description: The daemon uses the last good pair, and will have none after a restart. Install a certificate and key that match.
 
       - alert: SlingshotReloadFailed
         expr: slingshot_config_last_reload_successful == 0

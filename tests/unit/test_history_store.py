@@ -133,7 +133,7 @@ def test_the_daemon_upgrades_version_1_and_the_manuals_way_back_restores_it(keep
     keeper.write()
     assert dump(keeper.path)[0] == schema.VERSION
     manual = (SAMPLES[1].parents[2] / "docs/api.md").read_text()
-    change(keeper.path, manual.partition("sqlite3 history.db <<END")[2].partition("END\n")[0])
+    change(keeper.path, manual.partition("-bail history.db <<END")[2].partition("END\n")[0])
     assert dump(keeper.path) == before
 
 

@@ -38,3 +38,12 @@ def test_a_full_disk_does_not_stop_the_daemon_or_cost_it_the_folder(monkeypatch,
 
     monkeypatch.setattr(tempfile, "TemporaryFile", full)
     assert prepare_state_dir(Config(state_dir=tmp_path)) == tmp_path
+
+
+def test_a_folder_that_the_unit_shields_gets_the_units_remedy(monkeypatch, tmp_path):
+    def read_only(**_):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    monkeypatch.setattr(tempfile, "TemporaryFile", read_only)
+    with pytest.raises(ConfigError, match="ReadWritePaths="):
+        prepare_state_dir(Config(state_dir=tmp_path))

@@ -54,6 +54,8 @@ def prepare_state_dir(config: Config) -> Path | None:
             log.warning("%s, so the history stays in memory until that is mended", problem)
             return folder
         remedy = "give the daemon's user that folder, or set state_dir to another"
+        if error.errno == errno.EROFS:
+            remedy = "under systemd, name it in the unit's ReadWritePaths=; or choose another"
         if config.state_dir:
             raise ConfigError(f"state_dir: {problem}", remedy=remedy) from None
         log.warning("%s, so history and a pause will not outlast a restart; %s", problem, remedy)
