@@ -40,6 +40,10 @@ TESTS = {
         "tests/commands/test_demo.py",
     ],
 }
+NEED_A_LATER_SQLITE = [
+    "manuals_way_back",  # that SQL drops columns, and the manual says that it needs 3.35
+    "history_that_hangs",  # it gives SQLite a pipe for a journal, which does not hang the old one
+]
 
 # As a .pth file, this reaches the daemons and commands that the tests start. Unlike -W, it can
 # name all modules of a package.
@@ -120,6 +124,5 @@ def test_our_tests_pass(release, python, topic):
     # Inside its own process, pytest's filters take the place of Python's.
     filters = PROJECT["tool"]["pytest"]["ini_options"]["filterwarnings"]
     option = "\n".join([*filters, "error::DeprecationWarning:slingshot"])
-    # The manual's SQL for going back to 0.2.0 drops columns, which it says needs SQLite 3.35.
-    choice = ["-k", "not manuals_way_back"] if release == OLDEST else []
+    choice = ["-k", f"not ({' or '.join(NEED_A_LATER_SQLITE)})"] if release == OLDEST else []
     run_tests(python, "-o", f"filterwarnings={option}", *choice, *TESTS[topic])
