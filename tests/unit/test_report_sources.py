@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 from slingshot.admin.report.sources import RemoteReader, Sources
 from slingshot.admin.report.summary import make_report
+from slingshot.protocol import wire
 from slingshot.protocol.pages import Page
 from tests.support.cli import run_main
 from tests.support.history import Run, swept, write_history
@@ -46,7 +47,7 @@ def test_a_daemon_without_marks_is_asked_for_its_samples_once():
 
     def demand(server, op, *, table, until, after, **_):
         asked.append((table, until, after))
-        return {"page": Page(0, samples if table == "pool" and not after else []).pack()}
+        return {"page": wire.pack(Page(0, samples if table == "pool" and not after else []))}
 
     client = SimpleNamespace(demand=demand, document=lambda *_: {"cluster": "prod"})
     found = make_report(Sources({"old": RemoteReader(client, None)}), 905, 1200, None, id)
