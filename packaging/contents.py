@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import inventory
-from documents import add_manual
+from documents import add_manual, add_security_page
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 PYTHON = f"python{sysconfig.get_python_version()}"
@@ -140,7 +140,9 @@ def stage_plugin(work: Path, slurm_prefix: Path | None) -> Package:
     for name in _PLUGIN_SAMPLES:
         _copy(CHECKOUT / "slurm-conf" / name, plugin / SHARE)
     _add_manual_pages(plugin, "slurm-slingshot.7")
-    _add_notices(plugin / "usr/share/doc/slurm-slingshot-plugin", inventory.NOTHING)
+    documents = plugin / "usr/share/doc/slurm-slingshot-plugin"
+    add_security_page(CHECKOUT, documents)
+    _add_notices(documents, inventory.NOTHING)
     return Package(
         "slurm-slingshot-plugin",
         version,

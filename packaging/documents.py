@@ -4,6 +4,7 @@ import os
 import re
 from pathlib import Path
 
+_SECURITY = "SECURITY.md"
 _KINDS = ".md", ".svg", ".png"
 _RELATIVE_LINK = re.compile(r"!?\[([^\]]*)\]\((?!#|\w+:)([^)#]+)(#[^)]*)?\)")
 
@@ -13,7 +14,16 @@ def add_manual(checkout: Path, folder: Path, shipped: dict[Path, Path]) -> None:
     docs = checkout / "docs"
     sources = [path for path in docs.rglob("*") if path.is_file() and path not in shipped]
     copies = {path: folder / path.relative_to(docs) for path in sources if path.suffix in _KINDS}
-    copies |= {checkout / name: folder / name for name in ("README.md", "CHANGELOG.md")}
+    copies |= {checkout / name: folder / name for name in ("README.md", "CHANGELOG.md", _SECURITY)}
+    _add(checkout, copies, shipped)
+
+
+def add_security_page(checkout: Path, folder: Path) -> None:
+    """For a package without the manual."""
+    _add(checkout, {checkout / _SECURITY: folder / _SECURITY}, {})
+
+
+def _add(checkout: Path, copies: dict[Path, Path], shipped: dict[Path, Path]) -> None:
     for source, copy in copies.items():
         copy.parent.mkdir(parents=True, exist_ok=True)
         if source.suffix == ".md":

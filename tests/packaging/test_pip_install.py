@@ -36,7 +36,7 @@ def test_a_wheel_built_from_the_sdist_works(site, tmp_path):
 
     with tarfile.open(next(tmp_path.glob("*.tar.gz"))) as sdist:
         names = {name.partition("/")[2] for name in sdist.getnames()}
-    wanted = "docs", "packaging", "slurm-conf", "CHANGELOG.md"
+    wanted = "docs", "packaging", "slurm-conf", "CHANGELOG.md", "SECURITY.md"
     assert set(run("git", "ls-files", *wanted, cwd=CHECKOUT).splitlines()) <= names
     assert not [name for name in names if name.startswith("tests") or name.endswith(".so")]
     check_pip_install(site, next(tmp_path.glob("*.whl")), tmp_path / "venv")

@@ -114,6 +114,7 @@ def test_the_deb_and_the_rpm_hold_the_same_files(dist, name):
     listing = rpm_query(dist, name, "--queryformat=[%{FILEMODES:perms} %{FILENAMES}\n]")
     rpm = {line.partition(" ")[2] for line in listing if line.startswith("-")}
     assert deb ^ rpm == {f"/usr/share/doc/{name}/{file}" for file in ("copyright", "LICENSE")}
+    assert f"/usr/share/doc/{name}/SECURITY.md" in deb
 
 
 def bundled_pins():

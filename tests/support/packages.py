@@ -15,7 +15,7 @@ CACHE = Path(os.environ.get("TREE_CACHE", "/var/cache/slurm-slingshot"))
 RELEASE = "ad3437d"  # 0.2.0
 
 _SOURCES = """csrc docs packaging slurm-conf src
-    CHANGELOG.md LICENSE MANIFEST.in README.md *.toml setup.py"""
+    CHANGELOG.md LICENSE MANIFEST.in README.md SECURITY.md *.toml setup.py"""
 _KEPT_BUILDS = 12
 
 
