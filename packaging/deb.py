@@ -1,7 +1,6 @@
 """Packs a staged package as a .deb."""
 
 import hashlib
-import os
 import shutil
 import textwrap
 from pathlib import Path
@@ -74,8 +73,16 @@ def _libraries(package: Package, work: Path) -> str:
     # dpkg-shlibdeps runs only in a folder that looks like a source package.
     (work / "debian").mkdir()
     (work / "debian/control").write_text(f"Source: {package.name}\n")
-    env = os.environ | ({"DEB_HOST_ARCH": package.cross.deb} if package.cross else {})
-    answer = run("dpkg-shlibdeps", "-O", *package.binaries, cwd=work, env=env)
+    command = ["dpkg-shlibdeps"]
+    if cross := package.cross:
+        # That folder is where Debian's cross compilers have their C library.
+        command = [
+            "env",
+            f"DEB_HOST_ARCH={cross.deb}",
+            *command,
+            f"-l/usr/{cross.rpm}-linux-gnu/lib",
+        ]
+    answer = run(*command, "-O", *package.binaries, cwd=work)
     return answer.strip().removeprefix("shlibs:Depends=")
 
 

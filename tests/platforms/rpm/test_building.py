@@ -35,7 +35,7 @@ def test_a_cross_built_plugin_names_its_architecture(tmp_path):
     build_packages(tmp_path, "deb", "rpm", "--only=plugin", env=os.environ | CROSS)
     (deb,), (rpm,) = tmp_path.glob("*_arm64.deb"), tmp_path.glob("*.aarch64.rpm")
     assert run("dpkg-deb", "--field", deb, "Architecture") == "arm64\n"
-    assert run("dpkg-deb", "--field", deb, "Depends").startswith("libc6 (>= ")
+    assert run("dpkg-deb", "--field", deb, "Depends").startswith("libc6:arm64 (>= ")
     assert run("rpm", "-qp", "--queryformat=%{ARCH}", rpm) == "aarch64"
     assert "ld-linux-aarch64" in run("rpm", "-qp", "--requires", rpm)
 
