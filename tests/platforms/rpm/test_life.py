@@ -145,8 +145,7 @@ def test_a_newer_slurm_waits_for_its_plugin_and_comes_with_it(
     held = host.installed()
 
     host.offer(empty_rpm(tmp_path, "slurm", f"{NEXT_SLURM}.0"))
-    # Debian's dnf insists on the best version, as RHEL's does.
-    said = host.manage("update", succeeds=host.manager == "zypper")
+    said = host.manage("update")
     assert host.installed() == held, said
 
     host.offer(*for_next_slurm.glob("*.rpm"))
