@@ -1,20 +1,20 @@
-"""Most of these tests never start their service, and so never stop it."""
+"""Most of these tests never stop their service, or run a command whose process would have ended."""
 
 import pytest
 
-from slingshot.fabric import Fabric
+from slingshot.fabric.tls import TlsClient
 
 
 @pytest.fixture(autouse=True)
-def close_fabrics(monkeypatch):
-    """Idle threads keep a service, and with it its connections, for a minute after its test."""
-    made, make = [], Fabric.__init__
+def close_connections(monkeypatch):
+    """Idle threads keep a client for a minute after its test, and `gc.freeze` may for good."""
+    made, make = [], TlsClient.__init__
 
-    def make_and_note(fabric, *arguments, **options):
-        make(fabric, *arguments, **options)
-        made.append(fabric)
+    def make_and_note(client, *arguments, **options):
+        make(client, *arguments, **options)
+        made.append(client)
 
-    monkeypatch.setattr(Fabric, "__init__", make_and_note)
+    monkeypatch.setattr(TlsClient, "__init__", make_and_note)
     yield
-    for fabric in made:
-        fabric.close()
+    for client in made:
+        client.close()
