@@ -1,27 +1,28 @@
 """For tests in which a real deadline must pass, but only after the work that leads up to it.
 
 No limit is both long enough for the slowest machine and short enough to wait for on every run.
-So such a test multiplies its limits by `stretch`, which is 1. If it fails, it is run again from
-the start with a larger one, and a warning says so. A test that need not see a deadline pass gives
-it a long one instead.
+So such a test multiplies its limits by `stretch`, which follows the machine's present speed. A
+test that need not see a deadline pass gives it a long one instead.
 """
 
-import warnings
+import math
+import subprocess
+import sys
+import timeit
 
 import pytest
-from _pytest.runner import runtestprotocol
 
 from tests.support.cluster import PluggedCluster
 
-_FACTORS = 1, 3, 9
-_FACTOR = pytest.StashKey()
+_WORK = sys.executable, "-S", "-c", "sum(range(10**6))"
+_SECONDS_FOR_WORK = 0.06  # on the slowest machine that the tests' own limits suit
+_MAX_STRETCH = 9
 
 
 @pytest.fixture
-def stretch(request):
-    if (factor := request.node.stash[_FACTOR]) > 1:
-        warnings.warn(f"it failed, so its time limits are multiplied by {factor}", stacklevel=1)
-    return factor
+def stretch():
+    seconds = timeit.timeit(lambda: subprocess.run(_WORK, check=True), number=3) / 3
+    return min(math.ceil(seconds / _SECONDS_FOR_WORK), _MAX_STRETCH)
 
 
 @pytest.fixture
@@ -32,19 +33,3 @@ def patient(shared_cluster):
         shared_cluster.plug()
         yield
     shared_cluster.plug()
-
-
-def pytest_runtest_protocol(item, nextitem):
-    if "stretch" not in item.fixturenames:
-        return None
-    where = {"nodeid": item.nodeid, "location": item.location}
-    item.ihook.pytest_runtest_logstart(**where)
-    for factor in _FACTORS:
-        item.stash[_FACTOR] = factor
-        reports = runtestprotocol(item, log=False, nextitem=nextitem)
-        if [report.when for report in reports if report.failed] != ["call"]:
-            break
-    for report in reports:
-        item.ihook.pytest_runtest_logreport(report=report)
-    item.ihook.pytest_runtest_logfinish(**where)
-    return True
