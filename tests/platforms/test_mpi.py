@@ -39,13 +39,6 @@ node=$1; shift
 exec srun --overlap --hwcoll=off --nodes=1 --ntasks=1 --nodelist=$node \\
     env -i HOME="$HOME" PATH=/usr/bin:/bin sh -c "$*"
 """
-# The page's advice for --cleanenv, as a script for srun to start.
-EXPORT_AGAIN = """#!/bin/sh
-for name in $(env | grep -o '^FI_CXI_[A-Z_]*'); do
-    export "APPTAINERENV_$name=$(printenv "$name")"
-done
-exec "$@"
-"""
 # Reports and waits as ranks.c does, for a container that has lost PMIx's variables too.
 STAND_IN_RANK = """#!/bin/sh
 echo TASK - ranks=3 node=$(uname -n) $(env | grep ^FI_CXI_)
@@ -197,7 +190,9 @@ def test_mpi_in_a_plain_container_needs_nothing(site, mpi, container):
 def test_a_cleared_container_gets_only_what_is_exported_again(site, container, option):
     assert names_that_arrive(site, container, option) == []
     folder = site.cluster.workdir
-    again = write_script(folder / "again", EXPORT_AGAIN)
+    again = write_script(
+        folder / "again", from_the_page(r"#!/bin/sh\nfor name in (?:.*\n)+?exec .*")
+    )
     rank = write_script(folder / "rank", STAND_IN_RANK)
     script = f"srun {again} apptainer exec {option} {container.image} {rank} {folder}/go"
     assert run_ranks(site, script, REQUIRE, through="Apptainer", env=container.env)[STEP] == "0"
