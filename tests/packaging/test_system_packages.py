@@ -172,7 +172,9 @@ def test_no_link_of_the_installed_manual_is_broken(unpacked):
         for page in unpacked.glob("usr/share/doc/**/*.md")
         for link in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
     }
-    assert {".md", ".svg", ".conf"} <= {path.suffix for path in targets}
+    assert {".md", ".svg"} <= {path.suffix for path in targets}
+    samples = unpacked / "usr/share/slurm-slingshot"
+    assert samples in {path.resolve().parent for path in targets}
     assert unpacked / "usr/share/doc/slurm-slingshot/CHANGELOG.md" in targets
     assert not [path for path in targets if not path.exists()]
 
