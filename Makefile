@@ -15,21 +15,22 @@ STRICT_C := CFLAGS="-O2 -g -Werror"
 
 # Under sudo, keep Python from leaving root's files in the checkout.
 ifneq ($(shell id -u),0)
-AS_ROOT := sudo --preserve-env env PYTHONDONTWRITEBYTECODE=1 \
+AS_ROOT := sudo --preserve-env env PYTHONDONTWRITEBYTECODE=1 MICROMAMBA="$(shell command -v micromamba)" \
 	PYTEST_ADDOPTS="-o cache_dir=$(TREE_CACHE)/pytest" \
 	HYPOTHESIS_STORAGE_DIRECTORY=$(TREE_CACHE)/hypothesis
 endif
 
-.PHONY: help demo check test lint format test-releases test-libcurl test-stock fuzz soak bench deb rpm \
-	test-ansible test-outage test-systemd venv clean build-packages check-packages demo-packages stock-packages \
-	test-hosts hosts-packages test-packages always
-.PHONY: pins test-rpm rpm-tests-packages
-.PHONY: test-arm arm-packages test-mpi mpi-packages
+.PHONY: help demo check test lint format fuzz soak bench deb rpm pins venv clean always \
+	test-releases test-libcurl test-compilers test-pythons test-libfabric test-stock test-outage \
+	test-systemd test-hosts test-rpm test-arm test-mpi test-ansible \
+	build-packages check-packages demo-packages stock-packages test-packages hosts-packages \
+	rpm-tests-packages arm-packages mpi-packages
 .NOTPARALLEL:
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-15s%s\n", $$1, $$2 }' Makefile
 	@echo 'Missing Debian packages are named, then installed with their services left off.'
+	@echo 'test-libcurl, -compilers, -pythons, -rpm and -mpi also need micromamba.'
 
 INSTALLED := $(VENV)/installed-$(firstword $(shell pwd | cksum))
 
@@ -59,21 +60,20 @@ test-releases: test-packages venv ## Test on three Slurm releases (RELEASES="hos
 		-- $(PARALLEL) $(PYTEST_ARGS)
 
 # Downloads and builds count against a test's time limit. -rP shows the versions that really ran.
-TOOLCHAIN_TESTS = $(AS_ROOT) TREE_CACHE=$(TREE_CACHE) $(BIN)/python -m pytest --timeout=1800 -rPfE \
+PLATFORM_TESTS = $(AS_ROOT) TREE_CACHE=$(TREE_CACHE) $(BIN)/python -m pytest --timeout=1800 -rPfE \
 	$(PYTEST_ARGS)
 
-.PHONY: test-compilers test-pythons test-libfabric
 test-libcurl: test-packages venv ## Test on an old and a new libcurl (LIBCURL="7.61.1 sid")
-	LIBCURL="$(LIBCURL)" $(TOOLCHAIN_TESTS) tests/platforms/test_libcurl.py
+	LIBCURL="$(LIBCURL)" $(PLATFORM_TESTS) tests/platforms/test_libcurl.py
 
 test-compilers: stock-packages venv ## Build all C with gcc 7 and 8 against glibc 2.28, and run a job
-	$(TOOLCHAIN_TESTS) tests/platforms/test_compilers.py
+	$(PLATFORM_TESTS) tests/platforms/test_compilers.py
 
 test-pythons: test-packages venv ## Test the wheel on the oldest and newest Python, and SQLite 3.26
-	$(TOOLCHAIN_TESTS) tests/platforms/test_pythons.py
+	$(PLATFORM_TESTS) tests/platforms/test_pythons.py
 
 test-libfabric: stock-packages venv ## Run libfabric's own client as a step's task
-	$(TOOLCHAIN_TESTS) tests/platforms/test_libfabric.py
+	$(PLATFORM_TESTS) tests/platforms/test_libfabric.py
 
 test-stock: stock-packages venv ## Build Slurm with its own Slingshot plugin, and test beside it
 	$(AS_ROOT) $(BIN)/python scripts/stock.py --cache $(TREE_CACHE) -- $(PARALLEL) $(PYTEST_ARGS)
@@ -91,16 +91,13 @@ test-hosts: test-packages hosts-packages venv ## Test separate hosts, configless
 		$(or $(RELEASES),host trixie) -- --timeout=900 tests/platforms/test_hosts.py $(PYTEST_ARGS)
 
 test-rpm: rpm-tests-packages venv ## Install, upgrade and erase the RPMs with dnf and zypper, in a Debian tree
-	$(AS_ROOT) TREE_CACHE=$(TREE_CACHE) $(BIN)/python -m pytest --timeout=1800 tests/platforms/rpm \
-		$(PYTEST_ARGS)
+	$(PLATFORM_TESTS) tests/platforms/rpm
 
 test-arm: arm-packages venv ## Test an emulated aarch64 node beside an x86 controller
-	$(AS_ROOT) TREE_CACHE=$(TREE_CACHE) $(BIN)/python -m pytest --timeout=1800 \
-		tests/platforms/test_arm.py $(PYTEST_ARGS)
+	$(PLATFORM_TESTS) tests/platforms/test_arm.py
 
-test-mpi: mpi-packages venv ## Test Open MPI and Apptainer by the users' page; needs micromamba
-	$(AS_ROOT) TREE_CACHE=$(TREE_CACHE) $(BIN)/python -m pytest --timeout=1800 \
-		tests/platforms/test_mpi.py $(PYTEST_ARGS)
+test-mpi: mpi-packages venv ## Test Open MPI and Apptainer by the users' page
+	$(PLATFORM_TESTS) tests/platforms/test_mpi.py
 
 # Ansible has an environment of its own, so that `make venv` does not fetch it.
 $(VENV)/ansible/installed: tests/ansible_role/requirements.txt | $(BIN)/pip
@@ -122,7 +119,8 @@ bench: demo-packages venv ## Measure the cost of a launch and of a sweep (BENCH_
 	$(AS_ROOT) STOCK_SLURM=$(TREE_CACHE)/stock $(BIN)/python -m bench $(BENCH_ARGS)
 
 # These install nothing: they must build against the site's own Slurm, on its own distribution.
-PACKAGING_PYTHON ?= $(if $(wildcard $(BIN)/python),$(BIN)/python,$(SYSTEM_PYTHON))
+# The virtual environment's Python has pip, but one that the user has named comes first.
+PACKAGING_PYTHON ?= $(or $(if $(filter file,$(origin SYSTEM_PYTHON)),$(wildcard $(BIN)/python)),$(SYSTEM_PYTHON))
 PACKAGING_OPTIONS = $(ONLY:%=--only=%) $(REVISION:%=--revision=%)
 
 deb: ## Build the Debian packages (ONLY=plugin REVISION=2; docs/install.md says what that needs)

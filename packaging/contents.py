@@ -229,7 +229,8 @@ def _bundle(source: Path, wheels: Path, bundle: Path) -> None:
     pip = sys.executable, "-m", "pip"
     remedy = "If a dependency has changed, `make pins` writes packaging/requirements.txt again."
     pins = "--require-hashes", "--requirement", CHECKOUT / "packaging/requirements.txt"
-    run(*pip, "wheel", *pins, "--wheel-dir", wheels)
+    # Only wheels: to build an sdist, pip would fetch and run tools that have no hashes here.
+    run(*pip, "wheel", "--only-binary=:all:", *pins, "--wheel-dir", wheels)
     # From here on pip sees only the checked files, for setuptools too, whatever the site has set.
     env = {name: value for name, value in os.environ.items() if not name.startswith("PIP_")}
     env["PIP_CONFIG_FILE"] = os.devnull

@@ -11,13 +11,22 @@ This package bundles no library. Its programs use the system's C library, and lo
 libmunge or libsodium when they need it.
 """
 _UNKNOWN = "licence not stated"
-_INTRODUCTION = f"""\
-This package bundles the libraries below, in {{folder}}.
+# Wheels carry these without naming their licences. Each key is how a library's name begins.
+_NATIVE_LICENCES = {
+    ("libbrotli", "libng", "libpsl", "libsfparse"): "MIT",
+    ("libcom_err", "libgssapi_krb5", "libk5crypto", "libkrb5"): "MIT",
+    ("libcrypto", "libssl", "openssl"): "Apache-2.0",
+    ("libcurl",): "curl",
+    ("libidn2", "libunistring"): "LGPL-3.0-or-later OR GPL-2.0-or-later",
+    ("libssh2",): "BSD-3-Clause",
+}
+_INTRODUCTION = """\
+This package bundles the libraries below, in {folder}.
 The system's updates do not reach them. Paths are relative to that folder.
 
-Versions and licences are those that each library's own metadata gives. Where that has none for a
-native library, it says "{_UNKNOWN}". A wheel may lack the licence texts of its native
-libraries, and a compiled file may have code linked in that is not declared, as cffi's has libffi.
+Versions and licences are those that each library's own metadata gives or, for a native library that
+has none, its project's. A wheel may lack the licence texts of its native libraries, and a compiled
+file may have code linked in that is not declared, as cffi's has libffi.
 """
 
 
@@ -51,6 +60,11 @@ def _licence(library: Distribution) -> str:
     return names[0] if names else _UNKNOWN
 
 
+def _native_licence(name: str) -> str:
+    known = (licence for starts, licence in _NATIVE_LICENCES.items() if name.startswith(starts))
+    return next(known, _UNKNOWN)
+
+
 def _details(library: Distribution) -> Iterator[str]:
     for file in sorted(library.files or []):
         if file.parts[0].endswith(".dist-info"):
@@ -59,7 +73,7 @@ def _details(library: Distribution) -> Iterator[str]:
             elif file.parts[1] == "sboms" and file.suffix == ".json":
                 yield from _components(file.read_text())
         elif file.parts[0].endswith(".libs"):
-            yield f"native library: {file}: {_UNKNOWN}"
+            yield f"native library: {file}: {_native_licence(file.name)}"
         elif file.suffix == ".so":
             yield f"compiled file: {file}"
 
@@ -72,4 +86,5 @@ def _components(bill: str) -> Iterator[str]:
             names = [t.get("expression") or t.get("id") or t.get("name", "") for t in terms]
             kind = "Rust crate" if part.get("purl", "").startswith("pkg:cargo/") else "component"
             version = part.get("version", "(version not stated)")
-            yield f"{kind}: {part['name']} {version}: {', '.join(names) or _UNKNOWN}"
+            licence = ", ".join(names) or _native_licence(part["name"])
+            yield f"{kind}: {part['name']} {version}: {licence}"

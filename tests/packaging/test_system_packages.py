@@ -155,6 +155,7 @@ def test_the_daemons_package_lists_what_it_bundles_with_each_licence(unpacked):
         path for path in bundle.rglob("*.so*") if not path.is_relative_to(bundle / "slingshot")
     }
     assert {bundle / path for path in re.findall(r"(?:library|file): ([^:\n]+)", listing)} == native
+    assert "licence not stated" not in listing
     details = {name: details for name, _, _, details in entries}
     assert re.search(r"libcurl/\d.* OpenSSL/\d", details["pycurl"])
     assert re.search(r"component: openssl \d", details["cryptography"])
@@ -172,9 +173,7 @@ def test_no_link_of_the_installed_manual_is_broken(unpacked):
         for page in unpacked.glob("usr/share/doc/**/*.md")
         for link in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
     }
-    assert {".md", ".svg"} <= {path.suffix for path in targets}
-    samples = unpacked / "usr/share/slurm-slingshot"
-    assert samples in {path.resolve().parent for path in targets}
+    assert {".md", ".svg", ".conf"} <= {path.suffix for path in targets}
     assert unpacked / "usr/share/doc/slurm-slingshot/CHANGELOG.md" in targets
     assert not [path for path in targets if not path.exists()]
 

@@ -2,6 +2,7 @@
 
 import fcntl
 import hashlib
+import os
 import shutil
 import subprocess
 
@@ -11,7 +12,8 @@ from tests.support.packages import CACHE
 
 def conda_prefix(*specs):
     """The folder of an environment with these packages, such as `python=3.11`. Needs root."""
-    assert shutil.which("micromamba"), "these tests need micromamba on root's PATH"
+    micromamba = shutil.which(os.environ.get("MICROMAMBA") or "micromamba")
+    assert micromamba, "these tests need micromamba on PATH"
     name = hashlib.sha256(repr(specs).encode()).hexdigest()[:12]
     prefix = CACHE / "conda" / name
     prefix.parent.mkdir(parents=True, exist_ok=True)
@@ -21,8 +23,8 @@ def conda_prefix(*specs):
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not finished.exists():
             shutil.rmtree(prefix, ignore_errors=True)
-            create = "micromamba", "create", "--quiet", "--yes", "--channel=conda-forge"
-            command = *create, f"--prefix={prefix}", *specs
+            create = micromamba, "create", "--quiet", "--yes", "--override-channels"
+            command = *create, "--channel=conda-forge", f"--prefix={prefix}", *specs
             subprocess.run(command, check=True, preexec_fn=outside_network, umask=0o022)
             finished.touch()
     return prefix

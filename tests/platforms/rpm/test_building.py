@@ -26,7 +26,7 @@ def refusal(*command, **env):
 @pytest.mark.parametrize("target", ["deb", "rpm"])
 def test_an_old_python_gets_one_line(version, target):
     python = conda_prefix(f"python={version}") / "bin/python"
-    line = refusal("make", "-C", CHECKOUT, target, "VENV=/nonexistent", f"SYSTEM_PYTHON={python}")
+    line = refusal("make", "-C", CHECKOUT, target, f"SYSTEM_PYTHON={python}")
     assert f"this is Python {version}." in line
     assert "SYSTEM_PYTHON=python3.11" in line
 
