@@ -58,3 +58,12 @@ def test_finding(examine, copies, site, status, words):
     said = examine(*copies, **site)
     assert said.startswith(f"{status}: ")
     assert words in said
+
+
+def test_an_empty_part_of_plugindir_is_not_the_working_folder(monkeypatch, tmp_path):
+    (tmp_path / "switch_slingshot_hwcoll.so").touch()
+    monkeypatch.chdir(tmp_path)
+    settings = SlurmConf(plugindir="/nonexistent:", switchtype="switch/slingshot_hwcoll")
+    facts = SimpleNamespace(slurm_settings=lambda: settings)
+    (finding,) = run_check(lambda: switch.check_switch(facts), "plugin.switch")
+    assert "has no switch_slingshot_hwcoll.so" in finding.detail

@@ -254,6 +254,21 @@ def test_a_controller_whose_clock_is_ahead_does_not_split_a_run(path, ahead):
     assert [row.granted for row in runs_in(path)] == [2]
 
 
+def test_a_requeue_after_a_step_that_slurm_did_not_confirm_is_no_reuse(path):
+    requeued = submitted_at(1000, run=1)
+    refusal = FIRST.refused()._replace(facts=None)
+    for event in (5, refusal), (1200, requeued.registered()), (1201, requeued.granted()):
+        write_history(path, event)
+    assert [(run.run, run.granted, run.deleted_code) for run in runs_in(path)] == [(1, 1, None)]
+
+
+def test_a_late_sweep_does_not_split_a_job_that_is_shorter_than_the_clocks_differ(path):
+    run = submitted_at(5)
+    for event in (1, run.granted()), (3, run.deleted()), swept(2, {run: 0}):
+        write_history(path, event)
+    assert [row.deleted_code for row in runs_in(path)] == ["finished"]
+
+
 def test_a_sighting_without_the_users_name_keeps_the_one_that_is_known(path):
     write_history(path, (0, Run(1).granted()), (1, Run(1, user="").granted(1)))
     assert [run.user for run in runs_in(path)] == ["alice"]

@@ -110,7 +110,8 @@ def _show(account: Account) -> None:
         out.print("Steps below min_nodes or with --hwcoll=off get none, and are not counted.")
     for past in account.runs:
         out.print(Text(f"\nRun {printable(past['record'])}", style="bold"))
-        print_table(("", ""), _run_lines(past))
+        for label, text in _run_lines(past):
+            out.print(f"  {label:<9}{printable(text, 600)}")
     for note in account.notes:
         if note.code not in _IMPLIED and account.cause.advice not in note.text:
             out.print(f"\n{printable(note.text, 2000)}")

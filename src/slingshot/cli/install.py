@@ -136,8 +136,8 @@ def _warnings(prefix: Path, outcomes: list[Outcome]) -> Iterator[str]:
     needed = Path(sys.executable), Path(os.__file__).parent, Path(__file__).parent
     if closed := next((one for path in needed for one in _closed_to_others(path)), None):
         yield (
-            f"{closed} is closed to some users, so they cannot run {prefix / COMMAND}; open it "
-            "with chmod o+rX, or install with a Python that they may run, under umask 022"
+            f"{closed} is closed to some users, so they cannot run {prefix / COMMAND}; install "
+            "again under umask 022, with a Python and a venv in folders that they may enter"
         )
 
 

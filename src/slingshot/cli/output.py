@@ -40,12 +40,10 @@ def print_table(
 ) -> None:
     """A cell may be a `Text`, for colour. Anything else is made safe for a terminal.
 
-    The column at `numbers_from` and those after it are aligned to the right. If no column has a
-    name, there is no heading.
+    The column at `numbers_from` and those after it are aligned to the right.
     """
     out = console()
-    lines = box.SIMPLE_HEAD if out.is_terminal else None
-    table = Table(box=lines, show_header=any(columns), show_edge=False, pad_edge=False)
+    table = Table(box=box.SIMPLE_HEAD if out.is_terminal else None, show_edge=False, pad_edge=False)
     for place, column in enumerate(columns):
         is_number = numbers_from is not None and place >= numbers_from
         table.add_column(column, overflow="fold", justify="right" if is_number else "left")

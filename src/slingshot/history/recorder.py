@@ -260,7 +260,7 @@ class _Recorder:
         """Rows hold no SubmitTime, but one that began before `job` was submitted is another's."""
         for row in self._of_job(name):
             run, began = row.run, row.run.first_seen + _SKEW_SECONDS
-            if run.deleted_code in ENDED:
+            if run.deleted_code in ENDED and time > run.last_seen and job.holds_nodes:
                 began = min(began, run.last_seen)
             if _was_submitted_since(began, job, run.run, time) and run.goes_on_at(time):
                 if run.held:
@@ -289,7 +289,8 @@ class _Recorder:
                     run=name.run,
                     uid=uid,
                     cluster=name.cluster,
-                    first_seen=min(run.first_seen, time),
+                    # What came before a requeue would make the run seem older than its job.
+                    first_seen=min(run.first_seen, time) if run.run == name.run else time,
                     confirmed=True,
                 )
                 return row

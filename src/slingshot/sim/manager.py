@@ -50,8 +50,12 @@ class Manager:
         task_routes = ("multicast",) if mtls else ROUTES
         context = tls_context(self.server_cert, self.pki.ca if mtls else None)
         task_context = tls_context(self.server_cert, None)
-        await self._listener.open(partial(self._handle, routes), context)
-        await self._task_listener.open(partial(self._handle, task_routes), task_context)
+        try:
+            await self._listener.open(partial(self._handle, routes), context)
+            await self._task_listener.open(partial(self._handle, task_routes), task_context)
+        except BaseException:
+            await self.stop()
+            raise
 
     async def stop(self) -> None:
         await self._listener.shut()

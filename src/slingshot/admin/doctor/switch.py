@@ -46,7 +46,9 @@ def check_switch(facts: Facts) -> Outcome:
 
 
 def _in_plugin_dir(facts: Facts, name: str) -> list[Path]:
-    return [*filter(os.path.exists, facts.slurm_settings().in_plugin_dir(name))]
+    paths = facts.slurm_settings().in_plugin_dir(name)
+    # An empty part of PluginDir would lead to our working folder, which is not Slurm's.
+    return [path for path in paths if path.is_absolute() and os.path.exists(path)]
 
 
 def _missing(facts: Facts) -> Finding:

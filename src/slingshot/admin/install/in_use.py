@@ -24,7 +24,9 @@ def steps_before_removing(files: Iterable[Path]) -> list[str]:
     # scontrol would wait a minute for the file that SLURM_CONF names.
     if os.path.exists(local.file) or not os.environ.get("SLURM_CONF"):
         with suppress(SlingshotError):  # Slurm is down, or gone
-            steps += _uses(doomed, show_config())
+            shown = show_config()
+            shown.file = local.file
+            steps += _uses(doomed, shown)
             steps += _reservations()
     return [printable(step, 1000) for step in dict.fromkeys(steps)]
 
