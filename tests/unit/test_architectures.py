@@ -1,16 +1,19 @@
 """A plugin of another architecture is named as such, which the loader's own error does not do."""
 
 import os
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
 
 from slingshot.admin.doctor import plugin, switch
+from slingshot.admin.findings import run_check
 from slingshot.admin.remedies import BUILD_FOR_EACH
 from slingshot.admin.verify.plugins import Kind, Reference, plugin_faults
+from slingshot.slurm.conf import SlurmConf
 from slingshot.slurm.plugstack import SWITCH_PLUGIN, PluginSettings
 from slingshot.slurm.versions import wrong_architecture
-from tests.unit.test_verify import run_task
+from tests.support.verify import run_task
 
 HOST = os.uname().machine
 OTHER = "x86_64" if HOST == "aarch64" else "aarch64"
@@ -53,11 +56,11 @@ def test_doctor_names_it_for_both_plugins(foreign, monkeypatch):
     monkeypatch.setattr(plugin, "installed_slurm_release", lambda: "24.11")
     monkeypatch.setattr(switch, "installed_slurm_version", lambda: "24.11.5")
     monkeypatch.setattr(switch, "how_to_open", lambda path: None)
-    settings = {"plugindir": str(foreign.parent), "switchtype": switch.SWITCH_TYPE}
+    settings = SlurmConf(plugindir=str(foreign.parent), switchtype=switch.SWITCH_TYPE)
     line = SimpleNamespace(path=foreign)
     facts = SimpleNamespace(plugin_line=lambda: line, slurm_settings=lambda: settings)
     for check in plugin.check_release, switch.check_switch:
-        (finding,) = check(facts)
+        (finding,) = run_check(partial(check, facts), "plugin")
         assert finding.status == "failure"
         assert finding.detail.startswith(f"{foreign} is built for {OTHER}, not {HOST}")
         assert finding.remedy.startswith(BUILD_FOR_EACH)

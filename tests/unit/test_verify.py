@@ -1,6 +1,5 @@
 """The parts of `verify` that need no cluster."""
 
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -12,20 +11,13 @@ from slingshot.admin.verify import survey
 from slingshot.admin.verify.job import _step_failure
 from slingshot.admin.verify.plugins import Kind, Reference, plugin_faults
 from slingshot.admin.verify.signals import Signals
-from slingshot.admin.verify.task import SCRIPT, Task, tasks_in
+from slingshot.admin.verify.task import Task
 from slingshot.admin.verify.variables import check_variables
 from slingshot.errors import SlingshotError, SlurmError
 from slingshot.model import Grant
 from slingshot.slurm.nodes import Node
 from slingshot.slurm.plugstack import PLUGIN, PluginSettings
-
-
-def run_task(plugin="", cacert=""):
-    argv = "/bin/sh", "-c", SCRIPT, "sh", plugin, cacert
-    (task,) = tasks_in(
-        subprocess.check_output(argv, env={"SLURMD_NODENAME": "n1"}, input="", text=True)
-    )
-    return task
+from tests.support.verify import run_task
 
 
 def test_a_ca_counts_as_readable_only_if_every_user_can_reach_it(public_dir):
