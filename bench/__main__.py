@@ -2,7 +2,7 @@
 
 The fabric manager (FM) is the simulator. The "replay" sends the requests that Slurm's own
 plugin would, in the same way; it is not Slurm. "released" is the last release, built from git's
-history. Run this on an idle machine: all groups take about 35 minutes. A missed target is a
+history. Run this on an idle machine: all groups take about 25 minutes. A missed target is a
 result, so the exit status is 1 only if an arm could not run or did not do its work.
 
 examples:
