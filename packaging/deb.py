@@ -1,6 +1,7 @@
 """Packs a staged package as a .deb."""
 
 import hashlib
+import os
 import shutil
 import textwrap
 from pathlib import Path
@@ -73,16 +74,12 @@ def _libraries(package: Package, work: Path) -> str:
     # dpkg-shlibdeps runs only in a folder that looks like a source package.
     (work / "debian").mkdir()
     (work / "debian/control").write_text(f"Source: {package.name}\n")
-    command = ["dpkg-shlibdeps"]
+    options, env = ["-O"], dict(os.environ)
     if cross := package.cross:
+        env["DEB_HOST_ARCH"] = cross.deb
         # That folder is where Debian's cross compilers have their C library.
-        command = [
-            "env",
-            f"DEB_HOST_ARCH={cross.deb}",
-            *command,
-            f"-l/usr/{cross.rpm}-linux-gnu/lib",
-        ]
-    answer = run(*command, "-O", *package.binaries, cwd=work)
+        options.append(f"-l/usr/{cross.rpm}-linux-gnu/lib")
+    answer = run("dpkg-shlibdeps", *options, *package.binaries, cwd=work, env=env)
     return answer.strip().removeprefix("shlibs:Depends=")
 
 
