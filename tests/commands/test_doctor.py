@@ -10,6 +10,7 @@ import pytest
 
 from slingshot.cli.main import main
 from slingshot.concurrency.runtime import Runtime
+from slingshot.protocol.client import Client
 from slingshot.sandbox.munged import Munged
 from slingshot.sim import Pki
 from slingshot.slurm.run import run_slurm
@@ -37,9 +38,9 @@ def doctor(healthy, monkeypatch, capsys):
     """Runs doctor in this process, with these settings changed."""
     monkeypatch.setenv("SLURM_CONF", str(healthy.cluster.conf))
 
-    def run(*arguments, **settings):
+    def run(*arguments, written=0, **settings):
         config = healthy.config("doctor.conf", cleanup_period=3600, **settings)
-        os.utime(config, (0, 0))
+        os.utime(config, (written, written))
         capsys.readouterr()
         status = main(["--config", str(config), "doctor", "--json", *arguments])
         return Report(status, capsys.readouterr().out)
@@ -76,6 +77,34 @@ def test_healthy_site_passes_every_check_and_is_left_alone(healthy, doctor):
     assert {request["method"] for request in healthy.sim.requests()} == {"GET"}
     assert set(healthy.run("squeue", "-h", "-t", "all", "-o", "%i").stdout.split()) <= set(jobs)
     assert healthy.daemons[0].status()["leases"] == 0
+
+
+@pytest.mark.parametrize(
+    ("clock_lead", "later", "found"),
+    [
+        (0, 0.001, {"daemon.settings"}),
+        (0, -0.001, set()),
+        (240, 120, {"daemon.settings"}),
+        (-240, -120, set()),
+    ],
+)
+def test_file_written_after_the_daemon_read_it_is_pointed_out_whatever_the_daemons_clock(
+    healthy, doctor, monkeypatch, clock_lead, later, found
+):
+    written = healthy.daemons[0].status()["reload"]["loaded"] + later
+    ask = Client.document
+
+    def by_another_clock(*arguments):
+        status = ask(*arguments)
+        status["now"] += clock_lead
+        status["started"] += clock_lead
+        status["reload"]["loaded"] += clock_lead
+        status["sweep"]["last_good"] += clock_lead
+        return status
+
+    monkeypatch.setattr(Client, "document", by_another_clock)
+    report = doctor(written=written)
+    assert (report.problems, report.ids("info")) == ({}, found)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Asks each daemon how it is, as srun would ask."""
 
 import os
+import time
 from collections.abc import Iterator
 from functools import partial
 from itertools import starmap
@@ -37,34 +38,46 @@ def check_daemons(facts: Facts) -> Iterator[Finding]:
     # Let the client time out first, as its message is better. Only DNS or MUNGE can outlast it.
     patience = facts.options.timeout + 1
     asked = {
-        server: Background(partial(client.document, server, "status"), str(server), patience)
+        server: Background(partial(_ask, client, server), str(server), patience)
         for server in client.servers
     }
     documents: dict[Address, Document] = {}
+    clock_leads: dict[Address, float] = {}
     answers = []
     for server, answer in asked.items():
         try:
-            document = documents[server] = answer.result()
+            documents[server], clock_leads[server] = answer.result()
         except AuthError as error:
             remedy = "correct auth= or munge_socket= in plugstack.conf"
             answers.append(failure(f"cannot ask {server}: {error}", remedy))
         except TryAgain as error:
             answers.append(from_error(error, _START))
         else:
-            answers.append(ok(f"{server} runs version {document['version']}"))
+            answers.append(ok(f"{server} runs version {documents[server]['version']}"))
     yield from _one_is_enough(answers)
     reservations = facts.reservations()
     yield hold_finding(facts, documents, reservations).of("daemon.hold")
     if not documents:
         raise Unavailable("needs an answer from a daemon")
     by_check = {
-        "daemon.settings": settings_findings(facts, documents),
+        "daemon.settings": settings_findings(facts, documents, clock_leads),
         "daemon.sweeps": _one_is_enough([*starmap(sweep_finding, documents.items())]),
         "daemon.namesake": starmap(_namesake, documents.items()),
         "daemon.history": starmap(history_finding, documents.items()),
         "daemon.pause": pause_findings(documents, reservations),
     }
     yield from (finding.of(check) for check, found in by_check.items() for finding in found)
+
+
+def _ask(client: Client, server: Address) -> tuple[Document, float]:
+    """Its status, and the seconds by which its clock is surely ahead of ours; negative if behind.
+
+    A time between the question and the answer shows no difference, however slow either was.
+    """
+    asked = time.time()
+    document = client.document(server, "status")
+    theirs = document["now"]
+    return document, theirs - min(max(theirs, asked), time.time())
 
 
 def _how_to_ask(facts: Facts) -> PluginSettings:

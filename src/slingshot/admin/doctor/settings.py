@@ -1,6 +1,5 @@
 """Compares each daemon's settings with slingshot.conf, and so with the other daemons'."""
 
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
@@ -17,7 +16,9 @@ from slingshot.text import printable
 _ALIGN = "{} that daemon; if it is on another host, give it the same slingshot.conf"
 
 
-def settings_findings(facts: Facts, documents: dict[Address, Document]) -> Iterator[Finding]:
+def settings_findings(
+    facts: Facts, documents: dict[Address, Document], clock_leads: dict[Address, float]
+) -> Iterator[Finding]:
     if facts.valid_config:
         source, wanted = "the file", shared_settings(facts.config)
     else:
@@ -35,7 +36,7 @@ def settings_findings(facts: Facts, documents: dict[Address, Document]) -> Itera
         elif problems := list(_problems(server, document, source, wanted)):
             yield from problems
         elif facts.valid_config:
-            yield _agreement(facts, server, document)
+            yield _agreement(facts, server, document["reload"]["loaded"] - clock_leads[server])
 
 
 def _of_another_cluster(facts: Facts, server: Address, document: Document) -> Finding | None:
@@ -76,11 +77,11 @@ def _shown(value: object) -> str:
     return "none" if value is None else printable(str(value), 1024)
 
 
-def _agreement(facts: Facts, server: Address, document: Document) -> Finding:
+def _agreement(facts: Facts, server: Address, loaded: float) -> Finding:
+    """`loaded` is when the daemon read its settings, by this host's clock."""
     # The keys that may differ by host are not told, so go by when the file was written.
-    # Ages are compared, not times, because the two clocks may differ.
     for file in facts.config_files:
-        if time.time() - file.stat().st_mtime < document["now"] - document["reload"]["loaded"]:
+        if file.stat().st_mtime > loaded:
             detail = f"{server} read its settings before {file} was last written"
             return info(detail, "reload it if a setting has changed")
     return ok(f"{server} has the file's rules, and its keys that all daemons must share")
