@@ -61,7 +61,11 @@ class BenchRig(Rig):
         return {"ours": self, "released": self.enter(released)}
 
     def cluster(self, nodes=2, **options):
-        return super().cluster(nodes=nodes, **options)
+        cluster = super().cluster(nodes=nodes, **options)
+        if not self.quick:  # a grant that a site's srun would not wait for must not be timed
+            cluster.defaults = cluster.defaults | {"timeout_ms": None}
+            cluster.plug()
+        return cluster
 
     def make_daemon(self, config, port, env):
         env = self._as_installed(env)

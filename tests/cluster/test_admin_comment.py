@@ -66,7 +66,7 @@ def test_a_registration_that_outlasts_its_step_is_no_grant_until_a_step_is_serve
     site.step(job, user=USER)
     first.wait_for_log(f"refused step {job}.0")
     gate.unlink()
-    site.cluster.plug(daemons=2, timeout_ms=30000)
+    site.cluster.plug(daemons=2)
     first.wait_for_log(f"registered prod-{job}")
     second.wait_for_sweeps()
     wait_for(lambda: "refused, too_slow" in comment(site, job), "the refusal", 60)

@@ -93,6 +93,7 @@ def test_the_threshold_and_off_hold(site, job):
 
 
 def test_without_a_grant_auto_says_so_and_require_submits_nothing(site, job):
+    site.cluster.plug(timeout_ms=300)  # no daemon runs
     required = AsyncStep(site, job, "-N2", "--hwcoll=require", "--hwcoll-wait=0").result
     assert (required.returncode, required.stdout) == (1, "")
     assert "required but not available" in reasons_in(required)[0]
@@ -116,6 +117,7 @@ def test_a_required_step_is_submitted_once_the_trouble_has_ended(site, job):
 
 
 def test_a_batch_scripts_choice_and_size_apply(site):
+    site.cluster.plug(timeout_ms=300)  # no daemon runs
     script = "srun --async true; echo large $?; srun --async -n1 true; echo small $?"
     output = site.finish(site.submit(script, "-N2", "--hwcoll=require", "--hwcoll-wait=0"))
     assert {"large 1", "small 0"} <= set(output.splitlines())

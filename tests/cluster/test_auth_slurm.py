@@ -204,7 +204,6 @@ def test_frozen_sackd_on_the_daemons_host_is_named(site, cluster, second_host):
     daemon = Daemon(site.config(), cluster.ports[0], env, cluster.munged)
     site.daemons.append(daemon.start())
     job = site.allocate(user=USER)
-    cluster.plug(timeout_ms=60_000)
     with stopped(second_host.pid):
         result = site.step(job, user=USER)
     assert "sack socket on the daemon's host does not answer" in reasons_in(result)[0]
@@ -274,7 +273,7 @@ def test_switch_plugin_and_daemon_need_no_sackd(make_public_dir, pki, stepmgr):
     controllers = sackd.directory / "run/slurmctld"
     controllers.mkdir(parents=True)
     os.chown(controllers, uid_of("slurm"), -1)
-    options = {"nodes": 2, "stepmgr": stepmgr, "extra_conf": ["AuthInfo=cred_expire=10"]}
+    options = {"nodes": 2, "stepmgr": stepmgr, "extra_conf": ["AuthInfo=cred_expire=40"]}
     with (
         sackd.on_this_host(),
         OwnSockets(make_public_dir(), sackd, plugins, **options) as cluster,

@@ -88,8 +88,10 @@ exec {find_program("squeue")} "$@"
     daemon = Daemon(site.config(), site.cluster.ports[0], env, site.cluster.munged)
     site.daemons.append(daemon.start())
     daemon.wait_for_first_sweep()
+    site.cluster.plug(timeout_ms=None)
     (reason,) = reasons_in(site.step(stuck))
-    assert "Slurm did not answer within" in reason
+    site.cluster.plug()
+    assert "Slurm did not answer within 2.9 s" in reason  # of srun's default 3 s
     for job in others:
         assert [len(task) for task in tasks_in(site.step(job).stdout)] == [6, 6]
     (folder / "stuck").unlink()

@@ -11,7 +11,7 @@ from tests.support.freezing import stopped
 from tests.support.site import HOLD
 from tests.support.waiting import wait_for
 
-pytestmark = [pytest.mark.slurm, pytest.mark.usefixtures("patient")]
+pytestmark = pytest.mark.slurm
 
 
 def listed_steps(site, job):

@@ -223,7 +223,6 @@ def test_a_change_of_hands_that_fails_leaves_the_hold_endless(site):
 
 
 def test_pause_and_resume_in_an_outage(site):
-    site.cluster.plug(timeout_ms=30000)
     daemon = site.start_daemon(cleanup_period=3600)
     site.sim.add_fault("status", status=503, retry_after=600)
     reserve(OUTAGE)

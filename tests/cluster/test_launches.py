@@ -7,7 +7,7 @@ from tests.support.site import reasons_in, tasks_in, write_script
 from tests.support.users import USER
 from tests.support.waiting import wait_for
 
-pytestmark = [pytest.mark.slurm, pytest.mark.usefixtures("patient")]
+pytestmark = pytest.mark.slurm
 
 
 @pytest.fixture(autouse=True)

@@ -8,7 +8,7 @@ from slingshot.core.run import FRESH_SECONDS
 from tests.support.site import tasks_in
 from tests.support.waiting import wait_for
 
-pytestmark = [pytest.mark.slurm, pytest.mark.usefixtures("patient")]
+pytestmark = pytest.mark.slurm
 
 
 def test_later_steps_ask_neither_slurm_nor_the_fm(site, session_rig):

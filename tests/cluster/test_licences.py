@@ -26,7 +26,7 @@ def shared_cluster(make_public_dir, munged, plugin_dir, stepmgr):
 
 
 def start(site, *, pool, fm_pool=None, hint=True, **settings):
-    site.cluster.plug(hint=hint, timeout_ms=30000)
+    site.cluster.plug(hint=hint)
     site.start_sim(pool=fm_pool or pool)
     return site.start_daemon(pool_size=pool, **settings)
 

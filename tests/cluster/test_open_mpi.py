@@ -55,7 +55,6 @@ def test_a_min_nodes_above_the_threshold_hides_no_miss(site, mpirun):
 
 
 def test_under_run_all_ranks_share_one_grant(site, mpirun, public_admin):
-    site.cluster.plug(timeout_ms=30000)
     site.start_daemon(task_cacert="yes")
     script = f"{public_admin} run -- {mpirun()}"
     tasks = tasks_in(site.finish(site.submit(script, "-N3", "--hwcoll=require", "--export=NONE")))

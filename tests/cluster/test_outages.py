@@ -62,7 +62,6 @@ FAULTS = {
 
 @pytest.mark.parametrize(("fault", "reason"), FAULTS.values(), ids=FAULTS)
 def test_step_runs_under_an_fm_fault_and_all_is_tidy_after_it(site, fault, reason, stretch):
-    site.cluster.plug(timeout_ms=3000 * stretch)
     daemon = site.start_daemon(cleanup_period=0.5, fm_timeout=4 * stretch)
     neighbour = site.allocate()
     token = token_of(site.step(neighbour))
@@ -70,9 +69,10 @@ def test_step_runs_under_an_fm_fault_and_all_is_tidy_after_it(site, fault, reaso
     if fault["kind"] == "slow":
         fault = fault | {"delay_ms": fault["delay_ms"] * stretch}
     site.sim.add_fault(route="job", **fault)
-    if fault["kind"] == "oversized":
-        site.cluster.plug(timeout_ms=8000 * stretch)  # it takes seconds to send so much
+    # It takes seconds to send so much.
+    site.cluster.plug(timeout_ms=min((8000 if "size" in fault else 3000) * stretch, 30000))
     assert_ran_without(site.step(job), reason)
+    site.cluster.plug()
     small = site.step(job, "-N1", "-n1", site.show_env)
     assert (tasks_in(small.stdout), reasons_in(small)) == ([{}], [])
 
@@ -107,11 +107,13 @@ def test_auto_runs_require_fails_and_the_allocation_goes_on(site, down, stretch)
     assert set(site.cluster.node_states().values()) <= HEALTHY
 
 
-def test_registration_that_outlasts_srun_serves_the_next_step(site):
+def test_registration_that_outlasts_srun_serves_the_next_step(site, stretch):
     daemon = site.start_daemon(fm_timeout=60)
     job = site.allocate()
     site.sim.add_fault("hang", method="POST")
+    site.cluster.plug(timeout_ms=3000 * stretch)
     assert_ran_without(site.step(job), "did not answer")
+    site.cluster.plug()
     site.sim.clear_faults()
     daemon.wait_for_log(f"registered prod-{job}")
     posts = [method for method, _, _ in site.writes()].count("POST")
@@ -120,7 +122,8 @@ def test_registration_that_outlasts_srun_serves_the_next_step(site):
     assert [method for method, _, _ in site.writes()].count("POST") == posts
 
 
-def test_past_time_out_does_not_shorten_the_wait_for_a_slow_but_healthy_fm(site):
+def test_past_time_out_does_not_shorten_the_wait_for_a_slow_but_healthy_fm(site, stretch):
+    site.cluster.plug(timeout_ms=3000 * stretch)
     daemon = site.start_daemon(fm_timeout=1, cleanup_period=3600)
     site.sim.add_fault("hang")
     assert_ran_without(site.run("srun", "-N2", site.show_env), "the fabric manager")
@@ -190,7 +193,6 @@ def test_token_survives_a_killed_daemon(site):
 
 @pytest.mark.parametrize("end", ["stop", "kill"])
 def test_no_required_step_fails_across_a_restart_of_the_only_daemon(site, end):
-    site.cluster.plug(timeout_ms=60000)
     daemon, job = site.start_daemon(), site.allocate()
     require, done, tokens = ("--hwcoll=require", site.show_env), threading.Event(), []
 
@@ -249,7 +251,7 @@ def test_jobs_that_ended_while_the_daemon_was_down_are_swept_at_its_start(site):
 
 
 @pytest.mark.parametrize("down", ["fm", "token endpoint", "slurmctld"])
-def test_daemon_starts_while_another_part_is_down(make_site, down):
+def test_daemon_starts_while_another_part_is_down(make_site, down, stretch):
     site = make_site(extra_conf=["MessageTimeout=2"])
     site.cluster.issue_ids()
     sim = site.start_sim(auth="OAUTH")
@@ -265,6 +267,7 @@ def test_daemon_starts_while_another_part_is_down(make_site, down):
     daemon.wait_for_log("the sweep failed")
     assert list(sim.jobs()) == ["prod-999999"]
     if down == "token endpoint":
+        site.cluster.plug(timeout_ms=3000 * stretch)
         assert_ran_without(site.step(job), "cannot log in at the token endpoint")
     mend()
     daemon.wait_for_log("the sweep works again")

@@ -48,7 +48,7 @@ def succeeds(site, *command):
 
 @pytest.mark.slurm
 def test_maintenance_of_the_fabric_manager_fails_no_job(site):
-    site.cluster.plug(daemons=2, timeout_ms=30000)
+    site.cluster.plug(daemons=2)
     first = site.start_daemon(cleanup_period=4, metrics_listen=f"127.0.0.1:{(port := free_port())}")
     second = site.start_daemon(metrics_listen=f"127.0.0.1:{(last_port := free_port())}")
     running = site.allocate("-N2", "--hwcoll=require")
@@ -94,7 +94,7 @@ def test_maintenance_of_the_fabric_manager_fails_no_job(site):
 
 
 def test_a_daemon_that_did_not_hear_is_named_and_licences_wait_for_it(site):
-    site.cluster.plug(daemons=2, timeout_ms=30000)
+    site.cluster.plug(daemons=2)
     first, second = site.start_daemon(), site.start_daemon()
     second.kill()
     result = site.admin("pause", "--reason", REASON)
@@ -116,7 +116,7 @@ def test_a_daemon_that_did_not_hear_is_named_and_licences_wait_for_it(site):
 
 
 def test_a_daemon_that_was_down_at_resume_learns_of_it(site):
-    site.cluster.plug(daemons=2, timeout_ms=30000)
+    site.cluster.plug(daemons=2)
     first, second = site.start_daemon(), site.start_daemon()
     succeeds(site, "pause", "--reason", REASON)
     first.kill()
@@ -136,7 +136,7 @@ def test_a_daemon_that_was_down_at_resume_learns_of_it(site):
 
 
 def test_one_daemon_that_reaches_the_fabric_manager_is_enough_to_resume(site, make_sim):
-    site.cluster.plug(daemons=2, timeout_ms=30000)
+    site.cluster.plug(daemons=2)
     site.start_daemon()
     cut_off = site.start_daemon(**(other := make_sim()).settings())
     other.stop()

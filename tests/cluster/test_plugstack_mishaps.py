@@ -121,6 +121,7 @@ def test_a_node_without_the_plugin_gets_what_the_others_get(uneven_site):
 
 def test_a_node_without_the_plugin_starts_no_task_of_a_refused_step(uneven_site):
     site = uneven_site
+    site.cluster.plug(timeout_ms=300)  # no daemon runs
     (programs := site.directory / "programs").write_text(f"* {site.show_env}\n")
     steps = (
         f"-N4 {site.show_env}",

@@ -49,7 +49,7 @@ def test_a_scripts_header_is_obeyed(make_site):
 
     site = make_site(with_script, extra_conf=["JobSubmitPlugins=lua", "Licenses=hwcoll:2,cad:1"])
     cluster = site.cluster
-    cluster.plug(default="off")
+    cluster.plug(default="off", timeout_ms=300)
     old = cluster.release < (23, 11)
     version = "v0.0.38" if old else "v0.0.42"
     url = f"{cluster.start_restd()}/slurm/{version}/job/submit"
@@ -79,6 +79,7 @@ def test_a_scripts_header_is_obeyed(make_site):
     overruled = submit("--hwcoll=require", SLURM_SPANK__SLURM_SPANK_OPTION_slingshot_hwcoll="off")
     assert (tasks_in(site.finish(overruled)), licences(overruled)) == ([{}, {}], "(null)")
 
+    cluster.plug(default="off")
     site.start_daemon(pool_size=8, hwcoll_max_addrs_per_job=8)  # all kept for the licences
     job = submit("--hwcoll require --hwcoll-addrs=7", hold=True)
     site.run("scontrol", "update", f"JobId={job}", "Licenses=cad", user=USER)

@@ -31,7 +31,6 @@ def shared_cluster(make_public_dir, munged, plugin_dir, stepmgr):
 
 
 def start(site, source="squeue"):
-    site.cluster.plug(timeout_ms=30000)
     rules = site.directory / "rules.conf"
     rules.write_text(RULES)
     settings = {"hwcoll_max_addrs_per_job": 12, "Include": rules}

@@ -8,7 +8,7 @@ import pytest
 from tests.support.site import tasks_in
 from tests.support.waiting import wait_for
 
-pytestmark = [pytest.mark.slurm, pytest.mark.usefixtures("patient")]
+pytestmark = pytest.mark.slurm
 
 
 def load(name):

@@ -52,7 +52,7 @@ def test_jobs_keep_their_records_through_a_takeover_and_back(site):
     # A lease lasts one and a half periods, so one daemon holds leases and another sweeps often.
     granting = site.start_daemon(cleanup_period=3600)
     sweeping = site.start_daemon(cleanup_period=0.2)
-    cluster.plug(timeout_ms=30000, hint=False)
+    cluster.plug(hint=False)
     leased, ending = site.allocate(), site.allocate()
     token = token_of_a_step(site, leased)
     _, live_step = site.start_holding_step(ending)

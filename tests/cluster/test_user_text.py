@@ -54,7 +54,7 @@ def imitation(job, step=0):
 def test_line_break_in_a_licence_request_disturbs_no_job(site):
     site.start_sim(pool=400)
     daemon = site.start_daemon(cleanup_period=1, pool_size=400)
-    site.cluster.plug(timeout_ms=30000, hint=False)
+    site.cluster.plug(hint=False)
     jobs = [site.allocate("-N2", "-L", "cad:\n2"), *(site.allocate() for _ in range(9))]
     srun = "srun", "-N2", "--hwcoll=require"
     steps = [site.cluster.popen(*srun, f"--jobid={job}", site.show_env) for job in jobs]

@@ -100,7 +100,7 @@ def test_a_wait_that_runs_out_fails_one_step_with_the_cause(site):
 
 
 def test_a_small_job_joined_from_outside_waits_for_no_daemon(site):
-    site.cluster.plug(min_nodes=3, require_wait=5)
+    site.cluster.plug(min_nodes=3, require_wait=5, timeout_ms=300)
     for nodes, waits in (2, False), (3, True):
         job = site.allocate(f"-N{nodes}")
         result = site.run("srun", f"--jobid={job}", REQUIRE, "true", check=False)
@@ -136,7 +136,7 @@ def test_an_interrupted_wait_leaves_nothing_behind(site, how):
 
 
 def test_with_two_daemons_a_slow_fm_causes_one_post_and_one_step(site):
-    site.cluster.plug(daemons=2, timeout_ms=30000)
+    site.cluster.plug(daemons=2)
     daemons = site.start_daemon(), site.start_daemon()
     site.sim.delay_ms = 350
 
@@ -160,8 +160,8 @@ def test_two_paused_daemons_count_a_step_once(site):
     assert [step["outcome"] for one in daemons for step in story(one, job)] == ["paused"]
 
 
-def test_a_daemon_that_is_paused_or_cut_off_fails_over(site):
-    site.cluster.plug(daemons=2)
+def test_a_daemon_that_is_paused_or_cut_off_fails_over(site, stretch):
+    site.cluster.plug(daemons=2, timeout_ms=6000 * stretch)  # the first spends a third of it
     first = site.start_daemon(ready=False, fm_url="https://127.0.0.1:1", fm_mtls_url=None)
     site.start_daemon()
     for trouble in lambda: None, lambda: pause(first):

@@ -111,6 +111,7 @@ def test_a_stranger_learns_nothing(site, explain):
     )
 
     # Without Slurm to say whose job it is, the daemon still tells only the owner.
+    site.cluster.plug(timeout_ms=None)
     site.cluster.stop_controller()
     assert explain(job, "--json", user=OTHER_USER, exit_code=75)["steps"] == []
     account = explain(job, "--json")
@@ -119,7 +120,7 @@ def test_a_stranger_learns_nothing(site, explain):
 
 @pytest.mark.slurm
 def test_two_daemons_tell_one_story(site, explain):
-    site.cluster.plug(daemons=2)
+    site.cluster.plug(daemons=2, timeout_ms=None)
     site.start_daemon(fm_mtls_url=site.start_sim().url + "/wrong", ready=False)
     site.start_daemon()
     job = site.allocate(user=USER)

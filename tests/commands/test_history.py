@@ -148,7 +148,7 @@ def test_root_records_its_deletions_in_slurm_users_history(site, public_admin, s
 
 
 def test_a_wait_that_both_daemons_turn_away_is_one_refused_step(site, public_admin):
-    site.cluster.plug(daemons=2)
+    site.cluster.plug(daemons=2, timeout_ms=None)
     for _ in range(2):
         site.start_daemon()
     job = site.allocate(user=USER)

@@ -325,7 +325,8 @@ def test_a_slow_fabric_manager_brings_no_second_daemon_in(site, make_shell, stre
 
 
 def test_the_mode_is_the_options_then_the_jobs_then_the_sites(site, public_admin):
-    site.cluster.plug(default="off", require_wait=0)  # and no daemon, so each mode ends differently
+    # No daemon runs, so each mode ends differently.
+    site.cluster.plug(default="off", require_wait=0, timeout_ms=None)
     script = f'for option in "" --hwcoll=auto; do {public_admin} run $option true; echo $?; done'
 
     def outcome(*options):

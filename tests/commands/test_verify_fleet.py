@@ -34,6 +34,7 @@ def fleet(make_public_dir, munged, plugin_dir, pki, stepmgr):
 @pytest.fixture
 def site(fleet):
     fleet.sim.clear_requests()
+    fleet.cluster.plug()
     fleet.cluster.reimage()
     yield fleet
     fleet.run("scontrol", "update", "NodeName=n[1-6]", "State=RESUME", check=False)
@@ -73,7 +74,7 @@ def test_each_kind_of_fault_is_named_and_the_grant_is_tried_on_sound_nodes(site,
     cluster.put("n3", PLUGIN, build.compile_plugin()[PLUGIN])
     cluster.edit("n3", "plugstack.conf", "min_nodes=2", "min_nodes=8")
     cluster.put("n4", "plugstack.conf", b"")
-    cluster.edit("n5", "plugstack.conf", "min_nodes=2", "timeout_ms=3000 min_nodes=2\r")
+    cluster.edit("n5", "plugstack.conf", "min_nodes=2", "require_wait=300 min_nodes=2\r")
     status, lists, texts = verify(site, "--all-nodes")
     assert status == 1
     assert lists == {"sound": "n[5-6]", "missing": "n[1,4]", "stale": "n[2-3]", "different": "n3"}
@@ -117,12 +118,17 @@ def test_a_bad_argument_is_a_failure_as_it_costs_batch_jobs_their_collectives(si
 
 def test_a_node_that_authenticates_otherwise_passes_only_by_a_launch_from_it(site):
     cluster, link = site.cluster, site.cluster.directory / "other-socket"
+    cluster.plug(timeout_ms=None)  # a required step spends it all on the missing socket
+    cluster.reimage()
     cluster.edit("n3", "plugstack.conf", str(cluster.munged.socket), str(link))
     status, _, texts = verify(site, "--nodes=6")
     assert (status, texts["node_step"][:15]) == (1, "failure: on n3,")
     assert texts["plugins"].startswith(f"failure: plugstack.conf has munge_socket={link}")
 
     link.symlink_to(cluster.munged.socket)
+    cluster.plug()
+    cluster.reimage()
+    cluster.edit("n3", "plugstack.conf", str(cluster.munged.socket), str(link))
     status, _, texts = verify(site, "--nodes=6")
     assert (status, texts["plugins"][:7]) == (0, "warning")
     assert verify(site, "--nodelist=n[1-4]")[:2] == (0, {"sound": "n[1-4]", "doubtful": "n3"})

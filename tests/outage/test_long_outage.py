@@ -10,6 +10,8 @@ OUTAGE_SECONDS = 180  # longer than a step's credential lasts
 
 
 class LicensedCluster(PluggedCluster):
+    defaults = PluggedCluster.defaults | {"timeout_ms": None}
+
     def __init__(self, directory, munged, *rest, **options):
         shutil.copy(Path(__file__).parents[2] / "slurm-conf/job_submit.lua", directory)
         (directory / "slingshot.conf").write_text("hwcoll_num_nodes=2 hwcoll_addrs_per_job=4")

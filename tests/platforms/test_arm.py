@@ -40,9 +40,6 @@ class MixedCluster(ImagedCluster):
             commands.append(f"mount --bind {wrapper} {program}")
         return commands
 
-    def plug(self):
-        super().plug(timeout_ms=30000)
-
     def reimage(self):
         super().reimage()
         self.put(ARM, PLUGIN, self.arm_plugin)

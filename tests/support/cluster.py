@@ -32,7 +32,8 @@ def write_script(path, text):
 class PluggedCluster(Cluster):
     """A cluster whose plugin and epilog are set up for daemons on `ports`."""
 
-    defaults = MappingProxyType({"min_nodes": 2})  # of the plugin's arguments
+    # Of the plugin's arguments. srun and the epilog give up only where a test asks for that.
+    defaults = MappingProxyType({"timeout_ms": 30000, "min_nodes": 2})
 
     def __init__(self, directory, munged, plugin_dir, **options):
         self.plugin_dir = Path(plugin_dir)
@@ -47,10 +48,14 @@ class PluggedCluster(Cluster):
         self.plug()
 
     def plug(self, *, daemons=1, hint=True, **arguments):
-        """Rewrites the plugin's arguments, and the epilog that sends the job-end hint."""
+        """Rewrites the plugin's arguments, and the epilog that sends the job-end hint.
+
+        None leaves an argument out. A step spends all of `timeout_ms` on a fault that may pass, as
+        `require` does on an absent daemon, so a test of either shortens it.
+        """
         servers = ",".join(f"127.0.0.1:{port}" for port in self.ports[:daemons])
         common = {"server": servers, **self.munged.settings, **self.defaults}
-        words = " ".join(f"{k}={v}" for k, v in (common | arguments).items())
+        words = " ".join(f"{k}={v}" for k, v in (common | arguments).items() if v is not None)
         self.set_plugstack(f"optional {self.plugin_dir}/spank_slingshot.so {words}")
         notify = f"{self.plugin_dir}/slingshot-notify {words}" if hint else ""
         draft = write_script(self.directory / "epilog.new", f"#!/bin/sh\n{notify}\n")

@@ -12,8 +12,6 @@ import timeit
 
 import pytest
 
-from tests.support.cluster import PluggedCluster
-
 _WORK = sys.executable, "-S", "-c", "sum(range(10**6))"
 _SECONDS_FOR_WORK = 0.06  # on the slowest machine that the tests' own limits suit
 _MAX_STRETCH = 9
@@ -23,13 +21,3 @@ _MAX_STRETCH = 9
 def stretch():
     seconds = timeit.timeit(lambda: subprocess.run(_WORK, check=True), number=3) / 3
     return min(math.ceil(seconds / _SECONDS_FOR_WORK), _MAX_STRETCH)
-
-
-@pytest.fixture
-def patient(shared_cluster):
-    """Gives srun and the epilog 30 s, for tests in which neither should give up."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(PluggedCluster, "defaults", PluggedCluster.defaults | {"timeout_ms": 30000})
-        shared_cluster.plug()
-        yield
-    shared_cluster.plug()

@@ -30,7 +30,7 @@ class Sackd(Munged):
         self.key = key or os.urandom(64)
         self.settings = {"auth": Auth.SLURM}  # for slingshot.conf and plugstack.conf alike
         # disable_sack keeps slurmctld and each slurmd from taking over sackd's socket.
-        options = ",".join(filter(None, ["cred_expire=10", "disable_sack", auth_info]))
+        options = ",".join(filter(None, ["cred_expire=40", "disable_sack", auth_info]))
         self.slurm_lines = ["AuthType=auth/slurm", "CredType=cred/slurm", f"AuthInfo={options}"]
 
     def _launch(self) -> Daemons:

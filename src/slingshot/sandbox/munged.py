@@ -20,7 +20,7 @@ class Munged(Startable):
         self.slurm_lines = [
             "AuthType=auth/munge",
             # A requeued job waits out cred_expire, and a step must be launched within it.
-            f"AuthInfo=socket={self.socket},cred_expire=10",
+            f"AuthInfo=socket={self.socket},cred_expire=40",
         ]
 
     def _begin(self) -> None:
