@@ -275,8 +275,10 @@ def test_hung_fabric_manager_shows_the_phase(healthy, doctor, stretch):
     assert "reply did not complete" in report.text("fm.timing")
 
 
-def test_slow_fabric_manager_is_a_warning(healthy, doctor):
-    healthy.sim.add_fault("slow", delay_ms=3100, route="job")
+def test_fabric_manager_that_is_slower_than_timeout_ms_is_a_warning(healthy, doctor):
+    healthy.sim.add_fault("slow", delay_ms=110, route="job")
+    assert doctor().problems == {}
+    healthy.cluster.plug(timeout_ms=100)
     assert doctor().problems == {"fm.timing": "warning"}
 
 

@@ -23,9 +23,8 @@ from slingshot.errors import ConfigError, FabricError, TryAgain
 from slingshot.fabric import certificates
 from slingshot.fabric.replies import JOBS_PATH
 from slingshot.native.rest import host_of
+from slingshot.slurm.plugstack import PluginSettings
 
-# How long srun waits for a grant, unless timeout_ms says otherwise.
-_SLOW_MS = 3000
 _CHECK_FM = "check the fabric manager's health, and the route to it from this host"
 
 
@@ -81,7 +80,7 @@ def check_connection(facts: Facts) -> Iterator[Finding]:
     config = facts.fm_config()
     url = str(config.management_url)
     measured = _measure(config, min(config.fm_timeout, facts.options.timeout))
-    yield _timing(measured).of("fm.timing")
+    yield _timing(measured, _sruns_timeout_ms(facts)).of("fm.timing")
     if url.startswith("http:"):
         yield info("an http:// URL has no certificate")
         return
@@ -95,13 +94,20 @@ def check_connection(facts: Facts) -> Iterator[Finding]:
     yield days_left(f"the chain of {host_of(url)} ({chain})", expiry, fatal=False)
 
 
-def _timing(measured: _Measurement) -> Finding:
+def _sruns_timeout_ms(facts: Facts) -> int:
+    try:
+        return facts.plugin_settings().timeout_ms
+    except Unavailable:
+        return PluginSettings().timeout_ms
+
+
+def _timing(measured: _Measurement, timeout_ms: int) -> Finding:
     parts = [f"{phase} {ms:.1f} ms" for phase, ms in measured.phases.items()]
     data = {f"{phase}_ms": round(ms, 1) for phase, ms in measured.phases.items()}
     if measured.stopped_at:
         detail = ", ".join([*parts, f"{measured.stopped_at} did not complete"])
         return info(detail, data=data)
-    if sum(measured.phases.values()) < _SLOW_MS:
+    if sum(measured.phases.values()) < timeout_ms:
         return ok(", ".join(parts), data=data)
     remedy = "a job's first step may time out; speed up the slow phase, or raise timeout_ms"
     return warning(", ".join(parts), remedy, data)
