@@ -36,7 +36,6 @@ from slingshot.text import counted, printable
 Target = WrittenJob | str | None
 
 _UNCHECKED = Verdict(Fate.KEEP, Why.UNKNOWN, "Slurm gave no usable answer")
-_ANNOUNCE_SECONDS = 1  # a daemon that is up answers this at once
 
 
 class Action(StrEnum):
@@ -147,7 +146,7 @@ class ManualRelease:
         names = ", ".join(one.name for one in sorted(done, key=lambda one: not one.forced))
         detail = printable(f"deleted {counted(len(done), 'record')}, {forced:,} by force: {names}")
         fields = {"cluster": cluster, "user": user, "detail": detail}
-        replies = tell_all(client, client.servers, "released", timeout=_ANNOUNCE_SECONDS, **fields)
+        replies = tell_all(client, client.servers, "released", **fields)
         is_heard = any(map(is_ok, replies.values()))  # never by a daemon of 0.2.0
         unheard = None if is_heard else Acted(events.Action.RELEASE, user, detail)
         return record_deletions(self._config, deletions, client, unheard, cluster)
