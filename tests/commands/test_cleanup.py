@@ -3,11 +3,12 @@
 import fcntl
 import json
 import os
-import time
+import shutil
 
 import pytest
 
 from slingshot.slurm.commands import SlurmCommands
+from tests.support.patched import admin_with
 from tests.support.site import HOLD, write_script
 from tests.support.users import USER
 from tests.support.waiting import wait_for
@@ -98,8 +99,12 @@ def test_heterogeneous_job_lives_while_any_component_does(site, monkeypatch, oth
 
 
 @pytest.mark.parametrize("suspended", [False, True])
-def test_job_stuck_completing_goes_after_the_grace_if_its_end_is_known(make_site, suspended):
-    site = make_site(nodes=2, extra_conf=["KillWait=1", "UnkillableStepTimeout=1"])
+def test_job_stuck_completing_goes_after_the_grace_if_its_end_is_known(site, suspended):
+    # Only `cleanup` sees these limits. Slurm would drain a node that took longer to end a step.
+    no_time = "s/^((KillWait|UnkillableStepTimeout) *= )[0-9]+/\\10/"
+    scontrol = f"#!/bin/sh\n{shutil.which('scontrol')} \"$@\" | sed -E '{no_time}'\n"
+    write_script(site.directory / "scontrol", scontrol)
+    env = {"PATH": f"{site.directory}:{os.environ['PATH']}"}
     job, go = site.allocate(), site.directory / "go"
     site.start_sim().plant(f"prod-{job}")
     write_script(
@@ -109,11 +114,10 @@ def test_job_stuck_completing_goes_after_the_grace_if_its_end_is_known(make_site
         if suspended:  # Slurm then gives the time of the suspension as the job's end
             site.run("scontrol", "suspend", job)
         site.run("scancel", job)
-        assert site.admin("cleanup", check=True).stdout == ""
+        assert site.admin("cleanup", env=env, check=True).stdout == ""
         site.config(completing_grace=0)
-        cancelled = time.time()
-        wait_for(lambda: time.time() > cancelled + 2, "KillWait and UnkillableStepTimeout to pass")
-        assert ("has been completing" in site.admin("cleanup", check=True).stdout) != suspended
+        said = site.admin("cleanup", env=env, check=True).stdout
+        assert ("has been completing" in said) != suspended
         assert site.state(job) == "COMPLETING"
     finally:
         go.touch()
@@ -193,10 +197,9 @@ def test_nothing_is_deleted_if_squeue(site, squeue):
     assert len(result.stderr.splitlines()) == 1
 
 
-def test_nothing_is_deleted_while_slurmctld_is_down(make_site):
-    site = make_site(extra_conf=["MessageTimeout=2"], nodes=1)
+def test_nothing_is_deleted_while_slurmctld_is_down(site, stop_controller):
     site.start_sim().plant(ORPHAN)
-    site.cluster.stop_controller()
+    stop_controller()
     result = site.admin("cleanup")
     assert (result.returncode, list(site.sim.jobs())) == (75, [ORPHAN])
     assert "Unable to contact slurm controller" in result.stderr
@@ -226,13 +229,15 @@ def test_one_failed_delete_does_not_stop_the_others(site):
 
 def test_sweep_backs_away_from_an_overloaded_fm_and_bounds_its_connections(site):
     site.start_sim(delay_ms=10).plant_many([f"prod-{900000 + n}" for n in range(200)])
-    site.config(fm_connections=4)
+    # A late reply would have its request sent again, on a new connection.
+    admin = admin_with({"fabric.connections._MIN_PATIENCE_SECONDS": 600})
+    cleanup = *admin, "--config", site.config(fm_connections=4), "cleanup"
     site.sim.add_fault("status", method="DELETE", status=429, retry_after=60)
-    assert site.admin("cleanup").returncode == 75
+    assert site.run(*cleanup, check=False).returncode == 75
     assert len(site.writes()) <= 4 + 2  # until the third, one record could be at fault
     site.sim.clear_faults()
     site.sim.reset_stats()
-    site.admin("cleanup", check=True)
+    site.run(*cleanup)
     assert (site.sim.jobs(), site.sim.stats()["connections"]) == ({}, 4)
 
 

@@ -5,8 +5,10 @@ import os
 import pytest
 
 from slingshot import __version__
+from slingshot.protocol.health import is_overdue
 from tests.support.daemon import Daemon
 from tests.support.doctor import Report
+from tests.support.patched import admin_with
 from tests.support.site import reasons_in, tasks_in
 from tests.support.users import USER
 from tests.support.waiting import wait_for
@@ -20,7 +22,7 @@ def doctor(site, *arguments):
     return Report(result.returncode, result.stdout)
 
 
-def test_one_daemon_down_is_a_warning_and_both_a_failure(site):
+def test_one_daemon_down_is_a_warning_and_both_a_failure(site, stretch):
     site.cluster.plug(daemons=2)
     first, second = site.start_daemon(), site.start_daemon()
     second.stop()
@@ -28,7 +30,7 @@ def test_one_daemon_down_is_a_warning_and_both_a_failure(site):
     assert (report.status, report.problems) == (0, {"daemon.answers": "warning"})
     assert f"no answer from the daemon at {second.address}" in report.text("daemon.answers")
     first.freeze()
-    report = doctor(site, "--timeout=3")
+    report = doctor(site, f"--timeout={2 + stretch}")
     assert (report.status, report.problems["daemon.answers"]) == (1, "failure")
     assert {"daemon.settings", "daemon.sweeps"} <= report.ids("skipped")
 
@@ -69,11 +71,18 @@ def test_failing_sweeps_are_blamed_on_their_cause_if_we_share_it(site, tmp_path)
     assert "HTTP 401" in report.text("daemon.sweeps")
 
 
+def test_even_the_shortest_period_leaves_a_sweep_five_seconds():
+    assert (is_overdue(4.9, period=0.1), is_overdue(5.1, period=0.1)) == (False, True)
+
+
 def test_stuck_sweep_is_a_failure(site):
     site.start_sim().add_fault("hang", route="list", times=1)
-    daemon = site.start_daemon(ready=False, cleanup_period=1, fm_timeout=600)
-    wait_for(lambda: (status := daemon.status())["now"] - status["started"] > 5, "it to age")
-    report = doctor(site)
+    daemon = site.start_daemon(ready=False, cleanup_period=0.1, fm_timeout=600)
+    wait_for(site.sim.requests, "the sweep to meet the fault")
+    wait_for(lambda: (status := daemon.status())["now"] - status["started"] > 0.5, "it to age")
+    admin = admin_with({"protocol.health._MIN_OVERDUE_SECONDS": 0.5})
+    result = site.run(*admin, "--config", daemon.config, "doctor", "--json", check=False)
+    report = Report(result.returncode, result.stdout)
     assert report.problems == {"daemon.sweeps": "failure"}
     assert "has finished no sweep" in report.text("daemon.sweeps")
 

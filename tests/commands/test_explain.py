@@ -102,7 +102,7 @@ def test_a_wait_shows_everywhere_while_it_lasts_and_then_counts_as_one_step(site
 
 
 @pytest.mark.slurm
-def test_a_stranger_learns_nothing(site, explain):
+def test_a_stranger_learns_nothing(site, explain, stop_controller):
     site.start_daemon()
     job = site.allocate(user=USER)
     site.step(job, user=USER)
@@ -111,8 +111,7 @@ def test_a_stranger_learns_nothing(site, explain):
     )
 
     # Without Slurm to say whose job it is, the daemon still tells only the owner.
-    site.cluster.plug(timeout_ms=None)
-    site.cluster.stop_controller()
+    stop_controller()
     assert explain(job, "--json", user=OTHER_USER, exit_code=75)["steps"] == []
     account = explain(job, "--json")
     assert (outcomes(account), codes(account)) == ([["granted"]], ["slurm_down"])

@@ -7,11 +7,14 @@ import shutil
 import subprocess
 import urllib.request
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import pytest
 
+from slingshot.protocol.health import ask_all
 from slingshot.sandbox.network import free_port
+from tests.support.cli import run_main
 from tests.support.daemon import Daemon
 from tests.support.history import runs_in, write_history
 from tests.support.site import tasks_in
@@ -50,10 +53,10 @@ def test_a_job_is_explained_after_a_kill_and_after_slurm_has_forgotten_it(
     site.start_holding_step(job)
     token = site.sim.jobs()[f"prod-{job}"]["sessionToken"]
     daemon.wait_for_sweeps()
+    site.run("scancel", job)
+    wait_for(lambda: stored(daemon)[job].deleted_at, "the deletion to be written", 60)
+    daemon.kill()
     with shorter_memory(site.cluster):
-        site.run("scancel", job)
-        wait_for(lambda: stored(daemon)[job].deleted_at, "the deletion to be written", 60)
-        daemon.kill()
         query = "squeue", "-h", "-t", "all", "-o", "%i"
         wait_for(lambda: str(job) not in site.run(*query).stdout.split(), "Slurm to forget", 90)
     assert not any(token.encode() in file.read_bytes() for file in daemon.state_dir.iterdir())
@@ -208,7 +211,7 @@ def test_a_full_disk_costs_no_grant_is_reported_and_is_caught_up_on(site, public
     assert [(run.job, run.granted) for run in runs_in(small_disk / "history.db")] == [(job, 1)]
 
 
-def test_a_history_that_hangs_holds_up_no_grant(site, public_admin, stretch):
+def test_a_history_that_hangs_holds_up_no_grant(site, monkeypatch, capsys):
     daemon = site.start_daemon()
     job = site.allocate(user=USER)
     daemon.stop()
@@ -218,10 +221,10 @@ def test_a_history_that_hangs_holds_up_no_grant(site, public_admin, stretch):
     os.mkfifo(daemon.state_dir / "history.db-journal")
     daemon.start()
 
-    site.cluster.plug(timeout_ms=1000 * stretch)
-    assert "its history did not answer in time" in " ".join(
-        explain(site, public_admin, job).split()
-    )
-    site.cluster.plug()
+    # The daemon is told of a short limit, but its answer has all of timeout_ms to arrive.
+    monkeypatch.setattr("slingshot.admin.explain.evidence.ask_all", partial(ask_all, wait_ms=300))
+    monkeypatch.setenv("SLURM_CONF", str(site.cluster.conf))
+    status, output, _ = run_main(capsys, "explain", job)
+    assert (status, "its history did not answer in time" in " ".join(output.split())) == (0, True)
     site.step(job, "--hwcoll=require", "true", user=USER)
     assert daemon.stop() == 0

@@ -65,7 +65,7 @@ def test_printed_lines_give_an_ordinary_user_collectives_under_any_umask(site, p
     output = subprocess.check_output(command, umask=0o077, env=site.cluster.env, text=True)
 
     (line,) = re.findall(r"(?m)^  (optional .* min_nodes=2)$", output)
-    site.cluster.set_plugstack(line)
+    site.cluster.set_plugstack(f"{line} timeout_ms=30000")
     (epilog,) = re.findall(r"\S+/slingshot-epilog\b", output.partition("Optionally")[2])
     epilog = epilog.removeprefix("EpilogSlurmctld=")
     write_script(site.cluster.directory / "epilog", f"#!/bin/sh\nexec {epilog}\n")

@@ -36,7 +36,7 @@ def rig(munged, pki):
 
 
 @pytest.mark.parametrize("limits", [HUGE_STACK, BIG_STACK_IN_4_GB], ids=["-s", "-s -v"])
-def test_the_daemon_and_the_commands_work(rig, latin_1, limits):
+def test_the_daemon_and_the_commands_work(rig, latin_1, patient_env, limits):
     def admin(*words, status=0):
         command = *limits, *ADMIN, "--config", daemon.config, *words
         result = subprocess.run(command, env=daemon.env, capture_output=True, encoding="latin-1")
@@ -46,7 +46,7 @@ def test_the_daemon_and_the_commands_work(rig, latin_1, limits):
     sim, slurm = rig.simulator(), rig.fake_slurm()
     slurm.put([FakeJob(7, account=NAME)])
     rig.make_daemon = lambda *given: Daemon(*given, rig.munged, (*limits, *ADMIN))
-    daemon = rig.daemon(sim, slurm.env | latin_1)
+    daemon = rig.daemon(sim, slurm.env | latin_1 | patient_env)
     daemon.client.ask_server(daemon.address, "pause", timeout=60, reason=NAME)
     there = "--server", str(daemon.address), "--munge-socket", rig.munged.socket
     assert ESCAPED in admin("status", *there, status=75)  # the stand-in lists no nodes

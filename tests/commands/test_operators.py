@@ -34,7 +34,7 @@ def ask_as(user, public_admin, daemon, munged, requests):
         f"import json, sys; sys.path.insert(0, '{public_admin.parent}/lib')",
         "from slingshot.protocol import client, discovery",
         f"given = discovery.Overrides('{daemon.address}', '{munged.settings['munge_socket']}')",
-        "daemon = client.Client(given.apply(client.PluginSettings()))",
+        "daemon = client.Client(given.apply(client.PluginSettings(timeout_ms=30000)))",
         "ask = lambda op, fields: daemon.ask_server(daemon.servers[0], op, **fields)",
         f"print(json.dumps([ask(*request) for request in {requests}]))",
     ]
@@ -47,12 +47,15 @@ def ask_as(user, public_admin, daemon, munged, requests):
 def test_an_operator_reads_what_root_does_and_changes_nothing(make_site, public_admin, munged):
     site = make_site(extra_conf=["PrivateData=jobs", "Licenses=hwcoll:3"])
     site.start_sim().plant_many(["alps-7", "7.pbs"], limit=10)
-    daemon = site.start_daemon(operators=f"{USER},@{OTHER_USER}", cleanup_period=1)
+    daemon = site.start_daemon(operators=f"{USER},@{OTHER_USER}", cleanup_period=3600)
     daemon.state_dir.chmod(0o700)
     job, env = site.allocate(user=OWNER), {"SLINGSHOT_CONF": str(daemon.config)}
     site.cluster.popen("srun", f"--jobid={job}", "-N2", site.join, "sleep", "600", user=OWNER)
     wait_for(lambda: site.held_steps(job), "the step to take an address")
-    daemon.wait_for_sweeps()
+    # With a short period instead, one slow sweep would make the daemon overdue.
+    first_sweep = daemon.status()["sweep"]["last_good"]
+    reload_with(daemon, "cleanup_period=3000")  # sweeps at once
+    wait_for(lambda: daemon.status()["sweep"]["last_good"] != first_sweep, "a sweep")
     outputs = []
 
     def run(user, *arguments, exit_code=0):
@@ -105,7 +108,7 @@ def test_an_operator_reads_what_root_does_and_changes_nothing(make_site, public_
 
 
 def test_an_overview_is_paged_costs_the_fabric_manager_nothing_and_says_what_it_lacks(
-    public_admin, munged, pki
+    public_admin, munged, pki, patient_env
 ):
     with Rig(munged=munged, pki=pki) as rig:
         sim, slurm, jobs = rig.simulator(), rig.fake_slurm(), range(1, 4001)
@@ -116,7 +119,7 @@ def test_an_overview_is_paged_costs_the_fabric_manager_nothing_and_says_what_it_
         settings = {"operators": uid_of(USER), "cleanup_period": 3600, "hwcoll_addrs_per_job": 1}
         daemon = rig.daemon(sim, slurm.env, ready=False, **settings)
         scontrol = write_script(rig.folder() / "scontrol", "#!/bin/sh\necho PrivateData = nodes\n")
-        env = slurm.env | {"PATH": str(scontrol.parent)}
+        env = slurm.env | patient_env | {"PATH": str(scontrol.parent)}
         where = "--server", str(daemon.address), "--munge-socket", str(munged.socket)
 
         def status(*options):

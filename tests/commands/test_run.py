@@ -206,8 +206,11 @@ def test_a_command_that_ends_while_the_daemon_restarts_is_released(site, shell):
 
 
 def test_a_failed_release_is_reported_and_keeps_the_status(site, shell, stretch):
-    site.cluster.plug(timeout_ms=4000 * stretch)
-    process = shell.start_holding("sh", "-c", "read line; exit 3", stdin=subprocess.PIPE)
+    site.cluster.plug(timeout_ms=1000 * stretch)
+    # The release spends all of that, whereas `require` asks for its grant until it comes.
+    command = site.join, "sh", "-c", "read line; exit 3"
+    process = shell.start(REQUIRE, "--", *command, stdin=subprocess.PIPE)
+    wait_for(lambda: site.held_steps(shell.job), "the command to take an address")
     site.daemons[0].kill()
     assert "stay taken until the job ends" in process.communicate("\n")[1]
     assert process.returncode == 3
@@ -325,8 +328,8 @@ def test_a_slow_fabric_manager_brings_no_second_daemon_in(site, make_shell, stre
 
 
 def test_the_mode_is_the_options_then_the_jobs_then_the_sites(site, public_admin):
-    # No daemon runs, so each mode ends differently.
-    site.cluster.plug(default="off", require_wait=0, timeout_ms=None)
+    # With no daemon, each mode ends differently.
+    site.cluster.plug(default="off", require_wait=0, timeout_ms=500)
     script = f'for option in "" --hwcoll=auto; do {public_admin} run $option true; echo $?; done'
 
     def outcome(*options):

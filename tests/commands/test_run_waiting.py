@@ -17,6 +17,7 @@ from tests.c.fake_daemon import GRANT, FakeDaemon, dead_address, frame, frozen, 
 from tests.support.daemon import ADMIN
 from tests.support.fake_slurm import FakeJob, FakeSlurm
 from tests.support.freezing import stopped
+from tests.support.patched import admin_with
 from tests.support.users import OTHER_USER
 from tests.support.waiting import wait_for
 
@@ -24,6 +25,8 @@ REQUIRE = "--hwcoll=require"
 JOBS_WAIT = "SLURM_SPANK__SLURM_SPANK_OPTION_slingshot_hwcoll_wait"
 WAITING_KEYS = {"waited_ms", "left_ms", "cause", "hold_ms"}
 JOB, SMALL_JOB = 7, 8
+# `run` takes any pause of its own for a suspension and asks again, which would upset a script.
+NEVER_STOPPED = admin_with({"admin.run.clock._GAP_SECONDS": 600})
 
 
 def unavailable(code, **more):
@@ -64,7 +67,7 @@ class Host:
     def daemon(self, *scripts, **options):
         return self._stack.enter_context(FakeDaemon(self.munged, in_turn(*scripts), **options))
 
-    def start(self, servers, *options, job=JOB, env=None, **arguments):
+    def start(self, servers, *options, job=JOB, env=None, admin=NEVER_STOPPED, **arguments):
         """Runs `env` under `run`. The arguments are the plugin's."""
         arguments = {
             "server": ",".join(getattr(server, "address", server) for server in servers),
@@ -76,7 +79,7 @@ class Host:
         (self._folder / "plugstack.conf").write_text(f"optional spank_slingshot.so {words}\n")
         env = {"SLURM_CONF": f"{self._folder}/slurm.conf", "SLURM_JOB_ID": str(job), **(env or {})}
         process = subprocess.Popen(
-            ["env", "--default-signal", *ADMIN, "run", *options, "--", "/usr/bin/env", "-0"],
+            ["env", "--default-signal", *admin, "run", *options, "--", "/usr/bin/env", "-0"],
             env=self.slurm.env | env,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -151,13 +154,16 @@ def test_the_wait_ends_with_an_ordinary_request_whether_or_not_the_daemon_holds(
 
 
 def test_a_hold_may_outlast_timeout_ms(host, stretch):
-    def grant_late(call):
-        call.stopping.wait(2.2 * stretch)
-        healthy(call)
+    def grant_only_late_in_a_hold(call):
+        if "hold_ms" in call.request:
+            call.stopping.wait(1.2 * stretch)
+        elif call.request["op"] == "grant":
+            return refused("pool_full")(call)
+        return healthy(call)
 
-    daemon = host.daemon(refused("pool_full"), grant_late, healthy)
-    assert_granted(host.start([daemon], REQUIRE, timeout_ms=2000 * stretch))
-    assert len(daemon.requests("grant")) == 2
+    daemon = host.daemon(grant_only_late_in_a_hold)
+    assert_granted(host.start([daemon], REQUIRE, timeout_ms=1000 * stretch))
+    assert sum("hold_ms" in one for one in daemon.requests("grant")) == 1
 
 
 @pytest.mark.parametrize(
@@ -272,7 +278,7 @@ def test_slurms_commands_do_not_outlive_a_wait_that_is_killed(host):
 def test_time_spent_stopped_is_not_counted(host, is_required, stretch):
     options = [REQUIRE, f"--wait={2 * stretch}"] if is_required else []
     daemon = host.daemon(frozen, healthy)
-    process = host.start([daemon], *options, timeout_ms=2000 * stretch)
+    process = host.start([daemon], *options, admin=ADMIN, timeout_ms=2000 * stretch)
     daemon.await_request("grant")
     (child,) = children_of(process.pid)
     with stopped(process.pid), stopped(child):

@@ -101,8 +101,9 @@ def test_shows_pool_clusters_records_nodes_and_daemon(site):
 
 
 @pytest.mark.slurm
-def test_a_hung_fabric_manager_leaves_the_rest(site, stretch):
-    site.start_daemon(fm_timeout=2 * stretch, **NO_SECOND_SWEEP)
+def test_a_hung_fabric_manager_leaves_the_rest(site):
+    site.start_daemon(**NO_SECOND_SWEEP)
+    site.config(fm_timeout=0.2, **NO_SECOND_SWEEP)  # for the command alone
     site.sim.add_fault("hang")
     lines = shown(site, 75)
     assert lines[0] == "Pool: unknown, because the fabric manager gave no usable answer"
@@ -123,10 +124,10 @@ def test_unreadable_records_are_listed_and_cost_one_wait(site, stretch):
 
 
 @pytest.mark.slurm
-def test_without_slurm_nothing_is_called_an_orphan(site):
+def test_without_slurm_nothing_is_called_an_orphan(site, stop_controller):
     site.start_daemon(**NO_SECOND_SWEEP)
     site.sim.plant("prod-900001")
-    site.cluster.stop_controller()
+    stop_controller()
     document = status(site, 75)
     (record,) = document["records"]
     assert (record["name"], record["orphan"], record["reserved"]) == ("prod-900001", None, 4)

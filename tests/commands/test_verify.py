@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 import pytest
 
 from tests.support.daemon import ADMIN
+from tests.support.patched import admin_with
 from tests.support.site import write_script
 from tests.support.waiting import wait_for
 
@@ -20,8 +21,11 @@ STAGES = [
 
 
 def verify(site, *arguments, **options):
+    return outcome_of(site.admin("verify", "--json", *arguments, **options))
+
+
+def outcome_of(result):
     """Returns the exit status, the failures' texts by stage, and the whole document."""
-    result = site.admin("verify", "--json", *arguments, **options)
     assert result.stderr == ""
     document = json.loads(result.stdout)
     assert document["ok"] == (result.returncode == 0)
@@ -219,10 +223,11 @@ def test_busy_cluster_is_waited_for_but_not_for_ever(site):
 
 
 def test_job_that_stays_pending_is_cancelled(site):
-    site.start_daemon()
+    admin = admin_with({"admin.verify.stages.SCHEDULER_SECONDS": 0})
+    command = *admin, "--config", site.start_daemon().config, "verify", "--json", "--wait=0"
     site.run("scontrol", "update", "PartitionName=hidden", "State=DOWN")
     try:
-        status, failed, document = verify(site, "--wait=0", "--partition=hidden")
+        status, failed, document = outcome_of(site.run(*command, "--partition=hidden", check=False))
     finally:
         site.run("scontrol", "update", "PartitionName=hidden", "State=UP")
     assert (status, site.state(document["job"])) == (75, "CANCELLED")

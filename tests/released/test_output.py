@@ -119,7 +119,7 @@ def test_exit_codes_of_run(site):
     assert run("sh", "-c", "kill -TERM $$") == 128 + signal.SIGTERM
     assert (run("/dev/null"), run("no-such-program")) == (126, 127)
     site.daemons[0].kill()
-    site.cluster.plug(timeout_ms=None)
+    site.cluster.plug(timeout_ms=500)  # `require` spends all of it on an absent daemon
     assert run("true") == 75
 
 

@@ -111,7 +111,7 @@ def test_a_released_plugstack_line_serves_srun_and_the_commands(site, plugin_dir
     here = {
         "/usr/lib/slurm-slingshot": str(plugin_dir),
         "DAEMON-HOST:6825": str(daemon.address),
-        "min_nodes=64": f"min_nodes=2 munge_socket={site.cluster.munged.socket}",
+        "min_nodes=64": f"min_nodes=2 timeout_ms=30000 munge_socket={site.cluster.munged.socket}",
     }
     for placeholder, value in here.items():
         assert placeholder in line

@@ -1,0 +1,28 @@
+"""Time limits for the commands under test."""
+
+import pytest
+
+
+@pytest.fixture
+def stop_controller(site):
+    """Slurm's commands then fail at once, and not after trying for all of MessageTimeout."""
+    conf = site.cluster.conf
+    before = conf.read_text()
+
+    def stop():
+        site.cluster.stop_controller()
+        lines = [line for line in before.splitlines() if not line.startswith("MessageTimeout=")]
+        conf.write_text("\n".join([*lines, "MessageTimeout=1\n"]))
+
+    yield stop
+    conf.write_text(before)
+
+
+@pytest.fixture
+def patient_env(public_dir):
+    """Gives commands that take --server, and have no cluster, 30 s for each answer."""
+    files = {"slurm.conf": "", "plugstack.conf": "optional spank_slingshot.so timeout_ms=30000\n"}
+    for name, text in files.items():
+        (public_dir / name).write_text(text)
+        (public_dir / name).chmod(0o644)
+    return {"SLURM_CONF": str(public_dir / "slurm.conf")}
