@@ -118,13 +118,14 @@ def test_a_stranger_learns_nothing(site, explain, stop_controller):
 
 
 @pytest.mark.slurm
-def test_two_daemons_tell_one_story(site, explain):
-    site.cluster.plug(daemons=2, timeout_ms=None)
-    site.start_daemon(fm_mtls_url=site.start_sim().url + "/wrong", ready=False)
+def test_two_daemons_tell_one_story(site, explain, make_sim):
+    site.cluster.plug(daemons=2)
+    # A Retry-After beyond timeout_ms makes the first daemon give up at once.
+    (failing := make_sim()).add_fault("status", status=503, retry_after=60)
+    site.start_daemon(**failing.settings(), ready=False)
     site.start_daemon()
     job = site.allocate(user=USER)
     site.step(job, user=USER)
-    # srun has taken the second daemon's grant while the first is still trying.
     site.daemons[0].wait_for_log(f"refused step {job}.0")
     account = explain(job, "--json")
     assert [sorted(step) for step in outcomes(account)] == [["fm_error", "granted"]]

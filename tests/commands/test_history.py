@@ -151,11 +151,11 @@ def test_root_records_its_deletions_in_slurm_users_history(site, public_admin, s
 
 
 def test_a_wait_that_both_daemons_turn_away_is_one_refused_step(site, public_admin):
-    site.cluster.plug(daemons=2, timeout_ms=None)
+    site.cluster.plug(daemons=2)
     for _ in range(2):
         site.start_daemon()
     job = site.allocate(user=USER)
-    site.sim.add_fault("status", status=503)
+    site.sim.add_fault("status", status=503, retry_after=60)  # or it is tried for all of timeout_ms
     in_job = {"SLURM_JOB_ID": str(job), "SLURM_JOB_NUM_NODES": "2"}
     site.run(public_admin, "run", "--wait", "2", "--", "true", env=in_job, user=USER)
     account = explain(site, public_admin, job, "--json")

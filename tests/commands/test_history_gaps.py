@@ -35,8 +35,7 @@ def test_use_between_sweeps_is_seen_on_a_disk_that_was_full_at_the_start(site, s
 
 def test_an_outage_and_the_end_of_a_job_that_it_cost_are_kept(site):
     daemon = site.start_daemon(cleanup_period=1)
-    site.sim.stop()
-    site.cluster.plug(timeout_ms=None)
+    site.sim.add_fault("status", status=503, retry_after=60)  # or it is tried for all of timeout_ms
     job = site.allocate()
     assert site.step(job, "--hwcoll=require", "--hwcoll-wait=0", "true", check=False).returncode
     wait_for(lambda: "outage" in kinds(daemon.state_dir), "the outage to be recorded")

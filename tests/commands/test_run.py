@@ -78,7 +78,6 @@ class Shell:
 
 @pytest.fixture
 def make_shell(site, public_admin):
-    site.cluster.plug(timeout_ms=30000)
     return lambda *options: Shell(site, public_admin, *options)
 
 
@@ -288,9 +287,9 @@ def test_wait_outlasts_a_full_pool_and_can_be_interrupted(site, make_shell):
     assert tasks_in(waiting[1].communicate()[0])[0][NAME] == shell.record
 
 
-def test_require_rides_out_an_outage_and_a_restart_as_one_step(site, shell):
+def test_require_rides_out_an_outage_and_a_restart_as_one_step(site, shell, stretch):
     site.sim.stop()
-    site.cluster.plug(timeout_ms=3000)
+    site.cluster.plug(timeout_ms=1000 * stretch)  # it says that it waits only after that
     process = shell.start(REQUIRE, "--", site.show_env)
     assert "waiting up to 300 s for hardware collectives" in process.stderr.readline()
     (key,) = shell.wait_until_in_line(1)

@@ -34,7 +34,6 @@ def fleet(make_public_dir, munged, plugin_dir, pki, stepmgr):
 @pytest.fixture
 def site(fleet):
     fleet.sim.clear_requests()
-    fleet.cluster.plug()
     fleet.cluster.reimage()
     yield fleet
     fleet.run("scontrol", "update", "NodeName=n[1-6]", "State=RESUME", check=False)
@@ -118,17 +117,15 @@ def test_a_bad_argument_is_a_failure_as_it_costs_batch_jobs_their_collectives(si
 
 def test_a_node_that_authenticates_otherwise_passes_only_by_a_launch_from_it(site):
     cluster, link = site.cluster, site.cluster.directory / "other-socket"
-    cluster.plug(timeout_ms=None)  # a required step spends it all on the missing socket
-    cluster.reimage()
+    # A required step spends it all on the missing socket.
+    cluster.edit("n3", "plugstack.conf", "timeout_ms=30000", "timeout_ms=200")
     cluster.edit("n3", "plugstack.conf", str(cluster.munged.socket), str(link))
     status, _, texts = verify(site, "--nodes=6")
     assert (status, texts["node_step"][:15]) == (1, "failure: on n3,")
     assert texts["plugins"].startswith(f"failure: plugstack.conf has munge_socket={link}")
 
     link.symlink_to(cluster.munged.socket)
-    cluster.plug()
-    cluster.reimage()
-    cluster.edit("n3", "plugstack.conf", str(cluster.munged.socket), str(link))
+    cluster.edit("n3", "plugstack.conf", "timeout_ms=200", "timeout_ms=30000")
     status, _, texts = verify(site, "--nodes=6")
     assert (status, texts["plugins"][:7]) == (0, "warning")
     assert verify(site, "--nodelist=n[1-4]")[:2] == (0, {"sound": "n[1-4]", "doubtful": "n3"})
