@@ -297,7 +297,10 @@ def test_the_sandbox_keeps_out_of_a_run_that_is_not_its_own(cluster, second_host
 
 def test_the_daemon_is_ready_only_while_sackd_runs(site):
     port = free_port()
-    daemon = site.start_daemon(metrics_listen=f"127.0.0.1:{port}", cleanup_period=3600)
+    often = {"daemon.monitor.readiness._SIGNER_SECONDS": 0.2}
+    daemon = site.start_daemon(
+        metrics_listen=f"127.0.0.1:{port}", cleanup_period=3600, constants=often
+    )
     wait_for(lambda: get(port, "/readyz") == (200, "ok\n"), "the daemon to be ready")
     site.cluster.munged.stop()
     try:

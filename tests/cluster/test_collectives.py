@@ -15,7 +15,7 @@ def test_six_hooks_on_real_slurm(site, monkeypatch):
     job = site.allocate()
     with Collectives(slingshot.load_config(site.config())) as hooks:
         assert hooks.step_environment(hooks.setup_step(job, 0, uid=0, nodes=1)) == {}
-        grant = hooks.setup_step(job, 1, uid=0, nodes=2)
+        grant = hooks.setup_step(job, 1, uid=0, nodes=2, timeout=30)
         assert grant.token not in repr(grant)
         site.run(site.join, env=hooks.step_environment(grant))
         assert site.held_steps(job) == {"1"}

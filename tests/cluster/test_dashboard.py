@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from urllib.parse import urlencode
 
@@ -117,7 +118,8 @@ def test_every_query_shows_what_happened(site, tmp_path):
 
         wait_for(is_all_shown, "the panels to show the job", 60)
         queries = [one["expr"] for panel in DASHBOARD["panels"] for one in panel["targets"]]
-        assert [expression for expression in queries if not query(expression)] == []
+        for expression in queries:  # a scrape that times out hides its series for a moment
+            wait_for(partial(query, expression), f"{expression} to give a result")
 
         def raised():
             return {alert["labels"]["alertname"] for alert in api("alerts")["alerts"]}

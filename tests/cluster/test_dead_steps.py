@@ -8,7 +8,7 @@ import pytest
 
 from slingshot.core.run import SUSPECT_AFTER_SECONDS
 from tests.support.freezing import stopped
-from tests.support.site import HOLD
+from tests.support.site import HOLD, PATIENT
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slurm
@@ -38,7 +38,7 @@ def test_daemon_frees_a_dead_step_and_not_its_live_neighbour(site):
     kill_srun(site, srun, job, dead)
     daemon.wait_for_sweeps(2)
     assert site.held_steps(job) == {live}
-    assert f"released step {dead} of prod-{job}: step {job}.{dead} has ended" in daemon.log()
+    daemon.wait_for_log(f"released step {dead} of prod-{job}: step {job}.{dead} has ended")
 
 
 def test_jobs_only_step_is_freed_once_there_is_evidence(site, stepmgr):
@@ -65,7 +65,7 @@ def test_jobs_next_grant_frees_a_dead_step_without_a_sweep(site):
 
 
 def test_a_step_finds_the_quota_free_that_a_killed_step_held(site):
-    site.start_daemon(cleanup_period=3600, hwcoll_addrs_per_job=1)
+    site.start_daemon(cleanup_period=3600, hwcoll_addrs_per_job=1, constants=PATIENT)
     job = site.allocate()
     srun, dead = site.start_holding_step(job)
     killed = time.monotonic()

@@ -31,9 +31,8 @@ def munge(munged):
 
 
 def request(op, **fields):
-    return wire.encode(
-        {"v": "1", "op": op, "nonce": "0" * 32, **{k: str(v) for k, v in fields.items()}}
-    )
+    fields = {"v": 1, "op": op, "nonce": "0" * 32, "wait_ms": 30_000} | fields
+    return wire.encode({key: str(value) for key, value in fields.items()})
 
 
 def send(daemon, data):
@@ -106,9 +105,9 @@ def test_replayed_or_foreign_credential_is_refused(site, daemon, munge, make_pub
     assert b"Invalid credential" in receive(send(daemon, frame))
 
 
-@pytest.mark.parametrize(
-    ("fields", "code"),
-    [
+def test_bad_request_is_refused(site, daemon, munge):
+    good = {"op": "grant", "job": site.allocate(), "step": 0, "nodes": 2}
+    for fields, code in [
         ({"v": 2}, "version"),
         ({"op": "dance"}, "version"),
         ({"cluster": "other"}, "wrong_cluster"),
@@ -118,12 +117,9 @@ def test_replayed_or_foreign_credential_is_refused(site, daemon, munge, make_pub
         ({"job": 2**32 - 1}, "not_owner"),
         ({"step": "../1"}, "bad_request"),
         ({"step": 4294967291}, "bad_request"),
-    ],
-)
-def test_bad_request_is_refused(site, daemon, munge, fields, code):
-    good = {"op": "grant", "job": site.allocate(), "step": 0, "nodes": 2}
-    frame = wire.frame(munge.encode(request(**good | fields)))
-    assert wire.decode(munge.decode(receive(send(daemon, frame)))[1])["code"] == code
+    ]:
+        frame = wire.frame(munge.encode(request(**good | fields)))
+        assert wire.decode(munge.decode(receive(send(daemon, frame)))[1])["code"] == code, fields
     assert site.writes() == []
 
 

@@ -198,7 +198,7 @@ def test_a_daemon_that_slurm_turns_down_says_so_once(site, make_sim, public_dir,
 
 @pytest.mark.slurm
 def test_no_job_can_start_while_the_licences_change_hands(site, monkeypatch):
-    assert starts(site, "-Lhwcoll")
+    site.run("srun", "-t1", "-Lhwcoll", "true")
     reserve(OUTAGE)
     change, started = reservation.change_slurm, []
 
@@ -235,7 +235,7 @@ def test_pause_and_resume_in_an_outage(site):
     site.sim.clear_faults()
     site.admin("resume", check=True)
     assert reserved(site) == {}
-    assert starts(site, "-N2", "-Lhwcoll", "--hwcoll=require")
+    site.run("srun", "-t1", "-N2", "-Lhwcoll", "--hwcoll=require", "true")
 
 
 def test_cleanup_lifts_the_hold_of_a_dead_daemon_and_doctor_reports_it(site):

@@ -3,7 +3,7 @@
 import pytest
 
 from slingshot import VARIABLES
-from tests.support.site import reasons_in, tasks_in, write_script
+from tests.support.site import PATIENT, reasons_in, tasks_in, write_script
 from tests.support.users import USER
 from tests.support.waiting import wait_for
 
@@ -11,8 +11,14 @@ pytestmark = pytest.mark.slurm
 
 
 @pytest.fixture(autouse=True)
-def daemon(site):
-    return site.start_daemon()
+def daemon(site, request):
+    """It sweeps only once, as a sweep could overtake a release or a hint."""
+    settings = getattr(request, "param", {})
+    return site.start_daemon(cleanup_period=3600, constants=PATIENT, **settings)
+
+
+def with_settings(**settings):
+    return pytest.mark.parametrize("daemon", [settings], ids=[*settings], indirect=True)
 
 
 def identities(output, label=None):
@@ -121,10 +127,8 @@ def test_requeued_job_gets_a_new_record_and_token(site):
 
 @pytest.mark.parametrize(("nodes", "granted"), [(2, False), (3, True), (4, True)])
 @pytest.mark.parametrize("mode", ["auto", "require"])
-def test_daemons_threshold_holds_even_if_the_plugins_is_lower(site, daemon, nodes, granted, mode):
-    daemon.stop()
-    site.config(hwcoll_num_nodes=3)
-    daemon.start()
+@with_settings(hwcoll_num_nodes=3)
+def test_daemons_threshold_holds_even_if_the_plugins_is_lower(site, nodes, granted, mode):
     result = site.run("srun", f"-N{nodes}", f"--hwcoll={mode}", site.show_env)
     assert [len(task) for task in tasks_in(result.stdout)] == [6 * granted] * nodes
     assert not reasons_in(result)
@@ -148,10 +152,8 @@ def test_allocations_choice_holds_until_srun_overrides_it(site, allocator):
     assert [step for _, step in identities(output, "own")] == ["1", "1"]
 
 
-def test_task_cacert_is_passed_on(site, daemon):
-    daemon.stop()
-    site.config(task_cacert="/etc/fm/ca.pem")
-    daemon.start()
+@with_settings(task_cacert="/etc/fm/ca.pem")
+def test_task_cacert_is_passed_on(site):
     tasks = tasks_in(site.run("srun", "-N2", site.show_env).stdout)
     assert [task["FI_CXI_COLL_FABRIC_MGR_CACERT"] for task in tasks] == ["/etc/fm/ca.pem"] * 2
 
@@ -168,20 +170,26 @@ def test_nothing_is_released_until_the_last_task_ends(site, daemon):
     assert [method for method, _, _ in site.writes()] == ["POST", "PATCH", "DELETE"]
 
 
-def test_record_outlives_the_epilog_while_cancelled_tasks_still_run(site):
-    # On SIGTERM each task goes on joining for a while. It ends before Slurm has to kill it, since
-    # 24.11's step manager sometimes hangs after that, which would strand the shared cluster.
-    ready, report = site.directory / "ready", site.directory / "report"
-    join = f"{site.join}; [ $? = 9 ] && echo refused || echo joined; sleep 0.1"
-    linger = f"for _ in $(seq 12); do {join}; done >> {report}; exit"
-    text = f"#!/bin/sh\ntrap '{linger}' TERM\ntouch {ready}\nwhile :; do sleep 0.1; done\n"
+def test_record_outlives_the_epilog_while_cancelled_tasks_still_run(make_site):
+    site = make_site(nodes=2, extra_conf=["KillWait=600"])
+    site.start_daemon(cleanup_period=3600)
+    go, report = site.directory / "go", site.directory / "report"
+    report.touch()
+    linger = f"until [ -e {go} ]; do sleep 0.05; done; {site.join} echo joined >> {report}; exit"
+    text = f"#!/bin/sh\ntrap '{linger}' TERM\necho up >> {report}\nwhile :; do sleep 0.1; done\n"
     task = write_script(site.directory / "task", text)
-    site.daemons[0].stop()
-    site.config(hwcoll_addrs_per_job=100)
-    site.daemons[0].start()
     job = site.submit(f"trap '' TERM; srun -N2 {task}", "-N2")
-    wait_for(ready.exists, "the tasks")
+    wait_for(lambda: report.read_text() == "up\n" * 2, "the tasks")
+    site.sim.clear_requests()
     site.run("scancel", job)
+
+    def listings():
+        return sum(request["path"].rstrip("/").endswith("/jobs") for request in site.sim.requests())
+
+    try:
+        wait_for(lambda: listings() >= 3, "the epilog's hint to be followed up")
+    finally:
+        go.touch()
     site.wait_until_tidy()
     assert site.state(job) == "CANCELLED"
-    assert set(report.read_text().split()) == {"joined"}
+    assert report.read_text().split() == ["up", "up", "joined", "joined"]

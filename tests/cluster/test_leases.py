@@ -5,7 +5,7 @@ import time
 import pytest
 
 from slingshot.core.run import FRESH_SECONDS
-from tests.support.site import tasks_in
+from tests.support.site import PATIENT, tasks_in
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slurm
@@ -13,7 +13,9 @@ pytestmark = pytest.mark.slurm
 
 def test_later_steps_ask_neither_slurm_nor_the_fm(site, session_rig):
     env, slurm_queries = session_rig.counting(site.cluster.env, "squeue", "scontrol")
-    site.start_daemon(env=env, cleanup_period=3600)
+    # However slowly the steps follow each other, the lease stays fresh.
+    fresh = {f"core.{module}.FRESH_SECONDS": 3600 for module in ("grant", "releases")}
+    site.start_daemon(env=env, cleanup_period=3600, constants=PATIENT | fresh)
     job = site.allocate()
     site.use_an_address(job)  # until then, the record is read before each release
     first = int(tasks_in(site.step(job).stdout)[0]["FI_CXI_COLL_JOB_STEP_ID"]) + 1
@@ -32,7 +34,7 @@ def wait_until_lease_is_stale():
 
 
 def test_steps_after_the_fm_has_forgotten_their_record_get_a_token_that_works(site):
-    site.start_daemon(cleanup_period=3600)
+    site.start_daemon(cleanup_period=3600, constants=PATIENT)
     site.step(job := site.allocate())
     wait_for(lambda: ("PATCH", f"prod-{job}") in [w[:2] for w in site.writes()], "the release")
     site.sim.forget()
@@ -43,7 +45,7 @@ def test_steps_after_the_fm_has_forgotten_their_record_get_a_token_that_works(si
 
 def test_a_large_step_after_a_quick_requeue_and_a_small_step_gets_the_new_runs_record(site):
     site.cluster.plug(hint=False)
-    site.start_daemon(cleanup_period=3600)
+    site.start_daemon(cleanup_period=3600, constants=PATIENT)
     site.step(job := site.allocate())
     site.cluster.requeue(job)
     site.wait_until_holding(job, run=1)

@@ -2,10 +2,11 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
 
-from tests.support.site import reasons_in, tasks_in
+from tests.support.site import PATIENT, reasons_in, tasks_in
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slurm
@@ -58,19 +59,22 @@ FAULTS = {
     "hang": ({"kind": "hang"}, "the fabric manager did not answer"),
     "6 s per reply": ({"kind": "slow", "delay_ms": 6000}, "the fabric manager did not answer"),
 }
+# The daemon gives up on these. It tries the others again until srun's time is spent.
+FINAL = {"HTTP 409", "HTTP 403", "All gone", "redirects are not followed", "more than 16 MiB"}
 
 
 @pytest.mark.parametrize(("fault", "reason"), FAULTS.values(), ids=FAULTS)
 def test_step_runs_under_an_fm_fault_and_all_is_tidy_after_it(site, fault, reason, stretch):
-    daemon = site.start_daemon(cleanup_period=0.5, fm_timeout=4 * stretch)
+    fm_timeout = 4 * stretch if fault["kind"] in ("hang", "slow") else 60
+    daemon = site.start_daemon(cleanup_period=0.5, fm_timeout=fm_timeout)
     neighbour = site.allocate()
     token = token_of(site.step(neighbour))
     job = site.allocate()
     if fault["kind"] == "slow":
         fault = fault | {"delay_ms": fault["delay_ms"] * stretch}
     site.sim.add_fault(route="job", **fault)
-    # It takes seconds to send so much.
-    site.cluster.plug(timeout_ms=min((8000 if "size" in fault else 3000) * stretch, 30000))
+    if reason not in FINAL:
+        site.cluster.plug(timeout_ms=3000 * stretch)
     assert_ran_without(site.step(job), reason)
     site.cluster.plug()
     small = site.step(job, "-N1", "-n1", site.show_env)
@@ -134,7 +138,7 @@ def test_past_time_out_does_not_shorten_the_wait_for_a_slow_but_healthy_fm(site,
     ask = {"job": job, "step": 0, "nodes": 2}
 
     def first_answer_that_asked_the_fm():
-        reply = daemon.client.ask_server(daemon.address, "grant", **ask)
+        reply = daemon.client.ask_server(daemon.address, "grant", timeout=30, **ask)
         return any(f"prod-{job}" in r["path"] for r in site.sim.requests()) and reply
 
     assert wait_for(first_answer_that_asked_the_fm, "the pause to end")["status"] == "granted"
@@ -153,7 +157,7 @@ def test_failed_release_delays_no_srun_and_is_sent_again(site, fault):
 
 
 def test_sigterm_sends_the_queued_releases(site):
-    daemon = site.start_daemon()
+    daemon = site.start_daemon(constants=PATIENT)
     job = site.allocate()
     site.sim.add_fault("slow", method="PATCH", delay_ms=1000)
     site.step(job, site.join)
@@ -193,6 +197,7 @@ def test_token_survives_a_killed_daemon(site):
 
 @pytest.mark.parametrize("end", ["stop", "kill"])
 def test_no_required_step_fails_across_a_restart_of_the_only_daemon(site, end):
+    site.cluster.plug(timeout_ms=60000)
     daemon, job = site.start_daemon(), site.allocate()
     require, done, tokens = ("--hwcoll=require", site.show_env), threading.Event(), []
 
@@ -228,7 +233,7 @@ def test_no_required_step_fails_across_a_restart_of_the_only_daemon(site, end):
 
 
 def test_job_is_registered_again_after_the_fm_forgot_it(site):
-    daemon = site.start_daemon()
+    daemon = site.start_daemon(constants=PATIENT)
     job = site.allocate()
     site.step(job)
     site.sim.forget()
@@ -251,25 +256,25 @@ def test_jobs_that_ended_while_the_daemon_was_down_are_swept_at_its_start(site):
 
 
 @pytest.mark.parametrize("down", ["fm", "token endpoint", "slurmctld"])
-def test_daemon_starts_while_another_part_is_down(make_site, down, stretch):
-    site = make_site(extra_conf=["MessageTimeout=2"])
-    site.cluster.issue_ids()
+def test_daemon_starts_while_another_part_is_down(site, down, stretch):
     sim = site.start_sim(auth="OAUTH")
     job = site.allocate()
     sim.plant("prod-999999")
-    fail, mend = {
-        "fm": (sim.stop, sim.start),
-        "token endpoint": (lambda: sim.add_fault("status", route="token"), sim.clear_faults),
-        "slurmctld": (site.cluster.stop_controller, site.cluster.start_controller),
-    }[down]
-    fail()
-    daemon = site.start_daemon(ready=False, cleanup_period=0.5)
-    daemon.wait_for_log("the sweep failed")
-    assert list(sim.jobs()) == ["prod-999999"]
-    if down == "token endpoint":
-        site.cluster.plug(timeout_ms=3000 * stretch)
-        assert_ran_without(site.step(job), "cannot log in at the token endpoint")
-    mend()
+    with ExitStack() as outage:
+        if down == "fm":
+            sim.stop()
+            outage.callback(sim.start)
+        elif down == "token endpoint":
+            sim.add_fault("status", route="token")
+            outage.callback(sim.clear_faults)
+        else:
+            outage.enter_context(site.cluster.controller_down())
+        daemon = site.start_daemon(ready=False, cleanup_period=0.5)
+        daemon.wait_for_log("the sweep failed")
+        assert list(sim.jobs()) == ["prod-999999"]
+        if down == "token endpoint":
+            site.cluster.plug(timeout_ms=3000 * stretch)
+            assert_ran_without(site.step(job), "cannot log in at the token endpoint")
     daemon.wait_for_log("the sweep works again")
     # Ask the daemon directly: a restarted slurmctld starts no step until the nodes report in.
     assert daemon.client.ask("grant", job=job, step=0, nodes=2)["status"] == "granted"
@@ -290,7 +295,7 @@ def test_missing_credentials_are_explained_and_picked_up_again(site):
 def test_switched_off_daemon_grants_nothing_and_says_so(site, unset):
     site.start_sim().plant("prod-999999")
     daemon = site.start_daemon(ready=unset != "fm_url", **{unset: None})
-    assert f"granting nothing: {unset}" in daemon.log()
+    daemon.wait_for_log(f"granting nothing: {unset}")
     assert_ran_without(site.run("srun", "-N2", site.show_env), unset)
     assert list(site.sim.jobs()) == (["prod-999999"] if unset == "fm_url" else [])
 

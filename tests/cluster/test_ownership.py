@@ -68,7 +68,7 @@ def test_a_clone_with_our_name_harms_nothing_and_is_told_why(original_and_copy, 
     daemon = copy.start_daemon(cleanup_period=0.2, metrics_listen=f"127.0.0.1:{port}")
     strangers = scrape(port)["slingshot_stranger_records"]
     assert (strangers, get(port, "/readyz")[0]) == (2, 503)
-    assert "change ClusterName on the copy" in daemon.log()
+    daemon.wait_for_log("change ClusterName on the copy")
     result = copy.admin("doctor", "--json")
     assert Report(result.returncode, result.stdout).problems["fm.namesake"] == "failure"
     assert "a namesake's" in copy.admin("status", check=True).stdout

@@ -1,6 +1,7 @@
 """/healthz, /readyz, and the metrics for outages that no failing request would show."""
 
 import socket
+import time
 
 import pytest
 
@@ -84,9 +85,8 @@ def test_outages_are_named_and_a_pause_excuses_only_the_fabric_managers(site, po
     assert wait_until_failing(port).startswith("paused")
     since = scrape(port)["slingshot_paused_since_timestamp_seconds"]
     assert since == daemon.status()["pause"]["since"]
-    site.cluster.stop_controller()
-    wait_until_failing(port, "slurm")
-    site.cluster.start_controller()
+    with site.cluster.controller_down():
+        wait_until_failing(port, "slurm")
     site.sim.clear_faults()
     assert site.admin("resume").returncode == 0
     assert wait_until_failing(port) == "ok\n"
@@ -115,6 +115,8 @@ def test_large_steps_that_ask_no_daemon_are_counted_by_user(site, port, monkeypa
     site.cluster.set_plugstack("")
     small, large = site.allocate(user=USER), site.allocate(user=OTHER_USER)
     daemon.wait_for_sweeps(10)
+    quiet_by = time.time()
+    wait_for(lambda: int(time.time()) > quiet_by, "the next second, as Slurm rounds starts down")
 
     def start_step(job, user, nodes):
         name = "x Nodes=9 \nStepId=1.0 StartTime=9999999999 State=RUNNING Nodes=9 "

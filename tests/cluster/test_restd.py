@@ -95,7 +95,8 @@ def test_it_says_what_squeue_says(make_site, monkeypatch):
     licensed, suspended = site.allocate("-N2", "-L", "other,hwcoll"), site.allocate()
     requeued, cancelled = site.allocate("-N3", "--requeue"), site.allocate()
     array = site.submit("exec sleep 600", "--array=0-1")
-    site.wait_for_state(het, "RUNNING")
+    for job in het, het + 1, f"{array}_0", f"{array}_1":
+        site.wait_for_state(job, "RUNNING")
     site.run("scontrol", "suspend", suspended)
     site.run("scontrol", "requeuehold", requeued)
     site.run("scancel", cancelled)
@@ -128,7 +129,7 @@ def test_steps_are_left_because_slurmrestd_lists_none(site):
 
 @pytest.mark.parametrize("orphans", [1, 2])
 def test_no_trouble_is_taken_for_an_empty_queue(make_site, orphans):
-    site = make_site(extra_conf=["PrivateData=jobs", "MessageTimeout=2"], nodes=2)
+    site = make_site(extra_conf=["PrivateData=jobs"], nodes=2)
     job = site.allocate()
     site.start_sim().plant_many([f"prod-{job}", ORPHAN][:orphans])
     good = site.cluster.token("root")
@@ -145,5 +146,6 @@ def test_no_trouble_is_taken_for_an_empty_queue(make_site, orphans):
     assert "slurmrestd at" in complaint(good[:-8] + "AAAAAAAA")
     assert "offers no job API" in complaint(good, slurmrestd_url=site.cluster.start_restd() + "/v9")
     assert "Connection refused" in complaint(good, slurmrestd_url="http://127.0.0.1:9")
-    site.cluster.stop_controller()
-    assert "slurmrestd at" in complaint(good)
+    site.cluster.stop_restd()  # the next one reads slurm.conf anew
+    with site.cluster.controller_down():
+        assert "slurmrestd at" in complaint(good)

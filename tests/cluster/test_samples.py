@@ -18,6 +18,7 @@ from tests.support.waiting import wait_for
 
 def on_cluster(cluster):
     address = f"127.0.0.1:{cluster.ports[0]} munge_socket={cluster.munged.socket}"
+    address += " timeout_ms=30000"
     return {"/usr/lib/slurm-slingshot": cluster.plugin_dir, "DAEMON-HOST:6825": address}
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.site import tasks_in
+from tests.support.site import PATIENT, tasks_in
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slurm
@@ -63,21 +63,21 @@ def run_script(site, script, *options, records=1):
 
 def test_two_steps(site):
     trace = load("two-steps.json")
-    site.start_daemon()
+    site.start_daemon(constants=PATIENT)
     job, tokens = run_script(site, trace["script"], "-N2")
     check(site, trace, {1: job}, site.output(job), tokens)
 
 
 def test_array(site):
     trace = load("array.json")
-    site.start_daemon()
+    site.start_daemon(constants=PATIENT)
     job, tokens = run_script(site, trace["script"], "-N2", "--array=0-1", records=2)
     # The last element to start takes the array's own id.
     check(site, trace, {7: job, 8: job + 1}, site.output(job) + site.output(job + 1), tokens)
 
 
 def test_separate_mtls_url(site):
-    site.start_daemon()
+    site.start_daemon(constants=PATIENT)
     assert site.sim.url != site.sim.task_url
     job, tokens = run_script(site, "srun -N2 show-env step0", "-N2")
     check(site, load("separate-mtls-url.json"), {1: job}, site.output(job), tokens)
@@ -86,7 +86,7 @@ def test_separate_mtls_url(site):
 def test_oauth_refresh(site):
     trace = load("oauth-refresh.json")
     sim = site.start_sim(auth="OAUTH")
-    site.start_daemon()
+    site.start_daemon(constants=PATIENT)
     job = site.allocate()
     output = site.step(job, site.show_env, "step0").stdout
     tokens = {name: record["sessionToken"] for name, record in sim.jobs().items()}

@@ -4,6 +4,7 @@ There is no epilog and no sweep after the first, so whatever is freed was freed 
 """
 
 import os
+import re
 import signal
 import time
 from contextlib import closing
@@ -49,9 +50,11 @@ def kill_a_step(site, job):
     wait_until_held(site, job, *before)
 
 
-def slurm_logs(cluster):
+def refusals_logged(cluster):
+    """A time-out is another problem, and gets a line if the daemon stays frozen for a second."""
     paths = [cluster.directory / "state/slurmctld.log", *cluster.directory.glob("n?.log")]
-    return "".join(path.read_text() for path in paths)
+    logs = "".join(path.read_text() for path in paths)
+    return len(re.findall("cannot report.*Connection refused", logs))
 
 
 def test_killed_step_is_freed_and_then_the_job(site):
@@ -61,7 +64,7 @@ def test_killed_step_is_freed_and_then_the_job(site):
     _, live = site.start_holding_step(job)
     kill_a_step(site, job)
     assert site.held_steps(job) == {live}
-    assert f"released step 0 of prod-{job}: Slurm reports that it has ended" in daemon.log()
+    daemon.wait_for_log(f"released step 0 of prod-{job}: Slurm reports that it has ended")
     site.run("scancel", job)
     site.wait_until_tidy()
 
@@ -146,10 +149,10 @@ def test_jobs_run_while_the_daemon_is_absent_or_frozen(site):
     job = site.allocate()
     kill_a_step(site, job)
     daemon.kill()
-    logged = slurm_logs(site.cluster).count("cannot report")
+    logged = refusals_logged(site.cluster)
     for _ in range(3):
         assert tasks_in(site.step(job, "--hwcoll=off", site.show_env).stdout) == [{}, {}]
-    wait_for(lambda: slurm_logs(site.cluster).count("cannot report") > logged, "the log's line")
+    wait_for(lambda: refusals_logged(site.cluster) > logged, "the log's line")
 
     daemon.start()
     srun, _ = site.start_holding_step(job)
@@ -158,7 +161,7 @@ def test_jobs_run_while_the_daemon_is_absent_or_frozen(site):
     site.finish(site.submit("for i in 1 2 3; do srun --hwcoll=off true; done", "-N2"))
     daemon.thaw()
     wait_until_held(site, job)
-    assert slurm_logs(site.cluster).count("cannot report") == logged + 1
+    assert refusals_logged(site.cluster) == logged + 1
 
 
 def test_steps_outlive_a_reconfiguration_and_later_ones_are_reported(site):

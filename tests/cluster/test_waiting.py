@@ -82,14 +82,14 @@ def test_every_kind_of_launch_rides_out_an_outage_a_pause_and_a_restart(site):
     assert step["waited"] > 0
 
 
-def test_a_wait_that_runs_out_fails_one_step_with_the_cause(site):
-    site.cluster.plug(require_wait=1)
+def test_a_wait_that_runs_out_fails_one_step_with_the_cause(site, stretch):
+    site.cluster.plug(require_wait=stretch)
     pause(daemon := site.start_daemon())
     job = site.allocate()
     result = site.step(job, REQUIRE, site.show_env, check=False)
     assert (result.returncode, tasks_in(result.stdout)) == (1, [])
     waiting, failed = reasons_in(result)
-    assert "waiting up to 1 s for" in waiting
+    assert f"waiting up to {stretch} s for" in waiting
     assert "required but not available: an administrator has paused them" in failed
     assert [step["outcome"] for step in story(daemon, job)] == ["paused"]
 
@@ -100,7 +100,7 @@ def test_a_wait_that_runs_out_fails_one_step_with_the_cause(site):
 
 
 def test_a_small_job_joined_from_outside_waits_for_no_daemon(site):
-    site.cluster.plug(min_nodes=3, require_wait=5, timeout_ms=300)
+    site.cluster.plug(min_nodes=3, require_wait=1, timeout_ms=300)
     for nodes, waits in (2, False), (3, True):
         job = site.allocate(f"-N{nodes}")
         result = site.run("srun", f"--jobid={job}", REQUIRE, "true", check=False)

@@ -6,6 +6,7 @@ import re
 import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 from slingshot.errors import SlingshotError
@@ -50,14 +51,23 @@ class Cluster(cluster.Cluster):
 
     def set_plugstack(self, text):
         """Replaces plugstack.conf in one step, since Slurm reads it at every launch."""
-        draft = self.plugstack.with_suffix(".new")
-        draft.write_text(f"{text}\n")
-        draft.chmod(0o644)
-        draft.replace(self.plugstack)
+        _replace(self.plugstack, f"{text}\n")
 
     def stop_controller(self):
         """Jobs run on, and `start_controller` finds them again."""
         self._stop("slurmctld")
+
+    @contextmanager
+    def controller_down(self):
+        """Meanwhile, a command that starts gives up after a second, as it cannot succeed."""
+        conf = self.conf.read_text()
+        self.stop_controller()
+        _replace(self.conf, re.sub(r"MessageTimeout=\d+", "MessageTimeout=1", conf))
+        try:
+            yield
+        finally:
+            _replace(self.conf, conf)
+            self.start_controller()
 
     def issue_ids(self, last=ISSUED_IDS):
         """Makes it a cluster that has run, and long forgotten, the jobs up to `last`.
@@ -170,6 +180,13 @@ class Cluster(cluster.Cluster):
             else:
                 single[key] = line
         return [*single.values(), *repeated]
+
+
+def _replace(path, text):
+    draft = path.with_suffix(".new")
+    draft.write_text(text)
+    draft.chmod(0o644)
+    draft.replace(path)
 
 
 def _has_jwt_plugin():

@@ -5,14 +5,22 @@ from contextlib import contextmanager
 
 from slingshot.sim import Simulator
 from tests.support.cluster import PluggedCluster, write_script
-from tests.support.daemon import admin
+from tests.support.daemon import ADMIN, Daemon, admin
+from tests.support.patched import admin_with
 from tests.support.rig import Rig
 from tests.support.waiting import wait_for
 
-__all__ = ["HOLD", "PluggedCluster", "Site", "reasons_in", "tasks_in", "write_script"]
+__all__ = ["HOLD", "PATIENT", "PluggedCluster", "Site", "reasons_in", "tasks_in", "write_script"]
 
 # A batch script that signals that it is running, then keeps its nodes.
 HOLD = "touch holding-$SLURM_JOB_ID-${SLURM_RESTART_COUNT:-0}; exec sleep 600"
+# A daemon's constants, for a test that it would fail by not waiting for a slow answer: it would
+# serve an unconfirmed lease, or send a request to the fabric manager twice.
+PATIENT = {
+    "core.grant.CONFIRM_SECONDS": 60,
+    "core.grant._LOOK_SECONDS": 60,
+    "fabric.connections._MIN_PATIENCE_SECONDS": 60,
+}
 
 
 def tasks_in(output, label=None):
@@ -46,14 +54,15 @@ class Site:
         settings = {"listen": f"127.0.0.1:{self.cluster.ports[0]}"} | overrides
         return self._rig.config(self.sim or self.start_sim(), self.directory / name, **settings)
 
-    def start_daemon(self, *, ready=True, env=None, **overrides):
+    def start_daemon(self, *, ready=True, env=None, constants=None, **overrides):
         """With `ready`, waits for the first sweep, so that it is not among a test's requests."""
         port = self.cluster.ports[len(self.daemons)]
         name = f"daemon{port}.conf" if self.daemons else "slingshot.conf"
-        sim, path = self.sim or self.start_sim(), self.directory / name
-        env = env or self.cluster.env
-        daemon = self._rig.daemon(sim, env, port, path=path, ready=False, **overrides)
+        config = self.config(name, listen=f"127.0.0.1:{port}", **overrides)
+        command = admin_with(constants) if constants else ADMIN
+        daemon = Daemon(config, port, env or self.cluster.env, self.cluster.munged, command)
         self.daemons.append(daemon)
+        daemon.start()
         if ready:
             daemon.wait_for_first_sweep()
         return daemon
