@@ -223,7 +223,11 @@ def test_busy_cluster_is_waited_for_but_not_for_ever(site):
 
 
 def test_job_that_stays_pending_is_cancelled(site):
-    admin = admin_with({"admin.verify.stages.SCHEDULER_SECONDS": 0})
+    # verify gives the scheduler no time, so sbatch returns only once that has seen the job.
+    seen = "until squeue -h -a -o %r | grep -q PartitionDown; do sleep 0.1; done"
+    write_script(site.directory / "sbatch", f'#!/bin/sh\n{shutil.which("sbatch")} "$@" && {seen}\n')
+    path = f"PATH={site.directory}:{site.cluster.env['PATH']}"
+    admin = "env", path, *admin_with({"admin.verify.stages.SCHEDULER_SECONDS": 0})
     command = *admin, "--config", site.start_daemon().config, "verify", "--json", "--wait=0"
     site.run("scontrol", "update", "PartitionName=hidden", "State=DOWN")
     try:
