@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from slingshot.slurm.plugstack import INHERITED_WAIT
 from tests.released.daemons import json_of, run_admin, start_daemon
 from tests.released.facts import DATA
 from tests.support.daemon import ADMIN
@@ -12,6 +13,8 @@ from tests.support.site import reasons_in, tasks_in
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slurm
+
+NO_WAIT = {INHERITED_WAIT: "0"}  # the released plugin would reject --hwcoll-wait
 
 
 @pytest.fixture(params=["released plugin", "released daemon"])
@@ -79,7 +82,7 @@ def test_a_refusal_gives_its_reason_and_fails_only_require(mixed_site):
     site.sim.plant("elsewhere-1", limit=site.sim.pool)
     job = site.allocate()
     auto = site.step(job)
-    required = site.step(job, "--hwcoll=require", site.show_env, check=False)
+    required = site.step(job, "--hwcoll=require", site.show_env, env=NO_WAIT, check=False)
     assert tasks_in(auto.stdout) == [{}, {}]
     assert (required.returncode, tasks_in(required.stdout)) == (1, [])
     for result in auto, required:
@@ -159,7 +162,7 @@ def test_a_pause_and_its_end_reach_every_step(mixed_site):
     assert "jobs with --hwcoll=require will start, and their steps will fail" in result.stderr
     assert "scontrol hold" in result.stderr
     auto = site.run("srun", "-N2", site.show_env)
-    required = site.run("srun", "-N2", "--hwcoll=require", site.show_env, check=False)
+    required = site.run("srun", "-N2", "--hwcoll=require", site.show_env, env=NO_WAIT, check=False)
     assert (tasks_in(auto.stdout), required.returncode, site.writes()) == ([{}, {}], 1, [])
     for step in auto, required:
         assert reasons_in(step)[0].endswith("an administrator has paused them: new firmware")
