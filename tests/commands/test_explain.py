@@ -12,6 +12,8 @@ from tests.support.site import HOLD
 from tests.support.users import OTHER_USER, USER
 from tests.support.waiting import wait_for
 
+PATIENT_LOOKUP = {"daemon.operators.PATIENCE_SECONDS": 60}  # of who is an operator
+
 
 @pytest.fixture
 def explain(site, public_admin):
@@ -220,7 +222,7 @@ class TestUnderPrivateData:
         return make_site(extra_conf=["PrivateData=jobs", "Licenses=hwcoll:2"])
 
     def test_an_operator_hears_the_causes_that_the_owner_does(self, site, explain):
-        daemon = site.start_daemon(operators=OTHER_USER)
+        daemon = site.start_daemon(operators=OTHER_USER, constants=PATIENT_LOOKUP)
         secret = "#SBATCH --hwcoll=off --comment=hush"
         opted_out = site.submit(f"{secret}\n{HOLD}", "-N2", "-Lhwcoll:2", user=USER)
         site.wait_until_holding(opted_out)
@@ -253,7 +255,7 @@ class TestUnderPrivateData:
 
 @pytest.mark.slurm
 def test_an_operator_may_ask_about_a_job_that_slurm_shows_to_all(site, explain):
-    site.start_daemon(operators=OTHER_USER, hwcoll_num_nodes=3)
+    site.start_daemon(operators=OTHER_USER, hwcoll_num_nodes=3, constants=PATIENT_LOOKUP)
     job = site.allocate("-N3", user=USER)
     assert lead(explain(job, "--json", user=OTHER_USER))[0] == "unknown"
     site.step(job, user=USER)

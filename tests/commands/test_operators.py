@@ -11,13 +11,15 @@ from slingshot.protocol import wire
 from slingshot.sandbox.network import free_port
 from slingshot.sandbox.processes import as_user
 from tests.support.cluster import write_script
-from tests.support.daemon import ADMIN, Daemon
+from tests.support.daemon import Daemon
 from tests.support.fake_slurm import FakeJob
+from tests.support.patched import admin_with
 from tests.support.rig import Rig
 from tests.support.users import OTHER_USER, USER, uid_of
 from tests.support.waiting import wait_for
 
 OWNER = "sys"
+LOOKUP_SECONDS = "daemon.operators.PATIENCE_SECONDS"
 VARYING = dict.fromkeys(("age_seconds", "source", "daemons"))
 
 
@@ -47,7 +49,9 @@ def ask_as(user, public_admin, daemon, munged, requests):
 def test_an_operator_reads_what_root_does_and_changes_nothing(make_site, public_admin, munged):
     site = make_site(extra_conf=["PrivateData=jobs", "Licenses=hwcoll:3"])
     site.start_sim().plant_many(["alps-7", "7.pbs"], limit=10)
-    daemon = site.start_daemon(operators=f"{USER},@{OTHER_USER}", cleanup_period=3600)
+    daemon = site.start_daemon(
+        operators=f"{USER},@{OTHER_USER}", cleanup_period=3600, constants={LOOKUP_SECONDS: 60}
+    )
     daemon.state_dir.chmod(0o700)
     job, env = site.allocate(user=OWNER), {"SLINGSHOT_CONF": str(daemon.config)}
     site.cluster.popen("srun", f"--jobid={job}", "-N2", site.join, "sleep", "600", user=OWNER)
@@ -173,7 +177,8 @@ def test_a_supplementary_group_counts_and_a_hung_lookup_stops_nobody(
         os.mkfifo(groups) if hangs else groups.write_text(f"desk:x:4321:somebody,{USER}\n")
         # Only the daemon sees this group file.
         script = f'mount --bind {groups} /etc/group && exec "$@"'
-        command = "unshare", "--mount", "sh", "-c", script, "sh", *ADMIN
+        admin = admin_with({LOOKUP_SECONDS: 0.1 if hangs else 60})
+        command = "unshare", "--mount", "sh", "-c", script, "sh", *admin
         config = rig.config(rig.simulator(), listen=f"127.0.0.1:{port}", operators="@4321")
         daemon = Daemon(config, port, slurm.env, munged, command)
         try:

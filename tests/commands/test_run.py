@@ -14,7 +14,7 @@ from slingshot.model import VARIABLES
 from slingshot.sandbox.munged import Munged
 from tests.support.freezing import stopped
 from tests.support.mpi import RANKS_SOURCE, command_lines, run_ranks
-from tests.support.site import tasks_in, write_script
+from tests.support.site import PATIENT, tasks_in, write_script
 from tests.support.users import OTHER_USER, USER
 from tests.support.waiting import wait_for
 
@@ -83,7 +83,7 @@ def make_shell(site, public_admin):
 
 @pytest.fixture
 def shell(site, make_shell):
-    site.start_daemon(cleanup_period=1, task_cacert="yes")
+    site.start_daemon(cleanup_period=1, task_cacert="yes", constants=PATIENT)
     return make_shell()
 
 
@@ -315,7 +315,7 @@ def test_scancel_ends_a_wait_that_it_cannot_signal(site, make_shell):
 
 def test_a_slow_fabric_manager_brings_no_second_daemon_in(site, make_shell, stretch):
     site.start_sim().delay_ms = 600 * stretch
-    first, second = site.start_daemon(), site.start_daemon()
+    first, second = site.start_daemon(constants=PATIENT), site.start_daemon()
     shell = make_shell()
     # With eight servers, the first may be silent for an eighth of the time.
     servers = ",".join(str(daemon.address) for daemon in [first, *[second] * 7])

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.daemon import ADMIN
 from tests.support.patched import admin_with
-from tests.support.site import write_script
+from tests.support.site import PATIENT, write_script
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slurm
@@ -50,7 +50,7 @@ def multicast_calls(site, method=None):
 
 def test_sound_site_passes_whatever_the_callers_environment(site):
     site.cluster.plug(default="off")
-    site.start_daemon(cleanup_period=3600)
+    site.start_daemon(cleanup_period=3600, constants=PATIENT)
     outer = site.allocate("-N1")
     env = {
         "SLURM_JOB_ID": str(outer),

@@ -13,7 +13,7 @@ from slingshot.slurm.versions import installed_slurm_release
 from tests.support.daemon import ADMIN
 from tests.support.imaged import ImagedCluster
 from tests.support.plugin_files import as_built_for_21_08
-from tests.support.site import Site, tasks_in, write_script
+from tests.support.site import PATIENT, Site, tasks_in, write_script
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slurm
@@ -27,7 +27,7 @@ def fleet(make_public_dir, munged, plugin_dir, pki, stepmgr):
         ImagedCluster(make_public_dir(), munged, plugin_dir, **options) as cluster,
         closing(Site(cluster, make_public_dir(), pki)) as site,
     ):
-        site.start_daemon()
+        site.start_daemon(constants=PATIENT)
         yield site
 
 
