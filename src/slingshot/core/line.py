@@ -133,19 +133,25 @@ class Line:
 
     def admit(self, job: int, wait: Wait, is_late: bool) -> Callable[[bool], None]:
         """For a try from outside the line. Returns its `give_way`, or raises why it is in vain."""
-        if wait.cause and not wait.is_ready and (obstacle := self._obstacle(job)):
+        if (
+            wait.cause
+            and not wait.is_ready
+            and (obstacle := self._obstacle(job, self._outage.error))
+        ):
             raise obstacle.with_traceback(None)
         # Steps that got no answer, in a restart or a flood, come back together and again and again.
         if is_late or (wait.cause == NO_DAEMON and not wait.is_ready):
             raise Refused(Code.QUEUED, "the daemon is serving the steps that it has kept waiting")
         return partial(self._give_way, job, self._now() - wait.spent, False)
 
-    def _obstacle(self, job: int, has_record: bool = False) -> SlingshotError | None:
+    def _obstacle(
+        self, job: int, outage: SlingshotError | None, has_record: bool = False
+    ) -> SlingshotError | None:
         """What a try of this job's would run into, if that is known without one."""
         if pause := self._core.pause:
-            is_served = self._core.runs.slot(job) or (has_record and not self._outage.error)
+            is_served = self._core.runs.slot(job) or (has_record and not outage)
             return None if is_served else pause.refusal()
-        return self._outage.error
+        return outage
 
     def _give_way(self, job: int, began: float, is_in_line: bool, covered: bool) -> None:
         """Before a job is registered. Raises Refused if a step that began earlier goes first."""
@@ -173,12 +179,13 @@ class Line:
         """Those that may try now, oldest first. Tells the others of a new cause."""
         now, told = self._now(), 0
         is_general = self._core.pause or self._outage.seconds_down
+        outage = self._outage.error  # read once, or its end would let a later step go first
         due: list[Waiter] = []
         # For each share of the pool: a step that needs this much stays behind an earlier one.
         too_much: dict[bool | None, float] = dict.fromkeys([True, False, None], math.inf)
         for waiter in self._waiters.copy():
             number, job = waiter.request.job, waiter.job
-            if obstacle := self._obstacle(number, job.has_record):
+            if obstacle := self._obstacle(number, outage, job.has_record):
                 if is_general:  # so no job is to blame for its failures
                     job.failures, self._gap = 0, MAX_GAP_SECONDS
                 if code_of(obstacle) == code_of(waiter.cause):
