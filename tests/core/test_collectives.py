@@ -17,7 +17,7 @@ from slingshot.core.service import Service
 from slingshot.errors import FabricError, FmFault
 from slingshot.fabric import Fabric
 from slingshot.logs import Trouble
-from tests.support.core import OWNER, Clock, MemorySlurm, config_for, run_due
+from tests.support.core import OWNER, SECONDS, Clock, MemorySlurm, config_for, run_due
 from tests.support.waiting import wait_for
 
 
@@ -142,11 +142,12 @@ def test_name_that_the_fm_will_not_reuse_is_given_up_with_the_reason(it):
 def test_full_pool_is_reported_in_the_fms_words(it, quirks):
     it.sim.quirks, it.sim.pool = quirks, 3
     with pytest.raises((Refused, TryAgain), match=r"POST with HTTP (507|400): \w+"):
-        it.grant(0)
+        it.grant(0, timeout=SECONDS)
     assert it.methods().count("POST") == 2  # before and after a search for ended jobs
 
 
-def test_many_jobs_share_slurm_queries_but_never_one_in_flight(it):
+def test_many_jobs_share_slurm_queries_but_never_one_in_flight(it, monkeypatch):
+    monkeypatch.setattr("slingshot.concurrency.coalescing.OVERLAP_SECONDS", SECONDS)
     entered, proceed = threading.Event(), threading.Event()
     it.slurm.after_query = lambda: (entered.set(), proceed.wait())
     with ThreadPoolExecutor(21) as pool:

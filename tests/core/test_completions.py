@@ -40,6 +40,7 @@ class Daemon:
         self.slurm.set(JOB, restarts=run)
         self.sim.plant(self.name, steps={"0": [10 + run], "1": [20 + run]})
         assert self.service.grant(StepRequest(JOB, "2", OWNER, 2), 60).name == self.name
+        assert self.held() == {"0", "1"}  # the look that a grant prompts is over
         self.slurm.queries = 0
 
     def hear(self, entries, uid=0):
@@ -55,6 +56,7 @@ class Daemon:
 @pytest.fixture
 def daemon(make_sim, monkeypatch):
     monkeypatch.setattr(queue, "SETTLE_SECONDS", 0.01)
+    monkeypatch.setattr(queue, "_MAX_GAP_SECONDS", 0.05)
     daemon = Daemon(make_sim())
     yield daemon
     daemon.service.stop(0)

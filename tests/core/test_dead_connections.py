@@ -9,13 +9,13 @@ from slingshot import Collectives
 from slingshot.core.service import Service
 from slingshot.errors import DeadConnection, FabricError
 from slingshot.fabric import Fabric, connections
-from tests.support.core import OWNER, MemorySlurm, config_for
+from slingshot.fabric.tls import TlsClient
+from tests.support.core import OWNER, Clock, MemorySlurm, config_for
+from tests.support.waiting import wait_for
 
 
 @pytest.fixture
-def sim(make_sim, monkeypatch):
-    # However slow this machine is, the POST reuses the GET's connection.
-    monkeypatch.setattr(connections, "_PROVEN_SECONDS", 600)
+def sim(make_sim, impatient_with_fm):
     return make_sim()
 
 
@@ -49,6 +49,7 @@ def test_post_is_not_repeated_and_what_follows_gets_new_connections(sim, fabric)
         fabric.create("prod-1", 4)
     error = caught.value
     assert (error.status, error.unsent, error.transient, error.outage) == (0, False, True, False)
+    wait_for(lambda: posts(sim), "the simulator to read the POST")
     assert (posts(sim), sim.stats()["connections"]) == (1, 1)
     assert (fabric.get("prod-1"), sim.stats()["connections"]) == (None, 2)
     assert (fabric.create("prod-1", 4).limit, sim.stats()["connections"]) == (4, 3)
@@ -61,9 +62,7 @@ def test_post_whose_new_connection_is_closed_without_a_reply_may_have_arrived(si
     assert (posts(sim), caught.value.unsent) == (1, False)
 
 
-def test_post_that_the_fm_dies_on_has_arrived_though_libcurl_is_then_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(connections, "_PROVEN_SECONDS", 600)
-    monkeypatch.setattr(connections, "_MIN_PATIENCE_SECONDS", 600)
+def test_post_that_the_fm_dies_on_has_arrived_though_libcurl_is_then_refused(tmp_path):
     (tmp_path / "passwd").write_text("word")
     bodies = []
 
@@ -115,9 +114,16 @@ def test_slow_post_ends_in_one_record_and_is_cut_short_only_once(sim, grant, act
     assert posts(sim) <= 2 - act_first
 
 
-def test_fm_that_is_slow_at_every_post_is_given_longer(sim, fabric):
-    sim.add_fault("slow", method="POST", delay_ms=1500)
-    for name in "prod-1", "prod-2":
-        fabric.create(name, 4)
-        fabric.get(name)
+def test_fm_that_is_slow_at_every_post_is_given_longer(sim, config, monkeypatch):
+    def request(client, method, *arguments, real=TlsClient.request, **options):
+        clock.time += 100 * (method == "POST")
+        return real(client, method, *arguments, **options)
+
+    monkeypatch.setattr(TlsClient, "request", request)
+    monkeypatch.setattr(connections, "_MIN_PATIENCE_SECONDS", 0.01)
+    sim.add_fault("slow", method="POST", delay_ms=100)
+    fabric = Fabric(config, runtime=(clock := Clock()))
+    fabric.create("prod-1", 4)
+    fabric.get("prod-1")  # a quick reply of another kind changes nothing
+    fabric.create("prod-2", 4)
     assert (posts(sim), sim.stats()["connections"]) == (2, 1)

@@ -251,7 +251,6 @@ def test_fifty_requests_share_one_login_when_the_token_expires(make_sim, quirks,
     sim.expire_tokens()
     with ThreadPoolExecutor(50) as pool:
         assert list(pool.map(lambda _: fabric.names(), range(50))) == [[]] * 50
-    # Not the simulator's count: on a busy machine a slow login is sent again on a new connection.
     assert caplog.text.count("login at") == 2
 
 

@@ -9,12 +9,14 @@ import pytest
 from slingshot import Refused, TryAgain
 from slingshot.concurrency.runtime import SYSTEM
 from slingshot.errors import SlurmError, SlurmSetupError
+from slingshot.fabric import Fabric
 from slingshot.model import MAX_ID, UNREADABLE
 from tests.support.core import (
     OWNER,
     SECONDS,
     Clock,
     CoreSite,
+    config_for,
     refuse_thread,
     why_late,
 )
@@ -71,14 +73,22 @@ def test_room_that_somebody_else_has_made_since_the_refusal_is_used(it):
 
 def test_full_pool_is_reported_to_all_steps_of_a_job_after_two_searches_at_most(it):
     it.sim.pool, it.sim.delay_ms = 3, 20
+    answer = it.hold_slurm()  # a step that came after a search would get one of its own
     refusals = [it.begin(1, step).outcome for step in range(30)]
+    answer.set()
     assert {refusal.exception(SECONDS).code for refusal in refusals} == {"pool_full"}
     assert it.sent("POST") <= 4
 
 
 @pytest.mark.parametrize("fault", [{"kind": "hang"}, {"kind": "status", "retry_after": 300}])
-def test_records_in_trouble_keep_no_other_job_out_while_their_jobs_loop(make, fault, stretch):
-    it = make(fm_timeout=2 * stretch)
+def test_records_in_trouble_keep_no_other_job_out_while_their_jobs_loop(it, fault, monkeypatch):
+    def peek(fabric, name, real=Fabric.peek):
+        """Only a request that hangs can time out."""
+        hangs = fault["kind"] == "hang" and name in ("prod-1", "prod-2")
+        return real(hasty if hangs else fabric, name)
+
+    hasty = Fabric(config_for(it.sim, fm_timeout=0.1))
+    monkeypatch.setattr(Fabric, "peek", peek)
     for job in 1, 2:
         it.sim.add_fault(name=f"prod-{job}", **fault)
     with pytest.raises(TryAgain):
@@ -105,7 +115,9 @@ def test_one_users_hung_records_leave_threads_for_another(it):
     assert it.grant(999, uid=OWNER + 1)
 
 
+@pytest.mark.usefixtures("impatient_with_fm")
 def test_connections_that_a_firewall_has_forgotten_cost_no_grant_release_or_sweep(it):
+    it.service._core.bulk._patience = None  # the sweep waits for its DELETE, however slow
     it.sim.delay_ms = 100
     it.grant_together(range(1, 25))
     it.sim.delay_ms = 0
@@ -179,6 +191,7 @@ def test_failed_slurm_query_is_repeated(it):
     assert it.slurm.queries == 4
 
 
+@pytest.mark.usefixtures("impatient_with_slurm")
 def test_slurm_query_that_hangs_holds_up_neither_another_job_nor_a_later_step(it):
     answer = it.hold_slurm()
     first = it.begin(1)
@@ -190,6 +203,7 @@ def test_slurm_query_that_hangs_holds_up_neither_another_job_nor_a_later_step(it
     assert first.outcome.result(SECONDS).token == token
 
 
+@pytest.mark.usefixtures("impatient_with_slurm")
 def test_record_and_pool_are_read_while_slurm_is_asked_but_nothing_is_created(make):
     it = make(licences=1)
     answer = it.hold_slurm()
@@ -281,7 +295,8 @@ def test_step_id_that_could_be_of_a_new_run_still_ends_the_lease(make, step, sec
     assert it.grant(1, step).name == ("prod-1" if keeps else "prod-1-r1")
 
 
-def test_first_steps_may_come_in_any_order_too(it):
+def test_first_steps_may_come_in_any_order_too(make):
+    it = make(Clock())
     answer = it.hold_slurm()
     setups = [it.begin(1, step) for step in (5, 2)]
     answer.set()
@@ -342,6 +357,7 @@ def test_releases_and_grants_go_on_after_threads_could_not_start(it, monkeypatch
 
 
 @pytest.mark.parametrize("method", ["GET", "DELETE"])
+@pytest.mark.usefixtures("impatient_with_fm")
 def test_hung_records_stop_neither_the_sweep_nor_the_hints(make, method):
     it = make(cleanup_period=3600, fm_connections=2)
     it.grant_together(range(1, 7))
@@ -358,6 +374,7 @@ def test_hung_records_stop_neither_the_sweep_nor_the_hints(make, method):
     assert "has yet to answer" in wait_for(lambda: it.service.health().sweep.error, "its end")
 
 
+@pytest.mark.usefixtures("impatient_with_fm")
 def test_hung_delete_does_not_keep_a_job_from_the_room_that_the_others_make(it):
     it.sim.pool = 8
     it.sim.plant_many(["prod-101", "prod-102"], limit=4)
@@ -396,6 +413,7 @@ def test_record_that_another_daemon_has_made_for_the_new_owner_is_kept(it):
     assert (it.grant(1, uid=OWNER + 1).token, it.sent("DELETE")) == (token, 0)
 
 
+@pytest.mark.usefixtures("impatient_with_slurm")
 def test_stale_request_of_the_earlier_owner_neither_gets_nor_deletes_the_new_record(it):
     answer = it.hold_slurm()
     stale = it.begin(1)
@@ -407,20 +425,23 @@ def test_stale_request_of_the_earlier_owner_neither_gets_nor_deletes_the_new_rec
     assert (stale.outcome.exception(SECONDS).code, it.sent("DELETE")) == ("not_owner", 0)
 
 
-def test_stranger_cannot_end_a_lease(it):
+def test_stranger_cannot_end_a_lease(make):
+    it = make(Clock())
     it.grant(1)
     with pytest.raises(Refused, match="has no job"):
         it.grant(1, 0, OWNER + 1)
     assert it.service.grant_from_lease(it.request(1, 1))
 
 
+@pytest.mark.usefixtures("impatient_with_slurm")
 def test_a_slow_slurm_gets_no_more_queries_than_a_quick_one_while_the_pool_has_room(it):
     answer = it.hold_slurm()
-    steps = []
+    steps, under_way = [], it.service._registrar._pool._listings._in_flight
     for job in range(1, 5):
         listings = it.sent("GET", "/jobs/")
         steps.append(it.begin(job))
         wait_for(lambda before=listings: it.sent("GET", "/jobs/") > before, "a look at the pool")
+        wait_for(lambda: not under_way, "its end, or the next job would share it")
         it.sim.plant(f"prod-{100 + job}")
     answer.set()
     assert all(step.outcome.result(SECONDS) for step in steps)

@@ -2,6 +2,7 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
 
 import pytest
@@ -34,7 +35,15 @@ def start(make_sim, monkeypatch):
 
 
 def hold(site, job, cause, spent=0, **details):
-    return site.service.hold(site.request(job, wait=Wait(spent, 3600, cause), **details))
+    """`spent` is in minutes, so that the time between two calls cannot change their order."""
+    return site.service.hold(site.request(job, wait=Wait(60 * spent, 3600, cause), **details))
+
+
+@contextmanager
+def no_turns(site):
+    site.service.line.turns.stop()
+    yield
+    site.service.line.turns.start()
 
 
 def heard(site, waiter):
@@ -97,7 +106,8 @@ def test_a_recovering_fm_gets_only_a_few_at_once(start, monkeypatch):
 def test_room_goes_to_whoever_began_to_wait_first_and_not_to_a_newcomer(start):
     site = start(pool_share=8)
     site.grant(1), site.grant(2)
-    later, earlier = (hold(site, job, Code.POOL_FULL, spent) for job, spent in [(4, 10), (3, 20)])
+    with no_turns(site):
+        later, earlier = hold(site, 4, Code.POOL_FULL, 10), hold(site, 3, Code.POOL_FULL, 20)
     with pytest.raises(Refused, match=r"2 step\(s\) began to wait for room earlier"):
         site.grant(5, wait=LONG)
     wait_for(lambda: earlier.job.failures >= 2, "the first in line to look for room")
@@ -309,12 +319,16 @@ def test_one_user_cannot_fill_the_line(make_sim):
     hold(site, 6, Code.PAUSED, uid=OWNER + 1)
 
 
-def test_a_lease_serves_a_step_that_may_wait_in_a_pause_but_not_in_an_outage(start, stretch):
+def test_a_lease_serves_a_step_that_may_wait_in_a_pause_but_not_in_an_outage(start):
     site = start()
     token = site.grant(1).token
     break_fm(site)
+    assert not site.service.grant_from_lease(site.request(1, 1, wait=LONG))
+    step = site.begin(1, 1, wait=LONG)
+    wait_for(lambda: step.last_error, "its request to fail")
+    step.deadline.seconds = 0
     with pytest.raises(FabricError):
-        site.service.grant(site.request(1, 1, wait=LONG), 0.5 * stretch)
+        site.service.answer(step)
     assert site.grant(1, 2).token == token
     site.service.set_pause(PAUSE)
     assert site.grant(1, 3, wait=LONG).token == token

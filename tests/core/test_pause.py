@@ -70,6 +70,7 @@ def test_a_pause_that_begins_while_the_pool_is_counted_stops_the_registration(ma
     assert list(it.sim.jobs()) == ["prod-9"]
 
 
+@pytest.mark.usefixtures("impatient_with_fm")
 def test_an_absent_fabric_manager_is_neither_blamed_nor_waited_for(make):
     it = make(fm_timeout=600)
     it.service.set_pause(PAUSE)

@@ -6,13 +6,15 @@ import pytest
 
 from slingshot.collectives import Collectives
 from slingshot.config import load_config
+from slingshot.core.pool import Pool
 from slingshot.core.service import Service
 from slingshot.errors import FabricError, FmFault, Refused
 from slingshot.fabric import Fabric
 from slingshot.fabric.connections import Connections
 from slingshot.model import Component, StepRequest
-from tests.support.core import OWNER, CoreSite, MemorySlurm, config_for
+from tests.support.core import OWNER, SECONDS, CoreSite, MemorySlurm, config_for
 from tests.support.daemon import write_config
+from tests.support.waiting import wait_for
 
 QUOTA = 4
 
@@ -33,7 +35,7 @@ class Rig:
     def ask(self, job, **details):
         self.slurm.rows[job] = Component(job, job, 1, "RUNNING", 2, **details)
         try:
-            self._collectives.setup_step(job, 0, uid=1, nodes=2)
+            self._collectives.setup_step(job, 0, uid=1, nodes=2, timeout=SECONDS)
         except Refused as refusal:
             return refusal.code
         return "granted"
@@ -157,7 +159,15 @@ def test_a_licensed_job_first_removes_its_predecessor(make_rig):
 
 
 @pytest.mark.parametrize("fault", ["status", "hang"])
-def test_a_licensed_job_does_not_depend_on_the_listing(make_rig, fault):
+def test_a_licensed_job_does_not_depend_on_the_listing(make_rig, monkeypatch, fault):
+    def reclaim(pool, real=Pool.reclaim):
+        count = real(pool)
+        wait_for(lambda: rig.sim.stats()["faults"], "the listing to arrive")
+        return count
+
+    monkeypatch.setattr(Pool, "reclaim", reclaim)
+    if fault == "hang":
+        monkeypatch.setattr("slingshot.core.pool._RECLAIM_SECONDS", 0.05)
     rig = make_rig(1, 4)
     rig.sim.add_fault(fault, route="list")
     assert rig.ask(1, licences=1) == "granted"

@@ -14,9 +14,11 @@ from slingshot.core.service import Service
 from slingshot.errors import FabricError, FmFault
 from slingshot.events import Registered
 from slingshot.fabric import Fabric
+from slingshot.fabric.connections import Connections
 from slingshot.fabric.replies import read_record
 from slingshot.model import StepRequest
-from tests.support.core import OWNER, Clock, MemorySlurm, config_for
+from tests.support.core import OWNER, SECONDS, Clock, MemorySlurm, config_for
+from tests.support.waiting import wait_for
 
 RULES = """
 RuleName=debug Partition=debug Addrs=0
@@ -44,7 +46,7 @@ class Site:
         self.configure(**settings)
         assert self.service.reload(self.config) == []
 
-    def grant(self, job, partition="main", *, addrs=0, require=False, licences=0, timeout=None):
+    def grant(self, job, partition="main", *, addrs=0, require=False, licences=0, timeout=SECONDS):
         if job not in self.slurm.rows:
             self.slurm.set(job, partition=partition, licences=licences)
         request = StepRequest(job, str(next(self._steps)), OWNER, 2, require=require, addrs=addrs)
@@ -254,12 +256,14 @@ def test_a_mixed_crowd_stays_within_the_share(make, licences):
     assert "pool_full" not in outcomes[60 - licences :]
 
 
-def test_a_post_that_got_no_answer_keeps_its_room(make, stretch):
-    site = make(pool_share=12, fm_timeout=stretch)
+def test_a_post_that_got_no_answer_keeps_its_room(make, monkeypatch):
+    monkeypatch.setattr(Connections, "patience", lambda _, kind: 0.2 if kind == "POST" else 600)
+    site = make(pool_share=12)
     site.sim.add_fault("hang", method="POST", times=1)
     site.slurm.set(1, partition="big")
     setup = site.service.set_up(StepRequest(1, "0", OWNER, 2), 0.1)
     assert isinstance(setup.outcome.exception(30), TryAgain)
+    wait_for(lambda: site.sim.stats()["faults"], "the simulator to read the POST")
     assert [site.ask(2), site.ask(1)] == ["pool_full", 10]
 
 

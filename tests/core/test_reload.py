@@ -13,7 +13,7 @@ from slingshot.errors import FabricError, Refused
 from slingshot.fabric import Fabric, tls
 from slingshot.model import StepRequest
 from slingshot.sim import Pki
-from tests.support.core import OWNER, MemorySlurm, config_for
+from tests.support.core import OWNER, Clock, MemorySlurm, config_for
 from tests.support.daemon import write_config
 from tests.support.waiting import wait_for
 
@@ -44,6 +44,7 @@ def it(make_sim, tmp_path):
 
 
 def test_new_jobs_get_the_new_settings_and_running_ones_keep_their_lease(it):
+    it.service = Service(it.service.config, Clock(), slurm=it.slurm)
     token = it.grant(1).token
     outcome = it.reload(hwcoll_addrs_per_job=9, task_cacert="yes")
     assert outcome.endswith("changed hwcoll_addrs_per_job, task_cacert")

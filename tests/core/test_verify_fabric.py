@@ -13,6 +13,7 @@ import pytest
 
 from slingshot.admin.fabric_check import scratch
 from slingshot.admin.fabric_check.assumptions import ASSUMPTIONS, NEVER_TESTED
+from slingshot.admin.fabric_check.wire import soon
 from slingshot.config.reader import config_text
 from slingshot.fabric import Fabric
 from slingshot.model import cluster_of
@@ -285,10 +286,12 @@ def test_post_that_is_carried_out_late_is_waited_for(make_sim, check, monkeypatc
     assert len(reads) > 3
 
 
-def test_post_that_never_shows_is_named(make_sim, check, stretch):
+def test_post_that_never_shows_is_named(make_sim, check, monkeypatch):
+    # It would look for the record for the whole of fm_timeout.
+    monkeypatch.setattr(scratch, "soon", lambda condition, *_: soon(condition))
     sim = make_sim()
     sim.add_fault("drop", method="POST")
-    status, report, err = check(sim, fm_timeout=2 * stretch)
+    status, report, err = check(sim)
     assert status == 75
     assert f"{report['left'][0]} may be left" in err
 

@@ -19,7 +19,7 @@ SECONDS = 60
 
 
 def config_for(sim=None, **overrides):
-    settings = {"hwcoll_addrs_per_job": 4, "hwcoll_num_nodes": 2}
+    settings = {"hwcoll_addrs_per_job": 4, "hwcoll_num_nodes": 2, "fm_timeout": SECONDS}
     settings |= (sim.settings() if sim else {}) | overrides
     text = "".join(f"{key}={value}\n" for key, value in settings.items() if value is not None)
     return parse_config(text, Path("/slingshot.conf"))
@@ -151,9 +151,10 @@ class MemorySlurm(Slurm):
         return self.licence_count
 
     def _read_components(self, ids):
+        # Before the count, since a test that has waited for that goes on to change them.
+        rows, is_down, after_query = list(self.rows.values()), self.down, self.after_query
         self.queries += 1
-        if self.down:
+        if is_down:
             raise SlurmError("slurmctld is down")
-        rows = list(self.rows.values())
-        self.after_query()
+        after_query()
         return rows
