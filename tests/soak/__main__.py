@@ -20,6 +20,7 @@ def main():
     parser.add_argument("--at-once", type=int, default=40, help="jobs; default: %(default)s")
     parser.add_argument("--seed", type=int, default=1, help="picks jobs and faults, not timing")
     parser.add_argument("--released", action="store_true", help="soak the last release instead")
+    parser.add_argument("--patient", action="store_true", help="hold the daemon to no time limit")
     args = parser.parse_args()
     if min(args.jobs, args.at_once) < 1:
         parser.error("--jobs and --at-once must be at least 1")
@@ -34,7 +35,7 @@ def main():
         enter_private_network()
         with progress_bar("Jobs") as show:
             load = args.jobs, args.at_once, args.seed
-            outcome = soak(*load, lambda done: show(done, args.jobs), args.released)
+            outcome = soak(*load, lambda done: show(done, args.jobs), args.released, args.patient)
     except SlingshotError as error:
         sys.exit(f"soak: {error}")
     except KeyboardInterrupt:

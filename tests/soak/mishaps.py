@@ -244,7 +244,7 @@ def reused_ids(workload, dice, down=nullcontext):
         # If both a sweep and a grant set out to delete it, the slower could hit its successor.
         workload.target.sim.add_fault("slow", method="DELETE", name=run.name, times=1, delay_ms=500)
     if down is stopped_by_sigkill:
-        workload.spells.let_pass(_LEDGER_SECONDS)
+        _let_ledger_be_saved(workload, earlier)
     with down(workload):
         owners = dice.sample([earlier[0].owner, uid_of(OTHER_USER)], 2)
         later = list(map(workload.give_id_again, earlier, owners))
@@ -256,6 +256,18 @@ def reused_ids(workload, dice, down=nullcontext):
     for run in later:
         workload.launch(run)
         workload.end(run)
+
+
+def _let_ledger_be_saved(workload, runs):
+    def is_saved():
+        with suppress(FileNotFoundError):
+            saved = workload.target.ledger.read_bytes()
+            return all(f'"{run.name}"'.encode() in saved for run in runs)
+
+    if workload.is_patient:
+        wait_for(is_saved, "the ledger to be saved")
+    else:
+        workload.spells.let_pass(_LEDGER_SECONDS)
 
 
 def lost_ledger(workload, dice, down=nullcontext):

@@ -83,16 +83,18 @@ class Spells(list):
         simulator that is slow to answer us is as slow to answer the daemon."""
         over = threading.Event()
 
-        def watch():
-            due = time.monotonic() + 1.5 * _PULSE_SECONDS
-            while not over.wait(_PULSE_SECONDS):
+        def watch(due):
+            is_over = False
+            while not is_over:  # the last pulse may be the late one
+                is_over = over.wait(_PULSE_SECONDS)
                 subprocess.run(["true"], check=True)
                 sim.stats()
                 if (now := time.monotonic()) > due:
                     self.append(Spell(STALLED, due, now))
                 due = now + 1.5 * _PULSE_SECONDS
 
-        (watcher := threading.Thread(target=watch)).start()
+        first_due = time.monotonic() + 1.5 * _PULSE_SECONDS
+        (watcher := threading.Thread(target=watch, args=[first_due])).start()
         try:
             yield
         finally:

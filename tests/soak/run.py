@@ -35,10 +35,10 @@ class Outcome(NamedTuple):
     evidence: tuple[str, ...] = ()
 
 
-def soak(jobs, at_once, seed, progress=lambda done: None, released=False):
+def soak(jobs, at_once, seed, progress=lambda done: None, released=False, patient=False):
     log_size = 100_000 + 100 * jobs
     with Target(seed=seed, log_size=log_size, released=released) as target:
-        workload = Workload(target)
+        workload = Workload(target, patient)
         workload.longest_outage = min(jobs / 50 + 0.5, _LONGEST_OUTAGE)
         workload.foreign += map(Foreign, target.sim.plant_many(_FOREIGN, steps={"0": [4000]}))
         with workload.spells.watching_for_stalls(target.sim):

@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -53,7 +54,7 @@ from tests.support.waiting import wait_for
 @pytest.mark.timeout(600)
 def test_a_short_soak_does_no_harm():
     # Few at once: other tests share the processors, and the simulator must still keep up.
-    command = sys.executable, "-m", "tests.soak", "--jobs", "200", "--at-once", "10"
+    command = sys.executable, "-m", "tests.soak", "--jobs", "200", "--at-once", "10", "--patient"
     result = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     counts = {what: int(n) for n, what in re.findall(r"(?m)^ +(\d+)  (.*)", result.stdout)}
@@ -74,9 +75,12 @@ def test_a_short_soak_does_no_harm():
     assert "Slurm's answers are generated" in result.stdout
 
 
-def test_the_judge_notices_each_kind_of_planted_harm(pki, capsys):
+def test_the_judge_notices_each_kind_of_planted_harm(pki, capsys, monkeypatch):
+    # Or the vandal might send a slow request twice.
+    monkeypatch.setattr("slingshot.fabric.connections._MIN_PATIENCE_SECONDS", 60)
     with Target(pki=pki) as target:
-        workload, vandal = Workload(target), Fabric(load_config(target.daemon.config))
+        workload = Workload(target, patient=True)
+        vandal = Fabric(replace(load_config(target.daemon.config), fm_timeout=60))
         foreign = [Foreign(target.sim.plant("other-1"))]
         victim, ended, careless = runs = [workload.start(job) for job in (1, 2, 3)]
 
@@ -246,7 +250,7 @@ def test_a_daemon_with_a_defect_is_caught_refusing_unjustly(pki, capsys, mishap,
 def test_a_daemon_that_calls_a_pause_final_is_caught_failing_steps_that_could_wait(pki):
     defect = "from slingshot import errors; errors.is_passing = lambda _: False"
     with Target(pki=pki, defect=defect) as target:
-        mishaps.pause(workload := Workload(target), random.Random(5))
+        mishaps.pause(workload := Workload(target, patient=True), random.Random(5))
         _, faults = judge_waits(workload.launches, workload.spells, target.sim.requests())
     assert "new firmware" in faults["steps that failed though they could wait"][0]
 
@@ -279,7 +283,7 @@ def test_a_daemon_that_takes_every_quota_for_1_is_caught(pki):
         "shares.Shares.uncovered = lambda _, reservations: len(reservations)"
     )
     with Target(pki=pki, defect=defect) as target:
-        workload, dice = Workload(target), random.Random(5)
+        workload, dice = Workload(target, patient=True), random.Random(5)
         wait_for(lambda: mishaps.tight_share(workload, dice) or workload.overdrafts, "an overdraft")
         assert wrong_quotas(workload.runs, target.sim.requests())
 

@@ -27,6 +27,7 @@ _STEP_SECONDS, _SLOW_STEP_SECONDS = 0.05, 2
 # For how long a `require` step may wait. The longer outlasts any mishap.
 SHORT_WAIT, LONG_WAIT = 2, 120
 _MAX_HOLD = 5  # less than srun's, so that holds run out too
+_PATIENT_DEADLINE = 60
 
 
 class _Client:
@@ -46,6 +47,7 @@ class _Client:
         self.cause = self.cause or wait.cause
         times = {"waited_ms": wait.spent, "left_ms": wait.left, "hold_ms": hold}
         fields = {key: int(seconds * 1000) for key, seconds in times.items()}
+        timeout = timeout if wait.left else None  # the last try is like any other step's
         self._request(step, timeout=timeout, cause=wait.cause, ready=int(wait.is_ready), **fields)
         return self._reply if self._reply["status"] != "unanswered" else None
 
@@ -61,8 +63,9 @@ class Workload:
     """One thread drives each job. The end of a job or step is recorded for the judge just before
     Slurm's answers show it, so a correct delete never seems early."""
 
-    def __init__(self, target):
-        self.target = target
+    def __init__(self, target, patient=False):
+        """A `patient` one blames the daemon for no delay, which may be the machine's doing."""
+        self.target, self.is_patient = target, patient
         self._slurm = target.slurm
         self._lock = threading.Lock()
         self.next_mishap_at = math.inf  # in job lifetimes
@@ -227,8 +230,9 @@ class Workload:
     def _show_steps(self, run):
         self._slurm.change([run.job], steps=tuple(map(int, run.live_steps())))
 
-    def ask(self, op, uid, timeout=DEADLINE, **fields):
+    def ask(self, op, uid, timeout=None, **fields):
         target = self.target
+        timeout = timeout or (_PATIENT_DEADLINE if self.is_patient else DEADLINE)
         try:
             return target.clients[uid].ask_server(
                 target.daemon.address, op, timeout=timeout, cluster=CLUSTER, **fields
