@@ -46,7 +46,9 @@ class _QuietRig(Rig):
     def make_daemon(self, config, port, env):
         daemon = Daemon(config, port, env, self.munged, self.command, debug=False)
         user = str(os.geteuid())
-        line = PluginSettings((daemon.address,), munge_socket=self.munged.socket, daemon_user=user)
+        line = PluginSettings(
+            (daemon.address,), munge_socket=self.munged.socket, daemon_user=user, timeout_ms=30_000
+        )
         daemon.client = Client(line)
         self.clients = {os.geteuid(): daemon.client, uid_of(OTHER_USER): _OtherUsersClient(line)}
         return daemon

@@ -39,7 +39,7 @@ class Daemon:
     def __init__(self, config, port, env, munged, command=ADMIN, user=None, debug=True):
         self.config = config
         self.address = Address("127.0.0.1", port)
-        self.client = Client(PluginSettings((self.address,), **munged.settings))
+        self.client = Client(PluginSettings((self.address,), timeout_ms=30_000, **munged.settings))
         self._log = config.with_suffix(".log")
         # As systemd gives it.
         self.state_dir = config.with_suffix(".state")
