@@ -48,9 +48,10 @@ def dead_address():
 class Call:
     """One request, and the ways to answer it."""
 
-    def __init__(self, connection, munged, stopping):
+    def __init__(self, connection, munged, stopping, clock):
         self.connection = connection
         self.stopping = stopping
+        self._clock = clock
         self.answered = self.abandoned = False
         self._munge_socket = munged.socket
         self.munge = Munge(munged.socket)
@@ -59,6 +60,10 @@ class Call:
             self.credential = stream.read(length)
         self.uid, payload = self.munge.decode(self.credential)
         self.request = dict(line.split("=", 1) for line in payload.decode().splitlines())
+
+    def silence(self):
+        """Lets the time of a client on a held clock pass during the block."""
+        return self._clock.silence(self.connection) if self._clock else contextlib.nullcontext()
 
     def payload(self, **fields):
         return lines({"v": 1, "nonce": self.request["nonce"], **fields})
@@ -84,7 +89,8 @@ def healthy(call):
 
 def frozen(call):
     """Sends nothing and keeps the connection, so only the client can end the wait."""
-    call.abandoned = call.connection.recv(1) == b"" and not call.answered
+    with call.silence():
+        call.abandoned = call.connection.recv(1) == b"" and not call.answered
     call.stopping.wait()
 
 
@@ -95,11 +101,12 @@ def replying(**fields):
 class FakeDaemon:
     """Runs `script(call)` for each request, then closes the connection."""
 
-    def __init__(self, munged, script=healthy, host="127.0.0.1", port=0):
+    def __init__(self, munged, script=healthy, host="127.0.0.1", port=0, clock=None):
         self.script = script
         self.calls = []
         self.connections = 0
         self._munged = munged
+        self._clock = clock
         self._stopping = threading.Event()
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         self._listener = socket.create_server((host, port), family=family)
@@ -143,6 +150,6 @@ class FakeDaemon:
         # The client may hang up at any point.
         with connection, contextlib.suppress(OSError):
             if connection.recv(1, socket.MSG_PEEK):
-                call = Call(connection, self._munged, self._stopping)
+                call = Call(connection, self._munged, self._stopping, self._clock)
                 self.calls.append(call)
                 self.script(call)

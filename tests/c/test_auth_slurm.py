@@ -114,10 +114,10 @@ def test_many_threads_load_the_library_at_once_and_leak_nothing(ask, serve):
 
 
 @pytest.mark.parametrize("full", [False, True], ids=["connected", "backlog full"])
-def test_deadline_covers_a_frozen_socket(ask, serve, public_dir, monkeypatch, full, stretch):
+def test_deadline_covers_a_frozen_socket(ask, serve, public_dir, monkeypatch, full, clock):
     monkeypatch.setenv("SLURM_SACK_SOCKET", str(public_dir / "deaf"))
-    with deaf_socket(public_dir / "deaf", full=full):
-        result = ask("grant", serve(None), timeout_ms=SOON_MS * stretch, **SLURM)
+    with deaf_socket(public_dir / "deaf", full=full), clock.silence():
+        result = ask("grant", serve(None), timeout_ms=SOON_MS, **SLURM)
     assert "timed out waiting for this host's sack socket" in result["error"]
 
 

@@ -96,7 +96,9 @@ def test_switch_plugin_can_link_the_library_as_the_header_says(built, munged, tm
     subprocess.run([*link, "-o", tmp_path / "driver"], check=True)
     with FakeDaemon(munged) as daemon:
         settings = [f"servers={daemon.address}", f"munge_socket={munged.socket}"]
-        output = subprocess.check_output([tmp_path / "driver", "grant", *settings], text=True)
+        output = subprocess.check_output(
+            [tmp_path / "driver", "grant", *settings, "timeout_ms=600000"], text=True
+        )
     assert f"FI_CXI_COLL_MCAST_TOKEN={GRANT['token']}\n" in output
 
 
@@ -216,7 +218,7 @@ def test_notify_tells_every_daemon(notify, munged, more, job, nodes):
 
 def test_notify_explains_every_failure_and_still_exits_0(notify):
     server = f"server={dead_address()}"
-    assert "Connection refused" in notify(server, SLURM_JOB_ID="1")
+    assert "Connection refused" in notify(server, "timeout_ms=600000", SLURM_JOB_ID="1")
     assert "SLURM_JOB_ID holds no job id" in notify(server)
     assert "missing argument server=" in notify(SLURM_JOB_ID="1")
     assert 'bad argument "server=ctl"' in notify("server=ctl", SLURM_JOB_ID="1")

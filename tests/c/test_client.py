@@ -154,14 +154,14 @@ def test_second_address_is_tried_when_the_first_refuses(ask, daemon):
     assert ask("grant", f"several.test:{daemon().port}") == GRANTED
 
 
-def test_second_address_is_tried_when_the_first_is_silent(ask, daemon, stretch):
+def test_second_address_is_tried_when_the_first_is_silent(ask, daemon):
     port = daemon().port
     # Once its backlog is full, a listener drops further connections unanswered.
     with (
         socket.create_server(("127.0.0.2", port), backlog=0),
         socket.create_connection(("127.0.0.2", port)),
     ):
-        silent = ask("grant", f"127.0.0.2:{port}", timeout_ms=SOON_MS * stretch)
+        silent = ask("grant", f"127.0.0.2:{port}", timeout_ms=SOON_MS)
         assert silent["error"].endswith("timed out waiting for the connection")
         assert ask("grant", f"several.test:{port}") == GRANTED
 
@@ -176,9 +176,16 @@ def test_failover_passes_every_kind_of_failure_with_a_new_nonce_each(ask, daemon
 
 
 def test_slow_server_may_still_win(ask, daemon):
-    hedged = threading.Event()
-    slow = daemon(lambda call: hedged.wait() and healthy(call))
-    hung = daemon(lambda call: hedged.set() or frozen(call))
+    hedged, at_work = threading.Event(), threading.Event()
+
+    def once_hedged(call):
+        with call.silence():
+            hedged.wait()
+        at_work.set()
+        healthy(call)
+
+    slow = daemon(once_hedged)
+    hung = daemon(lambda call: hedged.set() or (at_work.wait() and frozen(call)))
     assert ask("grant", slow, hung) == GRANTED
     hung.await_abandoned("grant")
 
@@ -188,9 +195,9 @@ def test_a_daemons_own_reason_is_preferred(ask, daemon):
     assert result == failure("the fabric manager is down")
 
 
-def test_every_servers_failure_is_reported(ask, daemon, stretch):
+def test_every_servers_failure_is_reported(ask, daemon):
     dead, silent = dead_address(), daemon(frozen)
-    assert ask("grant", dead, silent, "hangs.test:1", timeout_ms=SOON_MS * stretch) == failure(
+    assert ask("grant", dead, silent, "hangs.test:1", timeout_ms=SOON_MS) == failure(
         f"daemon {dead}: cannot connect: Connection refused; "
         f"daemon {silent.address}: timed out waiting for a reply; "
         "daemon hangs.test:1: timed out waiting for the host name's lookup"
@@ -199,12 +206,13 @@ def test_every_servers_failure_is_reported(ask, daemon, stretch):
 
 def trickling(call):
     call.send(struct.pack("!I", 65536))
-    while not call.stopping.wait(0.02):
-        call.send(b"x")
+    with call.silence():
+        while not call.stopping.wait(0.002):
+            call.send(b"x")
 
 
-def test_trickling_reply_gains_no_time(ask, daemon, stretch):
-    result = ask("grant", daemon(trickling), timeout_ms=SOON_MS * stretch)
+def test_trickling_reply_gains_no_time(ask, daemon):
+    result = ask("grant", daemon(trickling), timeout_ms=30 * SOON_MS)
     assert result["error"].endswith("timed out waiting for a reply")
 
 
@@ -217,15 +225,15 @@ def test_reply_may_arrive_in_pieces(ask, daemon):
     assert ask("grant", daemon(byte_by_byte)) == GRANTED
 
 
-def test_deadline_covers_the_user_database(ask, daemon, stretch):
+def test_deadline_covers_the_user_database(ask, daemon):
     server = daemon(replying(user=USER, **GRANT))
-    result = ask("grant", server, daemon_user="hangs", timeout_ms=2 * SOON_MS * stretch)
+    result = ask("grant", server, daemon_user="hangs", timeout_ms=2 * SOON_MS)
     assert result["error"].endswith("timed out waiting for the lookup of daemon_user")
 
 
-def test_deadline_covers_a_hung_munged(ask, daemon, public_dir, stretch):
-    with Munged(public_dir) as hung, stopped(hung.pid):
-        result = ask("grant", daemon(), munge_socket=hung.socket, timeout_ms=SOON_MS * stretch)
+def test_deadline_covers_a_hung_munged(ask, daemon, public_dir, clock):
+    with Munged(public_dir) as hung, stopped(hung.pid), clock.silence():
+        result = ask("grant", daemon(), munge_socket=hung.socket, timeout_ms=SOON_MS)
     assert result["error"].endswith("timed out waiting for this host's munged")
 
 

@@ -71,11 +71,13 @@ def test_the_systems_cas_are_not_trusted_beside_the_sites(make_sim, pki, tmp_pat
 
 
 @pytest.fixture
-def retry_after(httpserver, tmp_path):
+def retry_after(httpserver, tmp_path, monkeypatch):
     """Reads replies over one libcurl handle."""
+    # Or a slow reply would be asked for again, and each is given only once.
+    monkeypatch.setattr("slingshot.fabric.connections._MIN_PATIENCE_SECONDS", 600)
     (tmp_path / "passwd").write_text("x")
     url = httpserver.url_for("/")
-    fabric = Fabric(config_for(fm_url=url, fm_auth="BASIC", fm_authdir=tmp_path))
+    fabric = Fabric(config_for(fm_url=url, fm_auth="BASIC", fm_authdir=tmp_path, fm_timeout=600))
 
     def read(headers):
         reply = httpserver.expect_oneshot_request("/fabric/collectives/jobs/")

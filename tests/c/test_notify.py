@@ -18,8 +18,8 @@ from tests.support.site import write_script
 
 @pytest.fixture
 def notify(plugin_dir, tmp_path):
-    def run():
-        env = {"SLURM_CONF": str(tmp_path / "slurm.conf"), "SLURM_JOB_ID": "12"}
+    def run(**more):
+        env = {"SLURM_CONF": str(tmp_path / "slurm.conf"), "SLURM_JOB_ID": "12", **more}
         result = subprocess.run([plugin_dir / NOTIFY], env=env, capture_output=True, timeout=20)
         assert (result.returncode, result.stdout) == (0, b"")
         return result.stderr.decode()
@@ -39,7 +39,10 @@ def notify(plugin_dir, tmp_path):
         ),
     ],
 )
-def test_it_finds_the_line_as_doctor_expects(notify, plugin_dir, munged, tmp_path, conf, name):
+def test_it_finds_the_line_as_doctor_expects(
+    notify, plugin_dir, munged, tmp_path, conf, name, clock, clock_library
+):
+    untimed = {"LD_PRELOAD": clock_library, **clock.env}
     (tmp_path / "slurm.conf").write_text(conf.format(folder=tmp_path))
     (tmp_path / "more.conf").write_text("PlugStackConfig=included")
     (tmp_path / "sub").mkdir()
@@ -48,7 +51,7 @@ def test_it_finds_the_line_as_doctor_expects(notify, plugin_dir, munged, tmp_pat
     with FakeDaemon(munged, frozen) as daemon:
         words = f"server={daemon.address} munge_socket={munged.socket} min_nodes=64"
         (tmp_path / name).write_text(f"optional /x/spank_slingshot.so {words}\n")
-        assert notify() == ""
+        assert notify(**untimed) == ""
         assert daemon.await_request("end")["job"] == "12"
     changes = {
         "/usr/lib/slurm-slingshot": plugin_dir,
@@ -57,7 +60,7 @@ def test_it_finds_the_line_as_doctor_expects(notify, plugin_dir, munged, tmp_pat
     epilog = str(write_script(tmp_path / "epilog", adapted("slingshot-epilog", changes)))
     assert notify_calls(SlurmConf({"epilogslurmctld[1]": epilog})) == [(epilog, words)]
     (tmp_path / name).unlink()
-    assert f"{tmp_path / name} cannot be read on this host, or does not list" in notify()
+    assert f"{tmp_path / name} cannot be read on this host, or does not list" in notify(**untimed)
     assert notify_calls(SlurmConf({"epilogslurmctld[1]": epilog})) == [(epilog, "")]
 
 

@@ -16,6 +16,7 @@ from tests.c.fake_daemon import (
 )
 from tests.support.sandbox import Cluster
 from tests.support.users import USER, uid_of
+from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slurm
 
@@ -52,10 +53,21 @@ def configure(cluster, plugin, munged):
 
 
 @pytest.fixture
-def daemon(munged, configure):
-    with FakeDaemon(munged) as daemon:
+def daemon(munged, configure, clock):
+    with FakeDaemon(munged, clock=clock) as daemon:
         configure(f"server={daemon.address} min_nodes=2 timeout_ms=30000")
         yield daemon
+
+
+def run_batch(cluster, *arguments, **options):
+    """As `sbatch --wait`, but that looks only after 2, 10 and 42 s."""
+    job = cluster.run("sbatch", "--parsable", *arguments, **options).stdout.strip()
+
+    def ending():
+        state = cluster.run("squeue", "-h", "-t", "all", "-j", job, "-o", "%T").stdout.strip()
+        return state in ("COMPLETED", "FAILED") and state
+
+    assert wait_for(ending, f"job {job} to end", 60) == "COMPLETED"
 
 
 def tasks(result):
@@ -141,7 +153,7 @@ def test_a_required_step_below_min_nodes_follows_the_daemons_threshold(cluster, 
 
 
 def test_default_off_needs_the_option(cluster, daemon, configure):
-    configure(f"server={daemon.address} min_nodes=2 default=off")
+    configure(f"server={daemon.address} min_nodes=2 default=off timeout_ms=30000")
     assert tasks(cluster.run("srun", "-N2", *SHOW)) == [{}] * 2
     assert tasks(cluster.run("srun", "-N2", "--hwcoll=auto", *SHOW)) == [variables_of(0)] * 2
 
@@ -155,7 +167,7 @@ def test_skipped_step_runs_silently_even_if_required(cluster, daemon):
 def test_batch_script_has_nothing_and_passes_its_mode_on(cluster, daemon):
     script = f"#!/bin/sh\n{SHOW_TEXT}\nsrun --export=ALL {SHOW_TEXT}\n"
     options = ["-N2", "--hwcoll=require", "--export=FI_CXI_COLL_JOB_ID=stale", "-o", "batch.out"]
-    cluster.run("sbatch", "--wait", *options, input=script)
+    run_batch(cluster, *options, input=script)
     assert tasks(cluster.run("cat", "batch.out")) == [{}, variables_of(0), variables_of(0)]
     assert daemon.await_request("grant")["mode"] == "require"
 
@@ -179,10 +191,11 @@ def test_users_own_carrier_is_ignored(cluster, daemon, by_export):
     assert tasks(result) == [{}]
 
 
-def test_frozen_daemon_costs_one_line(cluster, daemon, configure, stretch):
+def test_frozen_daemon_costs_one_line(cluster, daemon, configure, clock, clock_library):
     daemon.script = frozen
-    configure(f"server={daemon.address} min_nodes=2 timeout_ms={500 * stretch}")
-    result = cluster.run("srun", "-N2", *SHOW, env=STALE)
+    configure(f"server={daemon.address} min_nodes=2 timeout_ms=500")
+    held = {"LD_PRELOAD": clock_library, "HELD_CLOCK_IN": "spank_slingshot.so", **clock.env}
+    result = cluster.run("srun", "-N2", *SHOW, env=STALE | held)
     assert tasks(result) == [{}] * 2
     assert result.stderr == f"{WITHOUT}daemon {daemon.address}: timed out waiting for a reply\n"
     assert daemon.connections == 1
@@ -205,7 +218,7 @@ def test_bad_argument_warns_once_and_fails_only_require(cluster, configure):
     assert (tasks(relaxed), messages(relaxed)) == ([{}] * 2, [WITHOUT + reason])
     strict = cluster.run("srun", "-N2", "--hwcoll=require", *SHOW, check=False)
     assert (strict.returncode, tasks(strict), messages(strict)) == (1, [], [REQUIRED + reason])
-    cluster.run("sbatch", "--wait", "-N2", "--wrap", "srun true")
+    run_batch(cluster, "-N2", "--wrap", "srun true")
 
 
 def test_unknown_mode_is_refused_with_the_choices(cluster, daemon):

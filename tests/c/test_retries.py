@@ -4,13 +4,15 @@ import re
 import socket
 import struct
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
 from slingshot.config import Address
 from slingshot.errors import TryAgain
-from slingshot.protocol.client import Client
+from slingshot.protocol import client as python_client
 from slingshot.sandbox.network import free_port
 from slingshot.slurm.plugstack import PluginSettings
 from tests.c.driver import GRANTED, SOON_MS, UNAVAILABLE
@@ -93,24 +95,20 @@ def test_required_step_waits_for_any_listed_daemon_to_start(command, daemon, oth
             process.kill()
 
 
-def test_required_step_names_each_cause_at_its_deadline(ask, daemon, stretch):
+def test_required_step_names_each_cause_at_its_deadline(ask, daemon):
     dead, leaving = dead_address(), daemon(stopping)
-    first, second = ask("grant", dead, leaving, require=1, timeout_ms=SOON_MS * stretch)[
-        "error"
-    ].split("; ")
+    first, second = ask("grant", dead, leaving, require=1, timeout_ms=SOON_MS)["error"].split("; ")
     assert re.fullmatch(rf"daemon {dead}: .*cannot connect: Connection refused\)?", first)
     assert re.fullmatch(rf"daemon {leaving.address}: .*the daemon is stopping\)?", second)
     # The pauses are at least 10, 20, 40, 80, 100, 100... ms.
-    assert 1 < leaving.connections <= 3 + 10 * stretch
+    assert 1 < leaving.connections <= 3 + 10
 
 
 @pytest.mark.parametrize(
     ("then", "latest"), [(frozen, "timed out waiting for a reply"), (UNAVAILABLE, "is down")]
 )
-def test_reason_includes_the_failure_that_used_up_the_time(ask, daemon, then, latest, stretch):
-    error = ask("grant", daemon(in_turn(BUSY, then)), require=1, timeout_ms=2 * SOON_MS * stretch)[
-        "error"
-    ]
+def test_reason_includes_the_failure_that_used_up_the_time(ask, daemon, then, latest):
+    error = ask("grant", daemon(in_turn(BUSY, then)), require=1, timeout_ms=2 * SOON_MS)["error"]
     assert error.endswith(f"{latest} (before that: too many requests)")
 
 
@@ -118,7 +116,7 @@ def test_reason_includes_the_failure_that_used_up_the_time(ask, daemon, then, la
 def ask_in_python(munged):
     def run(*ports, persist=True, timeout=60):
         servers = tuple(Address("127.0.0.1", port) for port in ports)
-        client = Client(
+        client = python_client.Client(
             PluginSettings(servers, timeout_ms=round(timeout * 1000), **munged.settings)
         )
         return client.ask("grant", persist=persist, job=7)["status"]
@@ -143,18 +141,41 @@ def test_python_client_does_not_repeat_what_cannot_improve(ask_in_python, daemon
     assert server.connections == 1
 
 
+@pytest.fixture
+def skipped(monkeypatch):
+    """The seconds in this list are added to the Python client's clock."""
+    leaps = []
+    clock = SimpleNamespace(monotonic=lambda: time.monotonic() + sum(leaps), sleep=time.sleep)
+    monkeypatch.setattr(python_client, "time", clock)
+    return leaps
+
+
 @pytest.mark.parametrize("other", [frozen, UNAVAILABLE, stopping])
-def test_python_client_waits_for_any_listed_daemon_to_start(ask_in_python, daemon, other, stretch):
+def test_python_client_waits_for_any_listed_daemon_to_start(
+    ask_in_python, daemon, other, skipped, monkeypatch
+):
     port, second = free_port(), daemon(other)
+    receive = python_client._receive_frame
+
+    def receive_without_the_wait(connection, deadline):
+        if other is frozen and connection.getpeername()[1] == second.port:
+            wait_for(lambda: first, "the first server to start")
+            skipped.append(deadline - python_client.time.monotonic())
+        return receive(connection, deadline)
+
+    first = None
+    monkeypatch.setattr(python_client, "_receive_frame", receive_without_the_wait)
     with ThreadPoolExecutor() as pool:
-        status = pool.submit(ask_in_python, port, second.port, timeout=6 * stretch)
+        status = pool.submit(ask_in_python, port, second.port)
         wait_for(lambda: second.calls, "the first server to have failed")
-        daemon(port=port)
+        first = daemon(port=port)
         assert status.result() == "granted"
 
 
-def test_python_client_names_each_cause_at_its_deadline(ask_in_python, daemon, stretch):
+def test_python_client_names_each_cause_at_its_deadline(ask_in_python, daemon, skipped):
+    # Each pause takes as much of the minute as it would of a second.
+    python_client.time.sleep = lambda seconds: skipped.append(60 * seconds)
     leaving = daemon(stopping)
     with pytest.raises(TryAgain, match=r"Connection refused; .*the daemon is stopping"):
-        ask_in_python(free_port(), leaving.port, timeout=stretch)
-    assert 1 < leaving.connections <= 10 * stretch
+        ask_in_python(free_port(), leaving.port, timeout=60)
+    assert 1 < leaving.connections <= 10

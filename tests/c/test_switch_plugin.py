@@ -12,6 +12,7 @@ import pytest
 from slingshot.slurm.versions import SWITCH_RELEASES
 from tests.c.fake_daemon import dead_address
 from tests.c.toolchain import CLIENT, COMMON, HERE
+from tests.support.freezing import stopped
 from tests.support.waiting import wait_for
 
 SWITCH = CLIENT.with_name("switch")
@@ -51,7 +52,8 @@ def build(tmp_path_factory):
         folder = tmp_path_factory.mktemp("switch")
         sources = [path for part in (CLIENT, COMMON, SWITCH) for path in part.glob("*.c")]
         gcc(folder, sanitizer, "-c", *(path for path in sources if path.name != "plugin.c"))
-        gcc(folder, sanitizer, HERE / "switch_driver.c", "-rdynamic", "-ldl", "-o", "driver")
+        driver = HERE / "switch_driver.c", HERE / "held_clock.c"
+        gcc(folder, sanitizer, *driver, "-rdynamic", "-ldl", "-o", "driver")
         return folder
 
     @functools.cache
@@ -109,16 +111,18 @@ def plug(tmp_path, munged):
 
 
 @pytest.fixture
-def start(build, tmp_path):
+def start(build, tmp_path, clock):
+    """A report that takes a second is dropped, so the clock stands still unless `is_timed`."""
     with ExitStack() as stack:
 
-        def start(release="26.05", sanitizer=ADDRESS):
+        def start(release="26.05", sanitizer=ADDRESS, is_timed=False):
             # ThreadSanitizer cannot cope with the address randomisation of newer kernels.
             command = "setarch", "-R", *build(release, sanitizer), tmp_path
+            env = {"TSAN_OPTIONS": "die_after_fork=0", "PATH": "/usr/bin:/bin"}
             process = subprocess.Popen(
                 [*command, tmp_path / "plugstack.conf"],
                 **dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE),
-                env={"TSAN_OPTIONS": "die_after_fork=0", "PATH": "/usr/bin:/bin"},
+                env=env if is_timed else env | clock.env,
                 text=True,
             )
             stack.callback(process.kill)
@@ -254,15 +258,16 @@ def test_calls_and_fini_do_not_wait_for_a_daemon_that_takes_no_connection(start,
     """Had the caller waited, this would take over a quarter of an hour."""
     with socket.create_server(("127.0.0.1", 0), backlog=0) as frozen:
         plug(f"127.0.0.1:{frozen.getsockname()[1]}")
-        controller = start(sanitizer=sanitizer)
+        controller = start(sanitizer=sanitizer, is_timed=True)
         controller.do("init", "end 3 JobId=5", "end 100000 JobId=4000000000")
         controller.wait_for_log("timed out")
         controller.do("fini", "init", "build 0 JobId=5 StepId=0", "complete 0 2", "fini")
 
 
-def test_overflow_is_logged_and_the_rest_is_sent(start, heard):
+def test_overflow_is_logged_and_the_rest_is_sent(start, heard, munged):
     controller = start(sanitizer=THREAD)
-    controller.do("init", "end 20000 JobId=5")
+    with stopped(munged.pid):  # or the reports might keep up
+        controller.do("init", "end 20000 JobId=5")
     controller.wait_for_log("did not fit in the queue")
     wait_for(lambda: len(heard.entries()) >= 4096, "a queue's worth")
 

@@ -1,5 +1,6 @@
 """The C client's wait, and its patience with a daemon that is at work, against scripted daemons."""
 
+import os
 import re
 import signal
 import subprocess
@@ -9,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from slingshot.errors import PASSING, Code
-from tests.c.driver import GRANTED, NO_VARIABLES
+from tests.c.driver import GRANTED, NO_VARIABLES, SOON_MS
 from tests.c.fake_daemon import dead_address, frozen, healthy, replying
 from tests.support.waiting import wait_for
 
@@ -112,20 +113,16 @@ def test_a_daemon_at_work_keeps_the_request_until_it_fails(ask, daemon):
         call.reply(status="working")
         frozen(call)
 
-    def was_asked_alone():
-        first, second = daemon(at_work), daemon()
-        result = ask("grant", first, second, timeout_ms=1000)
-        # A starved machine may deliver `working` too late, so this may take several tries.
-        return keys(first, "progress") == [("1",)] and not second.calls and result
-
-    assert "timed out" in wait_for(was_asked_alone, "a try without a second daemon")["error"]
+    first, second = daemon(at_work), daemon()
+    assert "timed out" in ask("grant", first, second, timeout_ms=SOON_MS)["error"]
+    assert (keys(first, "progress"), second.connections) == ([("1",)], 0)
     second = daemon()
     assert ask("grant", daemon(replying(status="working")), second) == GRANTED
     assert keys(second, "progress") == [(None,)]
 
 
 @pytest.mark.parametrize("is_answered_meanwhile", [True, False])
-def test_time_spent_stopped_is_not_counted(command, daemon, is_answered_meanwhile, stretch):
+def test_time_spent_stopped_is_not_counted(command, daemon, is_answered_meanwhile, clock):
     stopped = threading.Event()
 
     def once_stopped(call):
@@ -133,15 +130,14 @@ def test_time_spent_stopped_is_not_counted(command, daemon, is_answered_meanwhil
         (healthy if is_answered_meanwhile else frozen)(call)
 
     server = daemon(in_turn(once_stopped, healthy))
-    with subprocess.Popen(
-        command("grant", server, timeout_ms=2000 * stretch), stdout=-1, text=True
-    ) as client:
+    argv, env = command("grant", server, timeout_ms=SOON_MS), os.environ | clock.env
+    with subprocess.Popen(argv, env=env, stdout=-1, text=True) as client:
         server.await_request("grant")
         client.send_signal(signal.SIGSTOP)
         status = Path(f"/proc/{client.pid}/status")
         wait_for(lambda: re.search(r"State:\s+T", status.read_text()), "the client to stop")
         stopped.set()
-        with pytest.raises(subprocess.TimeoutExpired):
-            client.wait(2.1 * stretch)  # outlasts timeout_ms
+        wait_for(lambda: server.calls[0].answered == is_answered_meanwhile, "the answer")
+        clock.skip(2 * SOON_MS)
         client.send_signal(signal.SIGCONT)
         assert client.stdout.readline() == "grant=ok\n"
