@@ -1,5 +1,6 @@
 """The simulator as an outside client sees it, and the probe against it."""
 
+import http.client
 import json
 import signal
 import socket
@@ -9,7 +10,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -303,9 +304,16 @@ def test_random_faults_repeat_with_their_seed(launch):
 
 def test_a_hung_request_goes_on_when_cleared_unless_its_client_left(sim):
     sim.add_fault("hang")
-    with pytest.raises(requests.Timeout):
-        send(sim, "POST", JOBS, json={"jobID": "left", "mcastLimit": 4}, timeout=(30, 0.05))
-    wait_until(lambda: sim.requests() and sim.stats()["in_flight"] == 0)
+    context = ssl.create_default_context(cafile=sim.pki.ca)
+    context.load_cert_chain(*sim.pki.client)
+    with closing(http.client.HTTPSConnection(urlsplit(sim.url).netloc, context=context)) as client:
+        body = json.dumps({"jobID": "left", "mcastLimit": 4})
+        client.request("POST", JOBS, body, {"Content-Type": "application/json"})
+        wait_until(sim.requests)
+        client.sock.settimeout(0.05)
+        with pytest.raises(TimeoutError):
+            client.getresponse()
+    wait_until(lambda: sim.stats()["in_flight"] == 0)
     with ThreadPoolExecutor() as threads:
         reply = threads.submit(post, sim)
         wait_until(lambda: len(sim.requests()) == 2)

@@ -243,6 +243,7 @@ def test_only_the_whole_option_is_a_choice():
 def forgotten(tmp_path, monkeypatch):
     """Looks up a job that only an sacct with the given script could know."""
     monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(accounted, "PATIENCE_SECONDS", 600)
     monkeypatch.setattr("slingshot.slurm.job_view.locate", lambda _: None)
     slurm = SimpleNamespace(
         cluster=lambda: SimpleNamespace(name="prod", admin_uids=(), stock_plugin_active=False),
@@ -259,7 +260,8 @@ def forgotten(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("script", [None, "exit 1", "echo what", "exec /bin/sleep 600"])
 def test_sacct_may_be_missing_broken_or_hung(forgotten, script, monkeypatch):
-    monkeypatch.setattr(accounted, "PATIENCE_SECONDS", 0.2)
+    if script and "sleep" in script:
+        monkeypatch.setattr(accounted, "PATIENCE_SECONDS", 0.2)
     assert forgotten(WrittenJob(7), script) == SlurmView(7, "prod")
 
 

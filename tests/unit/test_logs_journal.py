@@ -8,8 +8,9 @@ import sys
 import pytest
 
 EVERY_LEVEL = """
-import logging, threading
+import logging, threading, slingshot.logs
 from slingshot.logs import log, log_to_stderr, log_uncaught_errors
+slingshot.logs._FLUSH_SECONDS = 600
 log_to_stderr(logging.DEBUG, in_background=True)
 log_uncaught_errors()
 for say in log.debug, log.info, log.warning, log.error:

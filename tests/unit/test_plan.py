@@ -12,6 +12,7 @@ from slingshot.admin.timeline import POINTS, peaks_over_time
 from slingshot.config import parse_config
 from slingshot.slurm.past_jobs import PastJob, PastJobs
 from tests.support.cli import run_main
+from tests.unit.examples import REPEATABLE
 
 T = 1772359200
 SETTINGS = "hwcoll_num_nodes=4\nhwcoll_addrs_per_job=3\npool_size=10\n"
@@ -117,7 +118,7 @@ def test_ids_that_a_spreadsheet_made_decimal_are_named_as_the_cause(plan):
     assert "JobID has a dot" in plan(jobs=[("1.0", 0, 1, 4, "", "")])[2]
 
 
-@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@settings(REPEATABLE, max_examples=60)
 @given(
     st.lists(st.tuples(*[st.integers(1, 9)] * 3, st.sampled_from("abc")), min_size=1, max_size=12)
 )

@@ -12,6 +12,7 @@ from slingshot.cli import plan_view
 from slingshot.cli.sections import Lines, print_page
 from slingshot.config import parse_config
 from slingshot.slurm.past_jobs import PastJob, PastJobs
+from tests.unit.examples import REPEATABLE
 
 T = 1772359200
 LARGE = [128] * 4 + [256, 1024]
@@ -122,7 +123,7 @@ def test_advice_says_only_what_applies(words, case, said, unsaid):
     assert not re.search(unsaid, answer)
 
 
-@settings(max_examples=200, derandomize=True, deadline=None, database=None)
+@settings(REPEATABLE, max_examples=200)
 @given(
     st.lists(
         st.tuples(*[st.integers(1, 9)] * 2, st.integers(1, 40), st.sampled_from("abcc")),

@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 
 from slingshot.errors import SlingshotError
 from slingshot.slurm.sacct import read_saved
+from tests.unit.examples import REPEATABLE
 
-SEEDED = settings(derandomize=True, deadline=None, max_examples=100, database=None)
+SEEDED = settings(REPEATABLE, max_examples=100)
 T = 1772359200
 NEEDED = ["JobID", "Start", "End", "NNodes", "Account"]
 OTHERS = ["NCPUS", "Submit", "State", "MaxRSS", "AllocTRES"]

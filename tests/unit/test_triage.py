@@ -50,7 +50,8 @@ def test_hosts_take_turns_with_their_rests_too():
     assert order_of(flood + other).index("9") <= len("abcdef12")
 
 
-def test_a_server_answers_a_held_request_although_another_hosts_are_stuck():
+def test_a_server_answers_a_held_request_although_another_hosts_are_stuck(monkeypatch):
+    monkeypatch.setattr("slingshot.daemon.exchange.MUNGE_SECONDS", 600)
     unstuck = threading.Event()
 
     def accept(credential):
