@@ -23,7 +23,7 @@
 
 #define NEVER INT64_MAX
 /* Far less than NEVER_MS: a test must not pass by waiting that out. */
-#define MAX_PASSED_MS 120000
+#define MAX_PASSED_MS 60000
 #define IS_HELD() is_held(__builtin_return_address(0))
 #define REAL(function) ((__typeof__(&function))dlsym(RTLD_NEXT, #function))
 
