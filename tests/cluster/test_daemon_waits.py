@@ -14,8 +14,9 @@ from slingshot.sandbox.munged import Munged
 from slingshot.sandbox.network import free_port
 from slingshot.sandbox.processes import find_program
 from slingshot.slurm.plugstack import PluginSettings
-from tests.support.daemon import ADMIN, Daemon
+from tests.support.daemon import Daemon
 from tests.support.freezing import stopped
+from tests.support.patched import admin_with
 from tests.support.site import reasons_in, tasks_in, write_script
 from tests.support.waiting import wait_for
 
@@ -27,7 +28,8 @@ def test_work_goes_on_while_the_log_is_a_full_pipe(site):
     config = site.config(cleanup_period=0.2, metrics_listen=metrics)
     daemon = Daemon(config, site.cluster.ports[0], site.cluster.env, site.cluster.munged)
     site.daemons.append(daemon)
-    command = *ADMIN, "--config", config, "serve", "--debug"
+    short_queue = admin_with({"logs._MAX_WAITING_LINES": 200})
+    command = *short_queue, "--config", config, "serve", "--debug"
     daemon.process = subprocess.Popen(command, env=daemon.env, stderr=subprocess.PIPE)
 
     def dropped():
@@ -37,7 +39,7 @@ def test_work_goes_on_while_the_log_is_a_full_pipe(site):
     def flood():
         before = dropped()
         while dropped() == before:
-            for _ in range(500):
+            for _ in range(50):
                 daemon.client.ask("grant", job=1, step=0, nodes=1)
 
     with daemon.process.stderr as log:

@@ -138,7 +138,7 @@ def test_past_time_out_does_not_shorten_the_wait_for_a_slow_but_healthy_fm(site,
     ask = {"job": job, "step": 0, "nodes": 2}
 
     def first_answer_that_asked_the_fm():
-        reply = daemon.client.ask_server(daemon.address, "grant", timeout=30, **ask)
+        reply = daemon.client.ask_server(daemon.address, "grant", **ask)
         return any(f"prod-{job}" in r["path"] for r in site.sim.requests()) and reply
 
     assert wait_for(first_answer_that_asked_the_fm, "the pause to end")["status"] == "granted"
