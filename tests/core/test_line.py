@@ -187,6 +187,32 @@ def test_after_a_restart_the_line_forms_again_before_anybody_is_served(make_sim)
     site.close()
 
 
+@pytest.mark.parametrize("reads", [1, 2, 3])
+@pytest.mark.parametrize(
+    ("source", "trouble", "cause"),
+    [
+        ("slingshot.core.context.Context.pause", PAUSE, Code.PAUSED),
+        ("slingshot.core.outage.Outage.error", Refused(Code.FM_ERROR, "down"), Code.FM_ERROR),
+    ],
+    ids=["pause", "outage"],
+)
+def test_trouble_that_ends_during_a_turn_lets_nobody_pass(
+    make_sim, monkeypatch, source, trouble, cause, reads
+):
+    site = CoreSite(make_sim(), Clock())
+    for job in 1, 2, 3, 4:
+        hold(site, job, cause, spent=10 - job)
+    answers = iter([trouble] * reads)
+    monkeypatch.setattr(source, property(lambda _: next(answers, None)))
+    tried = []
+    site.service.line._try = tried.append
+    for _ in range(reads + 1):
+        site.clock.time += 3
+        run_due(site.service.line.turns)
+    assert tried[0].request.job == 1
+    site.close()
+
+
 def test_a_request_that_is_overdue_on_arrival_costs_no_try(make_sim):
     site = CoreSite(make_sim())
     with pytest.raises(Refused, match="has kept waiting"):

@@ -17,7 +17,7 @@ from functools import partial
 from slingshot.concurrency.backoff import delay_after
 from slingshot.concurrency.deadline import Deadline
 from slingshot.concurrency.work_queue import WorkQueue
-from slingshot.core.context import Context
+from slingshot.core.context import Context, Pause
 from slingshot.core.grant import RETRY_SECONDS, Grants, check_asker
 from slingshot.core.outage import Outage
 from slingshot.core.quota import JobFacts, choose_quota, is_covered, least_to_accept
@@ -133,11 +133,8 @@ class Line:
 
     def admit(self, job: int, wait: Wait, is_late: bool) -> Callable[[bool], None]:
         """For a try from outside the line. Returns its `give_way`, or raises why it is in vain."""
-        if (
-            wait.cause
-            and not wait.is_ready
-            and (obstacle := self._obstacle(job, self._outage.error))
-        ):
+        is_back = wait.cause and not wait.is_ready
+        if is_back and (obstacle := self._obstacle(job, self._core.pause, self._outage.error)):
             raise obstacle.with_traceback(None)
         # Steps that got no answer, in a restart or a flood, come back together and again and again.
         if is_late or (wait.cause == NO_DAEMON and not wait.is_ready):
@@ -145,10 +142,10 @@ class Line:
         return partial(self._give_way, job, self._now() - wait.spent, False)
 
     def _obstacle(
-        self, job: int, outage: SlingshotError | None, has_record: bool = False
+        self, job: int, pause: Pause | None, outage: SlingshotError | None, has_record: bool = False
     ) -> SlingshotError | None:
         """What a try of this job's would run into, if that is known without one."""
-        if pause := self._core.pause:
+        if pause:
             is_served = self._core.runs.slot(job) or (has_record and not outage)
             return None if is_served else pause.refusal()
         return outage
@@ -178,14 +175,15 @@ class Line:
     def _find_due(self) -> list[Waiter]:
         """Those that may try now, oldest first. Tells the others of a new cause."""
         now, told = self._now(), 0
-        is_general = self._core.pause or self._outage.seconds_down
-        outage = self._outage.error  # read once, or its end would let a later step go first
+        # Read once, or their end in the middle of the line would let a later step go first.
+        pause, outage = self._core.pause, self._outage.error
+        is_general = pause or self._outage.seconds_down
         due: list[Waiter] = []
         # For each share of the pool: a step that needs this much stays behind an earlier one.
         too_much: dict[bool | None, float] = dict.fromkeys([True, False, None], math.inf)
         for waiter in self._waiters.copy():
             number, job = waiter.request.job, waiter.job
-            if obstacle := self._obstacle(number, outage, job.has_record):
+            if obstacle := self._obstacle(number, pause, outage, job.has_record):
                 if is_general:  # so no job is to blame for its failures
                     job.failures, self._gap = 0, MAX_GAP_SECONDS
                 if code_of(obstacle) == code_of(waiter.cause):
