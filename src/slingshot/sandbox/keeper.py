@@ -20,20 +20,23 @@ from pathlib import Path
 
 _PR_SET_CHILD_SUBREAPER = 36
 _STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
+_AWAITED_SIGNALS = _STOP_SIGNALS | {signal.SIGALRM}
 
 
 def main() -> None:
     owner, grace = int(sys.argv[1]), float(sys.argv[2])
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1), 0, 0, 0)
-    signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
+    signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED_SIGNALS)
     daemons: list[subprocess.Popen[bytes]] = []
     try:
         for argv in json.loads(sys.argv[3]):
             daemons.append(_start(argv))
         print(json.dumps([daemon.pid for daemon in daemons]), flush=True)
         # The owner is polled because PR_SET_PDEATHSIG fires when the starting thread ends.
+        # Not by sigtimedwait: after a suspension past its timeout, Python's reports a signal.
+        signal.setitimer(signal.ITIMER_REAL, 0.2, 0.2)
         while _reap() and os.getppid() == owner:
-            if signal.sigtimedwait(_STOP_SIGNALS, 0.2):
+            if signal.sigwait(_AWAITED_SIGNALS) in _STOP_SIGNALS:
                 break
     finally:
         _stop({daemon.pid for daemon in daemons}, grace)
