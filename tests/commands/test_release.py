@@ -1,6 +1,8 @@
 """`slingshot-admin release`: what it deletes, and above all what it does not."""
 
 import json
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -62,6 +64,24 @@ def test_a_running_job_needs_force_and_its_next_step_registers_afresh(site):
     (token,) = {task["FI_CXI_COLL_MCAST_TOKEN"] for task in tasks_in(site.step(job).stdout)}
     assert token == site.sim.jobs()[f"prod-{job}"]["sessionToken"]
     assert token != old[f"prod-{job}"]["sessionToken"]
+
+
+@pytest.mark.slurm
+def test_a_release_that_a_slow_daemon_has_heard_is_recorded_once(site):
+    daemon = site.start_daemon(cleanup_period=3600)
+    here = {"STATE_DIRECTORY": str(daemon.state_dir)}
+    site.sim.plant("prod-900001")
+    daemon.freeze()
+    with ThreadPoolExecutor() as pool:
+        released = pool.submit(release, site, 900001, "--force", env=here)
+        site.wait_until_tidy()
+        time.sleep(1.5)  # slow, but well within timeout_ms
+        daemon.thaw()
+        released.result()
+    daemon.wait_for_log("release by")
+    daemon.stop()
+    report = site.admin("report", "--json", "--history", daemon.state_dir / "history.db")
+    assert [one["action"] for one in json.loads(report.stdout)["actions"]] == ["release"]
 
 
 @pytest.mark.slurm
