@@ -136,7 +136,9 @@ pins: venv ## Pin and hash the libraries that the packages bundle (UPGRADE="cryp
 		--generate-hashes --no-annotate --custom-compile-command='make pins UPGRADE=NAME' \
 		$(UPGRADE:%=--upgrade-package='%') --output-file=packaging/requirements.txt pyproject.toml -
 
+# Tests start many commands, which may not be allowed to save what they compile.
 venv: $(INSTALLED).dev ## Install the package and the developers' tools in .venv (VENV=...)
+	@$(BIN)/python -m compileall -q src
 
 clean: ## Remove what was built, but not the virtual environment or the Debian trees
 	rm -rf build dist src/*.egg-info src/slingshot/_native*.so \
