@@ -17,7 +17,7 @@ from slingshot.slurm.plugstack import PluginSettings
 from tests.support.daemon import Daemon
 from tests.support.freezing import stopped
 from tests.support.patched import admin_with
-from tests.support.site import reasons_in, tasks_in, write_script
+from tests.support.site import EARLY, reasons_in, tasks_in, write_script
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slurm
@@ -87,13 +87,11 @@ exec {find_program("squeue")} "$@"
 """,
     )
     env = site.cluster.env | {"PATH": f"{folder}:{site.cluster.env['PATH']}"}
-    daemon = Daemon(site.config(), site.cluster.ports[0], env, site.cluster.munged)
-    site.daemons.append(daemon.start())
-    daemon.wait_for_first_sweep()
+    site.start_daemon(env=env, constants=EARLY)
     site.cluster.plug(timeout_ms=None)
     (reason,) = reasons_in(site.step(stuck))
     site.cluster.plug()
-    assert "Slurm did not answer within 2.9 s" in reason  # of srun's default 3 s
+    assert "Slurm did not answer within 2.4 s" in reason  # of srun's default 3 s
     for job in others:
         assert [len(task) for task in tasks_in(site.step(job).stdout)] == [6, 6]
     (folder / "stuck").unlink()

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.support.site import PATIENT, reasons_in, tasks_in
+from tests.support.site import EARLY, PATIENT, reasons_in, tasks_in
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slurm
@@ -66,7 +66,7 @@ FINAL = {"HTTP 409", "HTTP 403", "All gone", "redirects are not followed", "more
 @pytest.mark.parametrize(("fault", "reason"), FAULTS.values(), ids=FAULTS)
 def test_step_runs_under_an_fm_fault_and_all_is_tidy_after_it(site, fault, reason, stretch):
     fm_timeout = 4 * stretch if fault["kind"] in ("hang", "slow") else 60
-    daemon = site.start_daemon(cleanup_period=0.5, fm_timeout=fm_timeout)
+    daemon = site.start_daemon(cleanup_period=0.5, fm_timeout=fm_timeout, constants=EARLY)
     neighbour = site.allocate()
     token = token_of(site.step(neighbour))
     job = site.allocate()
@@ -92,7 +92,7 @@ def test_step_runs_under_an_fm_fault_and_all_is_tidy_after_it(site, fault, reaso
 
 @pytest.mark.parametrize("down", ["fm", "daemon", "frozen daemon"])
 def test_auto_runs_require_fails_and_the_allocation_goes_on(site, down, stretch):
-    daemon = site.start_daemon()
+    daemon = site.start_daemon(constants=EARLY)
     site.cluster.plug(timeout_ms=(300 if down == "frozen daemon" else 3000) * stretch)
     {"fm": site.sim.stop, "daemon": daemon.kill, "frozen daemon": daemon.freeze}[down]()
     reason = {"fm": "refused the connection", "daemon": "refused", "frozen daemon": "timed out"}[
@@ -112,7 +112,7 @@ def test_auto_runs_require_fails_and_the_allocation_goes_on(site, down, stretch)
 
 
 def test_registration_that_outlasts_srun_serves_the_next_step(site, stretch):
-    daemon = site.start_daemon(fm_timeout=60)
+    daemon = site.start_daemon(fm_timeout=60, constants=EARLY)
     job = site.allocate()
     site.sim.add_fault("hang", method="POST")
     site.cluster.plug(timeout_ms=3000 * stretch)
@@ -128,7 +128,7 @@ def test_registration_that_outlasts_srun_serves_the_next_step(site, stretch):
 
 def test_past_time_out_does_not_shorten_the_wait_for_a_slow_but_healthy_fm(site, stretch):
     site.cluster.plug(timeout_ms=3000 * stretch)
-    daemon = site.start_daemon(fm_timeout=1, cleanup_period=3600)
+    daemon = site.start_daemon(fm_timeout=1, cleanup_period=3600, constants=EARLY)
     site.sim.add_fault("hang")
     assert_ran_without(site.run("srun", "-N2", site.show_env), "the fabric manager")
     site.sim.clear_faults()
@@ -269,7 +269,7 @@ def test_daemon_starts_while_another_part_is_down(site, down, stretch):
             outage.callback(sim.clear_faults)
         else:
             outage.enter_context(site.cluster.controller_down())
-        daemon = site.start_daemon(ready=False, cleanup_period=0.5)
+        daemon = site.start_daemon(ready=False, cleanup_period=0.5, constants=EARLY)
         daemon.wait_for_log("the sweep failed")
         assert list(sim.jobs()) == ["prod-999999"]
         if down == "token endpoint":

@@ -1,21 +1,15 @@
 """Time limits for the commands under test."""
 
+from contextlib import ExitStack
+
 import pytest
 
 
 @pytest.fixture
 def stop_controller(site):
     """Slurm's commands then fail at once, and not after trying for all of MessageTimeout."""
-    conf = site.cluster.conf
-    before = conf.read_text()
-
-    def stop():
-        site.cluster.stop_controller()
-        lines = [line for line in before.splitlines() if not line.startswith("MessageTimeout=")]
-        conf.write_text("\n".join([*lines, "MessageTimeout=1\n"]))
-
-    yield stop
-    conf.write_text(before)
+    with ExitStack() as until_the_end:
+        yield lambda: until_the_end.enter_context(site.cluster.controller_down())
 
 
 @pytest.fixture

@@ -10,7 +10,16 @@ from tests.support.patched import admin_with
 from tests.support.rig import Rig
 from tests.support.waiting import wait_for
 
-__all__ = ["HOLD", "PATIENT", "PluggedCluster", "Site", "reasons_in", "tasks_in", "write_script"]
+__all__ = [
+    "EARLY",
+    "HOLD",
+    "PATIENT",
+    "PluggedCluster",
+    "Site",
+    "reasons_in",
+    "tasks_in",
+    "write_script",
+]
 
 # A batch script that signals that it is running, then keeps its nodes.
 HOLD = "touch holding-$SLURM_JOB_ID-${SLURM_RESTART_COUNT:-0}; exec sleep 600"
@@ -21,6 +30,9 @@ PATIENT = {
     "core.grant._LOOK_SECONDS": 60,
     "fabric.connections._MIN_PATIENCE_SECONDS": 60,
 }
+# For a test that wants the daemon's reason for giving up: it then leaves a fifth of srun's time
+# for that to arrive, and not 0.1 s.
+EARLY = {"daemon.exchange._REPLY_MARGIN_SECONDS": 60}
 
 
 def tasks_in(output, label=None):
