@@ -8,7 +8,7 @@ from slingshot.slurm.framing import new_mark
 from slingshot.slurm.node_counts import NODE_COUNT, node_count
 from slingshot.slurm.run import glance
 
-PATIENCE_SECONDS = 5
+PATIENCE_SECONDS = 2
 # A row begins with a marked time, and only its last field is a user's text. Without a
 # width, sacct cuts the mark short.
 _FIELDS = "Submit%40,Start%40,End%40,JobIDRaw,JobID,UID,NNodes,NodeList,SubmitLine"

@@ -8,12 +8,11 @@ from slingshot.history.rows import Run
 from slingshot.protocol.client import Client
 from slingshot.protocol.health import Answer, ask_all
 from slingshot.protocol.wire import ReplyStatus
-from slingshot.slurm.accounted import PATIENCE_SECONDS
 from slingshot.slurm.job_ids import WrittenJob, why_not_located
 from slingshot.slurm.job_view import SlurmView
 from slingshot.text import printable, user_name
 
-_LOOKUP_SECONDS = 3 * PATIENCE_SECONDS  # for a daemon to ask Slurm, which may include a slow sacct
+_LOOKUP_SECONDS = 6  # for a daemon to ask Slurm, which may include a slow sacct
 # srun tries its daemons within timeout_ms. The same step id much later is from another run.
 _SAME_STEP_SECONDS = 30
 
