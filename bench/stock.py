@@ -30,7 +30,7 @@ class Arm:
         cluster = stock.StockCluster(*parts, parameters=parameters, **options)
         self._cluster = rig.enter(cluster)
         # No job-end hint: the Slurm query that it causes would slow the next measurement.
-        cluster.plug(hint=False, daemon_user=os.geteuid())
+        cluster.plug(hint=False, daemon_user=os.geteuid(), timeout_ms=None)
         if name == "ours":
             rig.daemon(self.sim, cluster.env, cluster.ports[0], cleanup_period=NO_SWEEPS)
         else:
