@@ -50,11 +50,10 @@ def kill_a_step(site, job):
     wait_until_held(site, job, *before)
 
 
-def refusals_logged(cluster):
-    """A time-out is another problem, and gets a line if the daemon stays frozen for a second."""
+def failures_logged(cluster, cause="Connection refused"):
     paths = [cluster.directory / "state/slurmctld.log", *cluster.directory.glob("n?.log")]
     logs = "".join(path.read_text() for path in paths)
-    return len(re.findall("cannot report.*Connection refused", logs))
+    return len(re.findall(f"cannot report.*{cause}", logs))
 
 
 def test_killed_step_is_freed_and_then_the_job(site):
@@ -149,10 +148,10 @@ def test_jobs_run_while_the_daemon_is_absent_or_frozen(site):
     job = site.allocate()
     kill_a_step(site, job)
     daemon.kill()
-    logged = refusals_logged(site.cluster)
+    logged, time_outs = failures_logged(site.cluster), failures_logged(site.cluster, "timed out")
     for _ in range(3):
         assert tasks_in(site.step(job, "--hwcoll=off", site.show_env).stdout) == [{}, {}]
-    wait_for(lambda: refusals_logged(site.cluster) > logged, "the log's line")
+    wait_for(lambda: failures_logged(site.cluster) > logged, "the log's line")
 
     daemon.start()
     srun, _ = site.start_holding_step(job)
@@ -161,7 +160,9 @@ def test_jobs_run_while_the_daemon_is_absent_or_frozen(site):
     site.finish(site.submit("for i in 1 2 3; do srun --hwcoll=off true; done", "-N2"))
     daemon.thaw()
     wait_until_held(site, job)
-    assert refusals_logged(site.cluster) == logged + 1
+    assert failures_logged(site.cluster) == logged + 1
+    # A time-out is another cause, and gets one line if the daemon stayed frozen for a second.
+    assert failures_logged(site.cluster, "timed out") <= time_outs + 1
 
 
 def test_steps_outlive_a_reconfiguration_and_later_ones_are_reported(site):

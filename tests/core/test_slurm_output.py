@@ -7,7 +7,7 @@ import subprocess
 from functools import partial
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from slingshot.errors import SlurmError, SlurmSetupError
@@ -17,15 +17,10 @@ from slingshot.slurm.commands import SlurmCommands
 from slingshot.slurm.job_details import describe_job
 from slingshot.slurm.licences import licences_held
 from tests.support.cluster import write_script
+from tests.support.examples import REPEATABLE
 from tests.support.slurm_output import format_row, format_time
 
-SEEDED = settings(
-    derandomize=True,
-    deadline=None,
-    max_examples=200,
-    database=None,
-    suppress_health_check=[HealthCheck.too_slow],
-)
+SEEDED = settings(REPEATABLE, max_examples=200)
 PIECES = [
     *"\n\r|,:$ \x1c\x85\u2028\ufffd",
     *("9|N/A|0|RUNNING|2|0|N/A|prod|", "<0123456789abcdef>", "<", "hwcoll", "JobId=1 ", "JobId=9 "),

@@ -12,7 +12,7 @@ from slingshot.admin.timeline import POINTS, peaks_over_time
 from slingshot.config import parse_config
 from slingshot.slurm.past_jobs import PastJob, PastJobs
 from tests.support.cli import run_main
-from tests.unit.examples import REPEATABLE
+from tests.support.examples import REPEATABLE
 
 T = 1772359200
 SETTINGS = "hwcoll_num_nodes=4\nhwcoll_addrs_per_job=3\npool_size=10\n"

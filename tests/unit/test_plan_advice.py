@@ -12,7 +12,7 @@ from slingshot.cli import plan_view
 from slingshot.cli.sections import Lines, print_page
 from slingshot.config import parse_config
 from slingshot.slurm.past_jobs import PastJob, PastJobs
-from tests.unit.examples import REPEATABLE
+from tests.support.examples import REPEATABLE
 
 T = 1772359200
 LARGE = [128] * 4 + [256, 1024]

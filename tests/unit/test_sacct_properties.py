@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from slingshot.errors import SlingshotError
 from slingshot.slurm.sacct import read_saved
-from tests.unit.examples import REPEATABLE
+from tests.support.examples import REPEATABLE
 
 SEEDED = settings(REPEATABLE, max_examples=100)
 T = 1772359200

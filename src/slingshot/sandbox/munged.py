@@ -19,7 +19,7 @@ class Munged(Startable):
         self.settings = {"munge_socket": self.socket}  # for slingshot.conf and plugstack.conf alike
         self.slurm_lines = [
             "AuthType=auth/munge",
-            # A requeued job waits out cred_expire, and a step must be launched within it.
+            # A requeued job waits out cred_expire, and srun's whole wait must fit within it.
             f"AuthInfo=socket={self.socket},cred_expire=40",
         ]
 
