@@ -337,14 +337,16 @@ def test_stop_closes_the_connections_and_the_copy_of_the_key(make):
 
     def stop_leaves_nothing():
         it.hooks.stop()  # again, in case work that was under way has opened them anew
-        return not (it.sim.stats()["open_connections"] or copies() - before)
+        return not (it.sim.stats()["open_connections"] or copies() & own)
 
-    before, it = copies(), make()
+    it = make()
     for job in 1, 2:  # it can be used again
         it.slurm.set(job)
         it.grant(0, job)
         assert it.sim.stats()["open_connections"]
-        assert copies() - before
+        # An earlier test's sweep may still be under way, and make copies of its own.
+        own = {path.stat().st_ino for path in it.core._core.fabric._tls._good_pair.paths}
+        assert len(copies() & own) == 2
         wait_for(stop_leaves_nothing, "the connections and the copies to be closed")
 
 
