@@ -11,7 +11,7 @@ def test_each_action_leaves_one_line_and_one_mark(site, monkeypatch):
     monkeypatch.setenv("SUDO_USER", "alice")
     person = acting_user()  # a login comes before sudo's word
     assert person.endswith(" as root")
-    site.cluster.plug(daemons=2, timeout_ms=30000)
+    site.cluster.plug(daemons=2)
     first, second = site.start_daemon(), site.start_daemon()
     here, elsewhere = {"STATE_DIRECTORY": str(first.state_dir)}, {}
 

@@ -53,7 +53,6 @@ def test_the_command_gets_its_callers_environment_exactly(launcher, hostile, loc
 @pytest.mark.slurm
 def test_a_granted_command_gains_only_our_variables(site, launcher, hostile):
     site.start_daemon()
-    site.cluster.plug(timeout_ms=30000)
     env = hostile | {"SLURM_JOB_ID": str(site.allocate()), "LANG": "C"}
     before = environment_of(site.run("env", "-0", env=env).stdout)
     after = environment_of(site.run(launcher, "run", "--", "env", "-0", env=env).stdout)

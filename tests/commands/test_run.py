@@ -243,7 +243,7 @@ def test_auto_runs_without_and_require_does_not_run(site, make_shell, stretch):
     # `require` spends all of it on an absent daemon.
     site.cluster.plug(timeout_ms=3000 * stretch)
     check_failure(shell, "no answer from the daemon", 75)
-    site.cluster.plug(timeout_ms=30000)
+    site.cluster.plug()
     site.start_daemon(pool_size=3)
     check_failure(shell, "larger than the whole pool", 1)
     site.cluster.set_plugstack("")
@@ -344,7 +344,7 @@ def test_a_small_job_runs_silently_without_whatever_its_environment_claims(site,
     shell = make_shell("-N1")
     env = STALE | {"SLURM_JOB_NUM_NODES": "4", "SLURM_NNODES": "4"}
     without_daemon = shell.run(REQUIRE, "--", site.show_env, env=env)
-    site.cluster.plug(min_nodes=1, timeout_ms=30000)
+    site.cluster.plug(min_nodes=1)
     site.start_daemon()
     for result in without_daemon, shell.run(REQUIRE, "--", site.show_env, env=env):
         assert (result.returncode, tasks_in(result.stdout), result.stderr) == (0, [{}], "")
@@ -374,7 +374,6 @@ def run_mpi(site, launcher, ranks):
 def test_mpich_over_ssh_gets_the_variables_with_no_token_on_a_command_line(
     site, public_admin, ranks
 ):
-    site.cluster.plug(timeout_ms=30000)
     site.start_daemon()
     ssh = write_script(site.directory / "ssh", STAND_IN_SSH)
     launcher = f"{public_admin} run -- mpiexec.mpich -launcher ssh -launcher-exec {ssh}"
@@ -392,7 +391,6 @@ def test_the_manuals_recipe_for_ssh_carries_the_variables_on_stdin(site, shell):
 
 
 def test_mpich_through_srun_meets_the_plugin(site, public_admin, ranks):
-    site.cluster.plug(timeout_ms=30000)
     site.start_daemon()
     mpiexec = "mpiexec.mpich -launcher slurm"
     # Ranks get either srun's grant or that of `run`, depending on Hydra's release.

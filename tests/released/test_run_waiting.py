@@ -11,7 +11,6 @@ pytestmark = pytest.mark.slurm
 
 def test_run_outlasts_a_full_pool_at_the_released_daemon(site, released_admin):
     site.start_sim(pool=4).plant("other-1")
-    site.cluster.plug(timeout_ms=30000)
     daemon, job = start_daemon(site, released_admin), site.allocate()
     command = *ADMIN, "run", "--hwcoll=require", "--", site.show_env
     process = site.cluster.popen(*command, env={"SLURM_JOB_ID": str(job)})

@@ -105,11 +105,11 @@ class Rig:
         }
         return write_config(path, sim.settings() | settings | overrides)
 
-    def daemon(self, sim, env, port=None, *, path=None, ready=True, **overrides):
+    def daemon(self, sim, env, port=None, *, ready=True, **overrides):
         """Starts `serve`. With `ready` it also waits for the first sweep, whose requests to the
         fabric manager would otherwise mix with the caller's."""
         port = port or free_port()
-        config = self.config(sim, path, listen=f"127.0.0.1:{port}", **overrides)
+        config = self.config(sim, listen=f"127.0.0.1:{port}", **overrides)
         daemon = self.make_daemon(config, port, env)
         self._stack.callback(daemon.kill)
         daemon.start()

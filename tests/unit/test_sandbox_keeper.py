@@ -1,11 +1,10 @@
 """The process that stands between a private cluster's daemons and their owner."""
 
-import os
-import signal
 import time
 from pathlib import Path
 
 from slingshot.sandbox.processes import Daemons
+from tests.support.freezing import stopped
 from tests.support.waiting import wait_for
 
 
@@ -20,9 +19,8 @@ def test_a_keeper_that_was_suspended_keeps_its_daemons(tmp_path):
     keeper = int(status(daemon, "PPid"))
     try:
         wait_for(lambda: status(keeper, "State") == "S", "the keeper to wait")
-        os.kill(keeper, signal.SIGSTOP)
-        time.sleep(0.3)  # at least one of its periods must pass
-        os.kill(keeper, signal.SIGCONT)
+        with stopped(keeper):
+            time.sleep(0.3)  # at least one of its periods must pass
         waits = int(status(keeper, "voluntary_ctxt_switches"))
         wait_for(lambda: int(status(keeper, "voluntary_ctxt_switches")) > waits + 1, "two turns")
         assert status(daemon, "PPid") == str(keeper)
